@@ -1,0 +1,26 @@
+"""Tune a reinforcement-learning agent on a Gymnasium environment, and confirm the winner."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from steeple.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from steeple.api import check, init, train, tune
+    from steeple.errors import InputError, RunFailed
+    from steeple.policy.file import load_policy
+
+__all__ = ["InputError", "RunFailed", "check", "init", "load_policy", "train", "tune"]
+
+# Imported on first use, so that `steeple --help` and `load_policy` do not pay for the rest.
+_HOMES = {"InputError": "errors", "RunFailed": "errors", "load_policy": "policy.file"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'steeple' has no attribute {name!r}")
+    return getattr(import_module(f"steeple.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from steeple.cli.main import app
+
+app(prog_name="steeple")

@@ -1,0 +1,97 @@
+"""The commands. Nothing heavy is imported until one of them runs, so that `--help` is quick."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import steeple
+from steeple.cli.outcome import run_command
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The experiment file.")]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="Folder for the results; one under runs/ by default. It is continued if it exists.",
+    ),
+]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in agent.gamma=0.98. May be repeated."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"steeple {steeple.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Tune a reinforcement-learning agent on a Gymnasium environment, and confirm the winner.
+
+    To begin: steeple init CartPole-v1, then steeple tune experiment.yaml
+    """
+
+
+@app.command()
+def init(
+    env: Annotated[
+        str, typer.Argument(metavar="ENV", help="A Gymnasium id, module:id, module:Class or file.py:Class.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = Path("experiment.yaml"),
+    as_json: Json = False,
+) -> None:
+    """Write a starter experiment file for an environment."""
+    advice = f"Wrote {out}. Look it over, then run:\n  steeple check {out}\n  steeple tune {out}"
+    raise typer.Exit(run_command(lambda: steeple.init(env, out=out), lambda _: advice, as_json))
+
+
+@app.command()
+def check(file: File, overrides: Set = None, as_json: Json = False) -> None:
+    """Test the file and its environment; estimate time and memory."""
+    _run(lambda: steeple.check(file, overrides=overrides or ()), as_json)
+
+
+@app.command()
+def train(file: File, out: Out = None, overrides: Set = None, as_json: Json = False) -> None:
+    """Train with the file's own values, on one seed or several."""
+    _run(lambda: steeple.train(file, out=out, overrides=overrides or ()), as_json)
+
+
+@app.command()
+def tune(file: File, out: Out = None, overrides: Set = None, as_json: Json = False) -> None:
+    """Search for better values, and confirm them on unseen seeds."""
+    _run(lambda: steeple.tune(file, out=out, overrides=overrides or ()), as_json)
+
+
+@app.command()
+def schema() -> None:
+    """Print the experiment file's JSON Schema, for editors."""
+    from steeple.spec.schema import experiment_schema
+
+    print(json.dumps(experiment_schema(), indent=1))
+
+
+def _run(call: Callable[[], Any], as_json: bool) -> None:
+    def describe(result: Any) -> str:
+        from steeple.report.text import describe
+
+        return describe(result)
+
+    raise typer.Exit(run_command(call, describe, as_json))

@@ -1,0 +1,1 @@
+"""Finding, building, checking and stepping the user's environment."""

@@ -1,0 +1,163 @@
+"""Stepping several copies of an environment, with every step guarded."""
+
+import contextlib
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from steeple.envs.build import Env, build_env, time_limit
+from steeple.envs.faults import RESET_CONTRACT, STEP_CONTRACT, BrokenContract, user_traceback
+from steeple.envs.recipe import Recipe
+from steeple.errors import EnvFault
+from steeple.spaces.describe import action_leaf, observation_leaves
+from steeple.spaces.layout import Array
+from steeple.spaces.observations import Mismatch, Observations
+
+_LARGEST_REWARD = 3e38
+
+
+class _Misuse(Exception):
+    """A return value breaks Gymnasium's API."""
+
+
+class EnvBatch:
+    """Copies of one environment. Their newest observations are copied to the rows of `raw`.
+
+    Nothing resets by itself: after `step` reports an ended episode, its last observation is still there
+    to be read, and the caller then calls `reset`.
+    """
+
+    def __init__(self, recipe: Recipe, count: int, seed: int) -> None:
+        self.name = recipe.env.id
+        self.envs: list[Env] = []
+        try:
+            self.envs.extend(build_env(recipe, seed + 2 * i) for i in range(count))
+            leaves, self.left_out = observation_leaves(self.envs[0].observation_space)
+            self.action = action_leaf(self.envs[0].action_space)
+        except BaseException:
+            self.close()
+            raise
+        self.observations = Observations(leaves)
+        self.time_limit = time_limit(self.envs[0])
+        self.raw = self.observations.empty(count)
+        self.clock = 0
+        """Calls of `step` so far."""
+        self.seeds = [0] * count
+        self._started = [0] * count
+        self._steps = [env.step for env in self.envs]
+
+    def episode_length(self, i: int) -> int:
+        return self.clock - self._started[i]
+
+    def reset(self, i: int, seed: int) -> None:
+        """Start a new episode in copy `i`."""
+        self.seeds[i], self._started[i] = seed, self.clock
+        try:
+            result: Any = self.envs[i].reset(seed=seed)
+            if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
+                raise _Misuse(f"it returned {result!r:.100}. {RESET_CONTRACT}")
+            self.observations.copy(result[0], self.raw[i])
+        except (Exception, SystemExit) as error:
+            raise self._fault(i, error) from None
+
+    def step(self, actions: Array, copies: Iterable[int]) -> tuple[list[float], list[tuple[int, bool]]]:
+        """Step each of `copies` with its row of `actions`.
+
+        Returns their rewards, and `(copy, terminated)` for each episode that ended.
+        """
+        self.clock += 1
+        steps, raw, shape = self._steps, self.raw, self.observations.vector_shape
+        rewards, ended = [], []
+        try:
+            for i in copies:
+                result = steps[i](actions[i])
+                if type(result) is not tuple or len(result) != 5:
+                    _check_step_result(result)
+                observation, reward, terminated, truncated, _ = result
+                if type(observation) is np.ndarray and observation.shape == shape:
+                    raw[i] = observation
+                else:
+                    self.observations.copy(observation, raw[i])
+                if type(reward) is not float:
+                    reward = _as_reward(reward)
+                if not -_LARGEST_REWARD < reward < _LARGEST_REWARD:
+                    raise Mismatch(f"the reward is {reward}, but must be a finite number that fits in float32")
+                rewards.append(reward)
+                if terminated is not False or truncated is not False:
+                    terminal = _as_flag(terminated, "terminated")
+                    if _as_flag(truncated, "truncated") or terminal:
+                        ended.append((i, terminal))
+        except (Exception, SystemExit) as error:
+            raise self._fault(i, error) from None
+        return rewards, ended
+
+    def features(self) -> Array:
+        """The newest observations, checked and encoded. The next `step` or `reset` may overwrite them."""
+        try:
+            return self.observations.features(self.raw)
+        except Mismatch as error:
+            raise self._fault(error.row or 0, error) from None
+
+    def close(self) -> None:
+        for env in self.envs:
+            with contextlib.suppress(Exception):  # The result, or the first fault, matters more.
+                env.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _fault(self, i: int, error: BaseException) -> EnvFault:
+        step, text = self.episode_length(i), str(error)
+        where = (
+            f"The environment {self.name} failed {f'at step {step}' if step else 'in the reset'} of the episode "
+            f"with seed {self.seeds[i]} (copy {i}, after {self.clock} steps in all)"
+        )
+        if isinstance(error, _Misuse):
+            return BrokenContract(f"{where}: {error}.")
+        if isinstance(error, Mismatch):
+            return EnvFault(f"{where}: {error}.")
+        # Behind a wrapper, it is the wrapper that trips over the old API.
+        if step and isinstance(error, ValueError) and "values to unpack (expected 5, got 4)" in text:
+            return BrokenContract(f"{where}: {STEP_CONTRACT}.\n{user_traceback(error)}")
+        if not step and isinstance(error, TypeError) and "reset() got an unexpected keyword" in text:
+            return BrokenContract(f"{where}: {text}. {RESET_CONTRACT}.")
+        return EnvFault(f"{where}:\n{user_traceback(error)}")
+
+
+def _is_info(value: Any) -> bool:
+    return value is None or isinstance(value, Mapping)
+
+
+def _check_step_result(result: Any) -> None:
+    if not isinstance(result, tuple | list):
+        raise _Misuse(f"it returned {result!r:.100}. {STEP_CONTRACT}")
+    if len(result) != 5:
+        raise _Misuse(f"it returned {len(result)} values. {STEP_CONTRACT}")
+
+
+def _as_reward(reward: Any) -> float:
+    if isinstance(reward, (float, int, np.floating, numbers.Real)):
+        return float(reward)
+    value = np.asarray(reward)
+    if value.dtype.kind not in "biuf":
+        raise Mismatch(f"the reward is {reward!r:.100}, but must be a number")
+    if value.size != 1:
+        raise _Misuse(
+            f"the reward is a vector of shape {value.shape}, and Steeple optimises one number. "
+            "Return a weighted sum, and put the parts in `info`"
+        )
+    return float(value.item())
+
+
+def _as_flag(flag: Any, name: str) -> bool:
+    if isinstance(flag, (np.bool_, int)):
+        return bool(flag)
+    value = np.asarray(flag)
+    if value.size != 1 or value.dtype.kind not in "biuf":
+        raise _Misuse(f"`{name}` is {flag!r:.100}, but must be True or False. {STEP_CONTRACT}")
+    return bool(value.item())

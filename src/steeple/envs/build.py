@@ -1,0 +1,95 @@
+"""Building one environment from its recipe."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from steeple.envs.faults import BrokenContract, user_traceback
+from steeple.envs.locate import Creator, creator_of, locate_env, locate_wrapper
+from steeple.envs.recipe import Call, Recipe
+from steeple.envs.signature import arguments_of
+from steeple.errors import EnvFault, SteepleError
+
+Env = gym.Env[Any, Any]
+
+
+def build_env(recipe: Recipe, seed: int) -> Env:
+    """A new environment that shares no arguments and no spaces with any other."""
+    found = locate_env(recipe.env.id, recipe.code)
+    creator = creator_of(found)
+    wrappers = [(locate_wrapper(call.id, recipe.code), call) for call in recipe.wrappers]
+    try:
+        args = _arguments(creator, recipe.env, wrapper=False)
+        if isinstance(found, EnvSpec):
+            # Our own guards do the work of Gymnasium's two checking wrappers, at less cost a step.
+            spec = replace(found, kwargs=found.kwargs | args, order_enforce=False, disable_env_checker=True)
+            env = gym.make(spec, max_episode_steps=recipe.max_episode_steps)
+        else:
+            env = _checked(creator(**args), recipe.env.id)
+            if recipe.max_episode_steps:
+                env = gym.wrappers.TimeLimit(env, recipe.max_episode_steps)
+        for wrapper, call in wrappers:
+            env = _checked(wrapper(env, **_arguments(wrapper, call, wrapper=True)), call.id)
+        _seed_spaces(_checked(env, recipe.env.id), seed)
+    except SteepleError:
+        raise
+    except (Exception, SystemExit) as error:
+        misuse = isinstance(error, TypeError) and any(
+            sign in str(error) for sign in ("unexpected keyword argument", "gymnasium.Env")
+        )
+        raise (BrokenContract if misuse else EnvFault)(
+            f"The environment {recipe.env.id} could not be built with the arguments "
+            f"{dict(recipe.env.args)}:\n{user_traceback(error)}"
+        ) from None
+    return env
+
+
+def time_limit(env: Env) -> int | None:
+    """The tightest `TimeLimit` around an environment."""
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)
+
+
+def _arguments(creator: Creator, call: Call, wrapper: bool) -> dict[str, Any]:
+    """A private copy, with tuples where the constructor expects them: YAML has only lists."""
+    args = copy.deepcopy(dict(call.args))
+    for name, argument in arguments_of(creator, wrapper)[0].items():
+        if argument.kind == "tuple" and isinstance(args.get(name), list):
+            args[name] = tuple(args[name])
+    return args
+
+
+def _checked(env: Any, name: str) -> Env:
+    if hasattr(env, "possible_agents"):
+        problem = (
+            "has several agents (PettingZoo), and Steeple trains one. Wrap it in a gymnasium.Env that plays the others"
+        )
+    elif not isinstance(env, gym.Env):
+        problem = (
+            "is a vector of environments. Give a single one, and set train.envs for how many to run"
+            if hasattr(env, "num_envs")
+            else f"gave a {type(env).__name__}, which is not a gymnasium.Env. Inherit from gymnasium.Env "
+            "(not from the old gym.Env)"
+        )
+    elif missing := [space for space in ("observation_space", "action_space") if not hasattr(env, space)]:
+        problem = f"has no {' and no '.join(missing)}. Set it in __init__ to one of gymnasium.spaces"
+    else:
+        return env
+    raise BrokenContract(f"{name} {problem}.")
+
+
+def _seed_spaces(env: Env, seed: int) -> None:
+    """Environments sample from their spaces, and a space declared on the class is shared by all copies."""
+    inner = env.unwrapped
+    for offset, name in enumerate(("observation_space", "action_space")):
+        if name not in vars(inner) and isinstance(space := getattr(type(inner), name, None), gym.Space):
+            setattr(inner, name, copy.deepcopy(space))
+        if isinstance(space := getattr(inner, name, None), gym.Space):
+            space.seed(seed + offset)

@@ -1,0 +1,182 @@
+"""From a reference such as `CartPole-v1` or `forager.py:Forager` to the thing that builds it.
+
+This imports the user's code and changes the working directory, so it runs only in child processes.
+"""
+
+import importlib
+import importlib.util
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_creator, parse_env_id
+
+from steeple.envs.faults import user_traceback
+from steeple.envs.recipe import Code
+from steeple.errors import InputError, nearest, suggest
+
+Creator = Callable[..., Any]
+_FORMS = "Write a Gymnasium id, module:id, module:Class or file.py:Class."
+_files: dict[Path, ModuleType] = {}
+
+
+def locate_env(reference: str, code: Code) -> EnvSpec | Creator:
+    """The registry entry, class or function that `reference` names."""
+    _enter(code.folder)
+    if reference in code.objects:
+        with _importing(reference):
+            return pickle.loads(code.objects[reference])  # type: ignore[no-any-return]
+    where, name = _split(reference)
+    if not where:
+        return _registered(name) or _unknown_id(name)
+    before = set(gym.registry)
+    module = _import(where, code.folder)
+    if callable(creator := getattr(module, name, None)):
+        return creator  # type: ignore[no-any-return]
+    if spec := _registered(name):
+        return spec
+    offered = [*_subclasses(module, gym.Env), *(set(gym.registry) - before)]
+    raise InputError(f"{where} has no environment called {name!r}. {suggest(name, sorted(offered))}")
+
+
+def locate_wrapper(reference: str, code: Code) -> Creator:
+    """The wrapper that `reference` names. A bare name is one of `gymnasium.wrappers`."""
+    where, name = _split(reference)
+    if reference in code.objects:
+        return creator_of(locate_env(reference, code))
+    if not where:
+        where, _, name = reference.rpartition(".")
+    _enter(code.folder)
+    module = _import(where or "gymnasium.wrappers", code.folder)
+    if callable(creator := getattr(module, name, None)):
+        return creator  # type: ignore[no-any-return]
+    raise InputError(
+        f"{where or 'gymnasium.wrappers'} has no wrapper called {name!r}. "
+        f"{suggest(name, _subclasses(module, gym.Wrapper))}"
+    )
+
+
+def creator_of(found: EnvSpec | Creator) -> Creator:
+    """The class or function behind a registry entry."""
+    if not isinstance(found, EnvSpec):
+        return found
+    if callable(found.entry_point):
+        return found.entry_point
+    with _importing(found.id):
+        return load_env_creator(str(found.entry_point))
+
+
+def is_built_in(reference: str, packed: bytes) -> bool:
+    """Whether a registry entry of the calling process is one that every process has."""
+    try:
+        return reference in gym.registry and pickle.loads(packed) == gym.registry[reference]
+    except Exception:
+        return False
+
+
+def _enter(folder: Path) -> None:
+    if not folder.is_dir():
+        raise InputError(f"The folder {folder} does not exist. Set env.folder to where the code now is.")
+    if str(folder) not in sys.path:
+        sys.path[:] = [str(folder), *sys.path, str(Path.cwd())]
+    os.chdir(folder)
+
+
+def _split(reference: str) -> tuple[str, str]:
+    where, _, name = reference.rpartition(":")
+    if name.endswith(".py"):
+        raise InputError(f"{reference} names a file but no class in it. Write {reference}:YourClass.")
+    return where.strip(), name.strip()
+
+
+def _registered(name: str) -> EnvSpec | None:
+    if spec := gym.registry.get(name):
+        return spec
+    folded = name.lower()
+    versions = [s for s in gym.registry.values() if folded in (s.id.lower(), s.id.lower().rpartition("-v")[0])]
+    return max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def _unknown_id(name: str) -> EnvSpec:
+    try:
+        namespace, stem, _ = parse_env_id(name)
+    except gym.error.Error:
+        raise InputError(f"{name!r} is not an environment. {_FORMS}") from None
+    if (version := find_highest_version(namespace, stem)) is not None:
+        hint = f"Did you mean '{name.rpartition('-v')[0]}-v{version}'?"
+    elif match := nearest(name, gym.registry):
+        hint = f"Did you mean {match!r}?"
+    else:
+        hint = _FORMS
+    raise InputError(f"Gymnasium has no environment {name!r}. {hint} If a package registers it, write package:{name}.")
+
+
+def _import(where: str, folder: Path) -> ModuleType:
+    if where == "__main__":
+        raise InputError(
+            "This class was defined in a notebook or script, so only that can run it: call steeple.train "
+            "there, or move the class to a file and write file.py:Class."
+        )
+    if where.endswith(".py"):
+        return _import_file((folder / Path(where.replace("\\", "/")).expanduser()).resolve())
+    with _importing(where):
+        return importlib.import_module(where)
+
+
+def _import_file(path: Path) -> ModuleType:
+    if path in _files:
+        return _files[path]
+    if not path.is_file():
+        match = nearest(path.name, (file.name for file in path.parent.glob("*.py")))
+        hint = f"Did you mean {match!r}?" if match else "Paths are relative to the experiment file."
+        raise InputError(f"There is no file {path}. {hint}")
+    root, parts = path.parent, [path.stem]
+    while (root / "__init__.py").is_file():  # Inside a package, relative imports must work too.
+        root, parts = root.parent, [root.name, *parts]
+    sys.path[:0] = [str(path.parent), str(root)]
+    name = ".".join(parts)
+    with _importing(path.name):
+        if all(map(str.isidentifier, parts)) and _origin(name) == path:
+            _files[path] = importlib.import_module(name)
+        else:  # Not a name that `import` can reach, or one that another module already has.
+            spec = importlib.util.spec_from_file_location(f"_user_file_{len(_files)}", path)
+            assert spec
+            assert spec.loader
+            sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            _files[path] = module
+    return _files[path]
+
+
+def _origin(name: str) -> Path | None:
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return None
+    return Path(spec.origin).resolve() if spec and spec.origin else None
+
+
+def _subclasses(module: ModuleType, base: type) -> list[str]:
+    return [name for name, x in vars(module).items() if isinstance(x, type) and issubclass(x, base)]
+
+
+@contextmanager
+def _importing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, gym.error.DependencyNotInstalled) and "box2d" in str(error).lower():
+            raise InputError(f"{what} needs the box2d extra. Run: pip install box2d pygame-ce") from None
+        if isinstance(error, ModuleNotFoundError) and f"{what}.".startswith(f"{error.name}."):
+            raise InputError(
+                f"There is no module {error.name!r}. Install it, or name a file as file.py:Class."
+            ) from None
+        raise InputError(f"Importing {what} failed:\n{user_traceback(error)}") from None

@@ -1,0 +1,140 @@
+"""Trying an environment with random actions before anything is trained on it. Runs in a child process."""
+
+import itertools
+import site
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from steeple.envs.batch import EnvBatch
+from steeple.envs.faults import BrokenContract
+from steeple.envs.randomness import global_states, seed_global_generators
+from steeple.envs.recipe import Recipe
+from steeple.errors import EnvFault, InputError
+from steeple.spaces.layout import Array, Leaf
+
+_LARGE = 100.0
+_REPLAY_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """What random play showed."""
+
+    observation: tuple[Leaf, ...]
+    action: Leaf
+    time_limit: int | None
+    steps: int
+    seconds_per_step: float
+    returns: list[float]
+    warnings: list[str]
+
+
+def try_out(recipe: Recipe) -> None:
+    """Refuse an environment that could never train. Faults that a seed or setting may cause are let by."""
+    try:
+        with EnvBatch(recipe, 1, seed=0) as envs:
+            next(_play(envs, seed=0))
+    except BrokenContract as error:
+        raise InputError(str(error)) from None
+    except EnvFault:
+        pass
+
+
+def loaded_user_files() -> list[Path]:
+    """The source of every imported module that is neither installed nor part of Python or Steeple."""
+    installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    roots = [path.resolve() for path in (*map(Path, installed), Path(__file__).parents[1])]
+    names = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    paths = {Path(name).resolve() for name in names if isinstance(name, str) and name.endswith(".py")}
+    return sorted(
+        path
+        for path in paths
+        if path.is_file() and "site-packages" not in path.parts and not any(map(path.is_relative_to, roots))
+    )
+
+
+def check_up(recipe: Recipe, steps: int, seconds: float) -> Checkup:
+    """Play and reset for up to `steps` steps or `seconds`, and name what would spoil training."""
+    with EnvBatch(recipe, 1, seed=0) as envs:
+        seed_global_generators(0)
+        before, started = global_states(), time.perf_counter()
+        returns, total, outside = [], 0.0, None
+        rewards, largest = set(), 0.0
+        for reward, ended in itertools.islice(_play(envs, seed=0), steps):
+            outside = outside or envs.observations.outside_bounds(envs.raw)
+            largest = max(largest, float(np.abs(envs.features()).max()))
+            rewards.add(reward)
+            total += reward
+            if ended:
+                returns.append(total)
+                total = 0.0
+            if time.perf_counter() - started > seconds:
+                break
+        played, seconds_per_step = envs.clock, (time.perf_counter() - started) / envs.clock
+        deadline = time.perf_counter() + seconds / 3
+        for seed in range(steps // 10):  # Long episodes would otherwise leave `reset` barely tried.
+            envs.reset(0, seed)
+            envs.features()
+            if time.perf_counter() > deadline:
+                break
+        shared = [name for name, state in global_states().items() if state != before.get(name, state)]
+
+    warnings = space_warnings(envs)
+    if shared:
+        warnings.append(
+            f"The environment draws from the global generator of {' and '.join(shared)}. Steeple seeds that, "
+            "so runs repeat, but an episode's seed alone will not replay it. Draw from self.np_random."
+        )
+    if not _repeats(recipe, min(played, _REPLAY_STEPS)):
+        warnings.append(
+            "The same seed and actions gave different results, so runs will not repeat. Call "
+            "super().reset(seed=seed) in reset, and draw every random number from self.np_random."
+        )
+    if outside:
+        warnings.append(outside_warning(outside))
+    if not returns and envs.time_limit is None:
+        warnings.append(f"No episode ended in {played} steps. If none can, set env.max_episode_steps.")
+    if rewards == {0.0}:
+        warnings.append(f"Every reward in {played} random steps was 0, so there may be nothing to learn from.")
+    if largest > _LARGE:
+        warnings.append(f"Observations reach {largest:.3g}. Networks learn best near 1: set env.normalize: true.")
+    return Checkup(envs.observations.leaves, envs.action, envs.time_limit, played, seconds_per_step, returns, warnings)
+
+
+def space_warnings(envs: EnvBatch) -> list[str]:
+    if not envs.left_out:
+        return []
+    return [f"The policy cannot read {', '.join(envs.left_out)}, so it is left out. Encode it as numbers."]
+
+
+def outside_warning(description: str) -> str:
+    return f"The {description}. It is used as it is; widen the space if the value is right."
+
+
+def _play(envs: EnvBatch, seed: int) -> Iterator[tuple[float, bool]]:
+    """Random steps without end: each one's reward, and whether it ended an episode."""
+    space = envs.envs[0].action_space
+    space.seed(seed)
+    for episode_seed in itertools.count(seed):
+        envs.reset(0, episode_seed)
+        envs.features()
+        ended: list[tuple[int, bool]] = []
+        while not ended:
+            (reward,), ended = envs.step(np.array([space.sample()]), [0])
+            envs.features()
+            yield reward, bool(ended)
+
+
+def _repeats(recipe: Recipe, steps: int) -> bool:
+    def trace() -> list[Array]:
+        seed_global_generators(0)
+        with EnvBatch(recipe, 1, seed=0) as envs:
+            return [np.append(envs.raw, reward) for reward, _ in itertools.islice(_play(envs, 1), steps)]
+
+    return np.array_equal(trace(), trace())

@@ -1,0 +1,80 @@
+"""How to build an environment, as plain data that another process can act on."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+
+from steeple.errors import InputError
+
+
+@dataclass(frozen=True)
+class Code:
+    """Where the user's code is found."""
+
+    folder: Path
+    """What paths are relative to. It is also the environment's working directory."""
+    objects: Mapping[str, bytes] = field(default_factory=dict)
+    """By reference, whatever exists only in the calling process, such as a class from a notebook."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A reference to a constructor, and its arguments."""
+
+    id: str
+    args: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An environment, its time limit, and the wrappers around that, innermost first."""
+
+    code: Code
+    env: Call
+    max_episode_steps: int | None = None
+    wrappers: tuple[Call, ...] = ()
+
+
+def reference_to(creator: Callable[..., Any]) -> str:
+    """The name under which a class or function given from Python appears in files and messages."""
+    named = getattr(creator, "func", creator)
+    return f"{named.__module__}:{getattr(named, '__name__', type(named).__name__)}"
+
+
+def live_object(reference: str) -> Any:
+    """What `reference` names in this process, if a fresh process might not find it; otherwise None."""
+    module, _, name = reference.rpartition(":")
+    if module == "__main__":
+        return getattr(sys.modules["__main__"], name, None)
+    return gym.registry.get(reference)
+
+
+def source_text(live: Any) -> str | None:
+    """The code of a class or function, where Python still has it."""
+    creator = getattr(live, "entry_point", getattr(live, "func", live))
+    try:
+        return inspect.getsource(creator)
+    except (OSError, TypeError):
+        pass
+    try:  # A notebook keeps the text of its functions, but not of its classes.
+        methods = [inspect.getsource(member) for member in vars(creator).values() if inspect.isfunction(member)]
+    except (OSError, TypeError):
+        return None
+    return f"class {creator.__name__}:  # its methods only\n" + "\n".join(methods) if methods else None
+
+
+def pack(reference: str, live: Any) -> bytes:
+    """An object of the calling process in a form that its children can load."""
+    try:
+        return bytes(cloudpickle.dumps(live))
+    except Exception as error:
+        raise InputError(
+            f"{reference} cannot be sent to a worker process ({error}). It, or a variable that it uses, "
+            "holds something like an open file or a lock: create that inside __init__ instead."
+        ) from None

@@ -1,0 +1,115 @@
+"""The arguments that an environment or a wrapper takes, read without building it."""
+
+import inspect
+import math
+import types
+import typing
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from steeple.envs.locate import Creator, creator_of, locate_env, locate_wrapper
+from steeple.envs.recipe import Code
+
+Kind = Literal["int", "float", "bool", "str", "tuple"]
+_KINDS: dict[Any, Kind] = {int: "int", float: "float", bool: "bool", str: "str", tuple: "tuple"}
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One keyword argument. `kind` comes from the annotation if `annotated`, else from the default."""
+
+    kind: Kind | None = None
+    annotated: bool = False
+    required: bool = False
+    has_default: bool = False
+    """Whether there is a default that a YAML file could state."""
+    default: Any = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a constructor takes. If `open`, it also takes names that it does not list."""
+
+    id: str
+    """The reference, with a registered id spelt as Gymnasium does and with its version."""
+    arguments: dict[str, Argument]
+    open: bool
+
+
+def describe(reference: str, code: Code, wrapper: bool) -> Signature:
+    """The signature of the environment or wrapper that `reference` names."""
+    found = locate_wrapper(reference, code) if wrapper else locate_env(reference, code)
+    arguments, is_open = arguments_of(creator_of(found), wrapper)
+    if isinstance(found, EnvSpec):
+        reference = "".join(reference.rpartition(":")[:2]) + found.id
+        for name, value in found.kwargs.items():
+            arguments[name] = _with_default(arguments.get(name, Argument()), value)
+    return Signature(reference, arguments, is_open)
+
+
+def arguments_of(creator: Creator, wrapper: bool) -> tuple[dict[str, Argument], bool]:
+    """Keyword arguments by name, and whether others are taken too. A wrapper's first is left out."""
+    arguments: dict[str, Argument] = {}
+    for depth, parameters in enumerate(_constructors(creator)):
+        for parameter in parameters[wrapper:]:
+            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                arguments.setdefault(parameter.name, _argument(parameter, inherited=depth > 0))
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            # A subclass may take names out of **kwargs before it passes the rest on.
+            return arguments, depth > 0
+    return arguments, True
+
+
+def _constructors(creator: Creator) -> Iterator[list[inspect.Parameter]]:
+    """The creator's parameters, then those of each base class that **kwargs could be passed to."""
+    bases = [base for base in getattr(creator, "__mro__", ())[:-1] if "__init__" in vars(base)]
+    for function in [creator, *bases[1:]]:
+        try:
+            signature = inspect.signature(function, eval_str=True)
+        except Exception:  # An annotation names something that only a type checker imports.
+            try:
+                signature = inspect.signature(function)
+            except ValueError:  # Written in C.
+                return
+        yield list(signature.parameters.values())
+
+
+def _argument(parameter: inspect.Parameter, inherited: bool) -> Argument:
+    kind = _annotated_kind(parameter.annotation)
+    argument = Argument(kind, annotated=kind is not None, required=not inherited)
+    return argument if parameter.default is parameter.empty else _with_default(argument, parameter.default)
+
+
+def _with_default(argument: Argument, value: Any) -> Argument:
+    value = value.item() if isinstance(value, np.generic) else value
+    plain = _is_plain(value)
+    return replace(
+        argument,
+        kind=argument.kind if argument.annotated else _KINDS.get(type(value)),
+        required=False,
+        has_default=plain,
+        default=(list(value) if isinstance(value, tuple) else value) if plain else None,
+    )
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return all(_is_plain(item) and type(item) is not tuple for item in value)
+    return value is None or type(value) in (int, bool, str) or (type(value) is float and math.isfinite(value))
+
+
+def _annotated_kind(annotation: Any) -> Kind | None:
+    if isinstance(annotation, str):
+        name = annotation.removesuffix(" | None")
+        return next((kind for kind in _KINDS.values() if kind == name), None)
+    origin, options = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _annotated_kind(options[0])
+    if origin in (typing.Union, types.UnionType):
+        kinds = {_annotated_kind(option) for option in options if option is not type(None)}
+        return "float" if kinds == {"int", "float"} else kinds.pop() if len(kinds) == 1 else None
+    return next((kind for known, kind in _KINDS.items() if known is (origin or annotation)), None)

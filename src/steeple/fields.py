@@ -1,0 +1,71 @@
+"""The value types that settings are made of, and how people spell them."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+NUMBER_PATTERN = r"([-+]?(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]{1,3})?)([kKM]?)"
+_NUMBER = re.compile(NUMBER_PATTERN)
+_MULTIPLIERS = {"k": 1000, "K": 1000, "M": 1_000_000}
+
+
+def read_number(text: str) -> int | float | None:
+    """The number that `3e-4`, `5_000_000`, `200k` or `1.5M` spells; None for any other text."""
+    if len(text) > 100 or not (match := _NUMBER.fullmatch(text)):
+        return None
+    digits, suffix = match[1].replace("_", ""), match[2]
+    if suffix:
+        exact = Decimal(digits) * _MULTIPLIERS[suffix]
+        return int(exact) if exact == exact.to_integral_value() else float(exact)
+    return int(digits) if digits.lstrip("+-").isdigit() else float(digits)
+
+
+def as_number(value: object) -> int | float:
+    """`value` as a finite number, or a ValueError that says how to write one."""
+    number = read_number(value.strip()) if isinstance(value, str) else value
+    if isinstance(number, int | float) and not isinstance(number, bool):
+        if not abs(number) < 1e300:
+            raise ValueError(f"must be a finite number, not {value}.")
+        return number
+    if value is None:
+        raise ValueError("has no value. Write a number, or remove the line.")
+    hint = "Write it like 0.5, 3e-4, 5_000 or 200k."
+    if isinstance(value, str) and "," in value:
+        hint = "A comma is ambiguous: write a point for decimals (0.5) and _ between thousands (5_000)."
+    elif isinstance(value, list):
+        hint = "To search a range, write {tune: [low, high]}; to try each, {choose: [...]}."
+    raise ValueError(f"must be a number, not {value!r}. {hint}")
+
+
+def as_whole(value: object) -> int:
+    """`value` as an integer. `1e6` is one; `2.5` is not."""
+    number = as_number(value)
+    if number != int(number):
+        raise ValueError(f"must be a whole number, not {value}. Try {math.ceil(number)}.")
+    return int(number)
+
+
+def as_flag(value: object) -> bool:
+    """`value` as a boolean. Text is refused, because Python takes the text "no" as true."""
+    if not isinstance(value, bool):
+        raise ValueError(f"must be true or false, not {value!r}. Write one of those two words, unquoted.")
+    return value
+
+
+def _fold_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Real = Annotated[float, BeforeValidator(as_number)]
+Whole = Annotated[int, BeforeValidator(as_whole)]
+Flag = Annotated[bool, BeforeValidator(as_flag)]
+AnyCase = BeforeValidator(_fold_case)
+
+
+class Section(BaseModel):
+    """A frozen group of settings that refuses unknown keys. A field's docstring is its help text."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)

@@ -1,0 +1,1 @@
+"""Handing jobs to warm workers, and recording what comes back."""

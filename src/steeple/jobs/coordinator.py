@@ -1,0 +1,173 @@
+"""The one process that hands out jobs and writes down what comes of them."""
+
+import json
+import os
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from steeple.errors import InputError
+from steeple.jobs.pool import News, Pool
+from steeple.jobs.watcher import Activity, Watcher
+from steeple.jobs.worker import Job, Outcome
+from steeple.spec.experiment import Experiment, Params
+from steeple.store.database import INTERRUPTED, Database
+from steeple.store.folder import Folder, default_folder, write
+from steeple.store.provenance import digest, identity, provenance
+from steeple.store.records import Ending, Purpose, RunRecord, TrialRecord, Usage
+from steeple.training.evaluation import Evaluation
+from steeple.training.loop import LogPoint
+
+_MAX_RUN_WARNINGS = 10
+
+
+class Coordinator:
+    """Owns an experiment's folder, database and workers for the length of a `with` block.
+
+    `trials` starts as what the folder already holds. Asking for a run that is there costs nothing, so
+    running the same program again continues it.
+    """
+
+    def __init__(
+        self, experiment: Experiment, command: str, out: str | os.PathLike[str] | None, watcher: Watcher
+    ) -> None:
+        self.experiment, self.watcher = experiment, watcher
+        self.warnings: list[str] = []
+        self.planned = 0
+        """How many runs the caller expects to ask for."""
+        self._identity = identity(experiment, command)
+        self.provenance = provenance(experiment, command)
+        self.folder = Folder(default_folder(experiment.name, self._identity) if out is None else Path(out))
+        settings = experiment.settings
+        self._pool = Pool(settings.runtime.worker_count, settings.runtime.threads, settings.search.timeout)
+        self._database = Database(self.folder.database)
+        self._queue: deque[tuple[TrialRecord, Purpose, int]] = deque()
+        self._active: dict[str, Activity] = {}
+        self._usage: dict[str, Usage] = {}
+        self._ended = self._kept = self._run_warnings = 0
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            self.folder.acquire()
+            cleanup.callback(self.folder.release)
+            cleanup.callback(self._database.close)
+            self._database.launch(self.experiment.name, self._identity, self.provenance)
+            self.folder.keep_source(self.experiment)
+            self.trials = self._database.trials()
+            cleanup.callback(self.stop)
+            self._cleanup = cleanup.pop_all()
+        self.watcher.note(f"{'Continuing in' if self.trials else 'Writing to'} {self.folder.path}")
+        self.warn(self.experiment.warnings)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def workers(self) -> int:
+        return self._pool.size
+
+    def trial(self, number: int, propose: Callable[[], Params]) -> TrialRecord:
+        """The trial with this number. If there is none yet, `propose` gives its values."""
+        if number not in self.trials:
+            trial = TrialRecord(number, dict(propose()))
+            try:
+                self.experiment.with_params(trial.params)
+            except InputError as error:
+                trial.refusal = f"These values cannot be used together. {error}"
+                self.watcher.note(f"Trial {number} failed. {trial.refusal}")
+            self._database.add_trial(trial)
+            self.trials[number] = trial
+        return self.trials[number]
+
+    def request(self, trial: TrialRecord, purpose: Purpose, seeds: Iterable[int]) -> None:
+        """Have a trial trained from each seed, unless it already has been.
+
+        A failed search run stays failed, since it has used its share of the budget. Others are tried again.
+        """
+        for seed in seeds:
+            run = trial.runs.get((purpose, seed))
+            if trial.refusal or (
+                run and (run.status == "finished" or (purpose == "search" and run.status != "interrupted"))
+            ):
+                self._kept += 1
+                self._pass_on_warnings(run)
+            else:
+                self._queue.append((trial, purpose, seed))
+        self._dispatch()
+
+    def wait(self, until: Callable[[], bool] = lambda: False) -> None:
+        """Work until the condition holds, or nothing is left to do."""
+        while self._active and not until():
+            for job, news in self._pool.poll():
+                self._record(job, news)
+            self._dispatch()
+            shares = sum(activity.steps / activity.total_steps for activity in self._active.values())
+            self.watcher.progress(self._ended + shares, self.planned - self._kept, list(self._active.values()))
+
+    def has_free_worker(self) -> bool:
+        return self._pool.free > 0
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            if warning not in self.warnings:
+                self.warnings.append(warning)
+                self.watcher.warn(warning)
+
+    def stop(self) -> None:
+        """End every worker, and record their runs as interrupted."""
+        self._pool.close()
+        self._queue.clear()
+        for run_id in list(self._active):
+            self._end(run_id, Outcome(Ending("interrupted", INTERRUPTED, self._usage.get(run_id, Usage()))))
+
+    def _dispatch(self) -> None:
+        while self._queue and self._pool.free:
+            trial, purpose, seed = self._queue.popleft()
+            settings = self.experiment.with_params(trial.params)
+            plain, steps = settings.plain(), settings.train.total_steps
+            run_id = self._database.start_job(trial.number, purpose, seed, plain, steps)
+            self._active[run_id] = Activity(trial.number, purpose, seed, steps)
+            trial.runs[purpose, seed] = self._database.run(run_id)
+            self._pool.submit(Job(run_id, plain, self.experiment.code, seed, steps, deliver=purpose != "search"))
+
+    def _record(self, job: Job, news: News) -> None:
+        activity = self._active[job.run_id]
+        match news:
+            case Usage():
+                self._usage[job.run_id], activity.steps = news, news.steps
+            case LogPoint():
+                self._database.add(job.run_id, news)
+            case Evaluation():
+                self._database.add(job.run_id, news)
+                activity.score = news.score if news.stream == "validation" else activity.score
+            case Outcome():
+                self._end(job.run_id, news)
+
+    def _end(self, run_id: str, outcome: Outcome) -> None:
+        # Files first, so that a run is never marked finished without them.
+        folder = self.folder.run(run_id)
+        if outcome.policy and outcome.traces:
+            write(self.folder.policy(run_id), outcome.policy)
+            write(folder / "test-episodes.npz", outcome.traces)
+        self._database.end_job(run_id, outcome.ending)
+        del self._active[run_id]
+        self._usage.pop(run_id, None)
+        self._ended += 1
+        run = self._database.run(run_id)
+        self.trials[run.trial].runs[run.purpose, run.seed] = run
+        record = self._database.full_record(run_id)
+        record["warnings"] = [*self.experiment.warnings, *record["warnings"]]
+        record["policy_sha256"] = outcome.policy and digest(outcome.policy)
+        write(folder / "record.json", json.dumps(record, indent=1))
+        self.watcher.ended(run)
+        self._pass_on_warnings(run)
+
+    def _pass_on_warnings(self, run: RunRecord | None) -> None:
+        """Only the first few, as their texts can differ from run to run. The rest are in the records."""
+        for warning in run.ending.warnings if run else ():
+            if warning not in self.warnings and self._run_warnings < _MAX_RUN_WARNINGS:
+                self._run_warnings += 1
+                self.warn([warning])

@@ -1,0 +1,35 @@
+"""How work in progress is reported."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from steeple.store.records import RunRecord
+
+
+@dataclass
+class Activity:
+    """A run that a worker has in hand."""
+
+    trial: int
+    purpose: str
+    seed: int
+    total_steps: int
+    steps: int = 0
+    score: float | None = None
+    """Its latest validation score."""
+
+
+class Watcher:
+    """Hears what happens, and by default keeps quiet about it."""
+
+    def note(self, text: str) -> None:
+        """Something for the user to know."""
+
+    def warn(self, text: str) -> None:
+        """Something for the user to look into. Each is said once."""
+
+    def progress(self, done: float, planned: int, active: Sequence[Activity]) -> None:
+        """Runs done (with the active ones' shares) and planned, leaving out those of earlier launches."""
+
+    def ended(self, run: RunRecord) -> None:
+        """A run has ended, for whatever reason."""

@@ -1,0 +1,150 @@
+"""What a worker process does with a job."""
+
+import importlib
+import io
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from steeple.envs.recipe import Code
+from steeple.errors import Diverged, SteepleError
+from steeple.policy.file import policy_bytes
+from steeple.processes.resources import cpu_seconds, peak_memory, reset_peak_memory
+from steeple.processes.serve import emit
+from steeple.spec.settings import Settings
+from steeple.store.records import Ending, Status, Usage
+from steeple.training.backend import quiet_numerics
+from steeple.training.evaluation import Trace
+from steeple.training.loop import Run
+from steeple.training.seeds import Stream
+from steeple.version import __version__
+
+_HEARTBEAT_SECONDS = 0.2
+_MAX_WARNINGS = 20
+_TRACE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    """Advance a run to step `until`. Plain data, so that any process can do it."""
+
+    run_id: str
+    settings: dict[str, Any]
+    code: Code
+    seed: int
+    until: int
+    deliver: bool
+    """Whether to score on test episodes and send the policy back. Search runs do neither."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ending: Ending
+    policy: bytes | None = None
+    traces: bytes | None = None
+
+
+def perform(job: Job) -> Outcome:
+    """Do a job. Evaluations, log points and heartbeats (`Usage`) are emitted on the way."""
+    settings = Settings.model_validate(job.settings)
+    importlib.import_module(settings.agent.learner)  # Before the first heartbeat starts the clock.
+    run = Run(settings, job.code, job.seed)
+    meter = _Meter(run)
+    status: Status = "finished"
+    policy = traces = None
+    with meter.beating(), _collecting_warnings(run.warnings), run:
+        try:
+            run.start()
+            for news in run.advance(job.until):
+                emit(news)
+            if job.deliver:
+                policy, traces = _deliver(run)
+            reason = f"Reached step {run.steps:,} of {settings.train.total_steps:,}."
+        except Diverged as error:
+            status = "diverged"
+            reason = (
+                f"The learner diverged by step {run.steps:,} of seed {job.seed}: {error}. Lower "
+                "agent.learning_rate, or set env.normalize: true if observations or rewards are large."
+            )
+        except SteepleError as error:
+            status, reason = "failed", f"While {run.phase} in the run with seed {job.seed}: {error}"
+        except Exception:
+            status, reason = "failed", f"Steeple itself failed while {run.phase}:\n{traceback.format_exc()}"
+    return Outcome(Ending(status, reason, meter.usage(), tuple(run.warnings)), policy, traces)
+
+
+def _deliver(run: Run) -> tuple[bytes, bytes]:
+    settings, traces = run.settings, list[Trace]()
+    emit(run.evaluate(Stream.TEST, settings.evaluate.episodes, traces))
+    arrays: dict[str, Any] = {
+        f"{name}_{i}": np.array(value) for i, trace in enumerate(traces) for name, value in vars(trace).items()
+    }
+    np.savez_compressed(file := io.BytesIO(), format=_TRACE_FORMAT, **arrays)
+    about = {
+        "env": settings.env.id,
+        "algorithm": settings.agent.algorithm,
+        "seed": run.seed,
+        "steps": run.steps,
+        "steeple": __version__,
+    }
+    return policy_bytes(replace(run.policy, about=about)), file.getvalue()
+
+
+class _Meter:
+    """Measures a run, and reports for as long as it makes progress."""
+
+    def __init__(self, run: Run) -> None:
+        reset_peak_memory()
+        self._run, self._started, self._cpu = run, time.perf_counter(), cpu_seconds()
+
+    def usage(self) -> Usage:
+        run, elapsed = self._run, time.perf_counter() - self._started
+        return Usage(
+            run.steps,
+            run.gradient_updates,
+            elapsed,
+            cpu_seconds() - self._cpu,
+            peak_memory(),
+            dict(run.seconds),
+        )
+
+    @contextmanager
+    def beating(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def beat() -> None:
+            last = self._run.pulse()
+            while not done.wait(_HEARTBEAT_SECONDS):
+                if last != (last := self._run.pulse()):
+                    emit(self.usage())
+
+        emit(self.usage())
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+
+@contextmanager
+def _collecting_warnings(collected: list[str]) -> Iterator[None]:
+    """Python's warnings go to the run's record instead of being printed by every worker."""
+
+    def collect(message: Any, category: type[Warning], filename: str, line: int, *_: Any) -> None:
+        text = f"{category.__name__} at {filename}:{line}: {message}"
+        if text not in collected and len(collected) < _MAX_WARNINGS:
+            collected.append(text)
+
+    with warnings.catch_warnings():
+        quiet_numerics()
+        warnings.showwarning = collect  # type: ignore[assignment]
+        yield

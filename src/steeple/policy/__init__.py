@@ -1,0 +1,1 @@
+"""The frozen acting function and its file. Needs NumPy, and neither JAX nor Gymnasium."""

@@ -1,0 +1,49 @@
+"""The HTML report of a tuning: one file, which opens offline."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from steeple.report import plots
+from steeple.report.text import duration, setting_text
+from steeple.spec.experiment import Experiment
+from steeple.store.records import TrialRecord
+from steeple.studies.results import TuneResult, interval_text, number
+
+
+def render_report(
+    result: TuneResult, experiment: Experiment, trials: Mapping[int, TrialRecord], provenance: dict[str, Any]
+) -> str:
+    runs = {run.id: run for trial in trials.values() for run in trial.runs.values()}
+    winner = runs[result.runs[0].id].trial if result.runs else None
+    sides = [
+        ("Your values", plots.OWN, result.baseline_runs),
+        ("Tuned", plots.TUNED, result.runs if winner else ()),
+    ]
+    finished = [(name, colour, [runs[run.id] for run in side if run.score is not None]) for name, colour, side in sides]
+    arms = [arm for arm in finished if arm[2]]
+    figures = {"history": plots.history(result.trials, winner, experiment.settings.evaluate.sign)}
+    if arms:
+        figures |= {"comparison": plots.comparison(arms), "curves": plots.curves(arms)}
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("steeple.report"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters |= {
+        "number": number,
+        "interval": interval_text,
+        "setting": setting_text,
+        "duration": duration,
+    }
+    return templates.get_template("report.html").render(
+        result=result,
+        experiment=experiment,
+        settings=experiment.settings,
+        winner=winner,
+        usage=[run.ending.usage for run in runs.values()],
+        provenance=provenance,
+        figures=figures,
+        plotly=get_plotlyjs(),
+    )

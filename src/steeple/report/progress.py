@@ -1,0 +1,82 @@
+"""Progress on standard error: a live display on a terminal, plain lines anywhere else."""
+
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from steeple.envs.faults import summary
+from steeple.jobs.watcher import Activity, Watcher
+from steeple.report.text import duration
+from steeple.store.records import RunRecord
+from steeple.studies.results import number
+
+_PLAIN_SECONDS = 10.0
+_SHOWN_RUNS = 12
+
+
+class Display(Watcher):
+    """Use in a `with` block. Everything is printed as text, never as markup."""
+
+    def __init__(self, console: Console | None = None) -> None:
+        self._console = console or Console(stderr=True, force_jupyter=False, soft_wrap=True)
+        self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
+        self._animated = self._console.is_interactive and self._console.file.isatty()
+        self._started = self._shown = time.monotonic()
+        self._first: tuple[float, float] | None = None
+
+    def __enter__(self) -> Self:
+        if self._animated:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def note(self, text: str) -> None:
+        self._console.print(Text(text))
+
+    def warn(self, text: str) -> None:
+        self._console.print(Text.assemble(("Warning: ", "yellow"), text))
+
+    def ended(self, run: RunRecord) -> None:
+        label = _label(run.trial, run.purpose, run.seed)
+        if run.status == "finished":
+            score = f"test score {number(run.test.score)}" if run.test else f"validation {number(run.validation_score)}"
+            self._console.print(Text(f"{label}: {score} in {duration(run.ending.usage.wall_seconds)}", "dim"))
+        elif run.status != "interrupted":
+            self._console.print(Text.assemble((f"{label}: {run.status}. ", "red"), summary(run.ending.reason)))
+
+    def progress(self, done: float, planned: int, active: Sequence[Activity]) -> None:
+        now = time.monotonic()
+        if done and not self._first:  # Start-up would make the first estimates far too long.
+            self._first = now, done
+        if now - self._shown < (0.1 if self._animated else _PLAIN_SECONDS):
+            return
+        self._shown = now
+        status = f"{done / planned:.0%} of {planned} run(s), {duration(now - self._started)} so far"
+        if self._first and done > self._first[1] and now - self._first[0] > 1:
+            pace = (now - self._first[0]) / (done - self._first[1])
+            status += f", about {duration((planned - done) * pace)} left"
+        if not self._animated:
+            self.note(status)
+            return
+        rows = Table.grid(padding=(0, 2))
+        for run in active[:_SHOWN_RUNS]:
+            score = "" if run.score is None else f"validation {number(run.score)}"
+            bar = ProgressBar(run.total_steps, run.steps, width=20)
+            rows.add_row(_label(run.trial, run.purpose, run.seed), bar, f"{run.steps:,} steps", score)
+        self._live.update(Group(Text(), rows, Text(status, "bold")), refresh=True)
+
+
+def _label(trial: int, purpose: str, seed: int) -> str:
+    if purpose == "train":
+        return f"seed {seed}"
+    if purpose == "search":
+        return f"trial {trial}" if trial else "trial 0 (your values)"
+    return f"{'winner' if trial else 'your values'}, seed {seed}"

@@ -1,0 +1,62 @@
+"""A space as plain data: the list of its leaves. This is what a policy file stores."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Kind = Literal["Box", "Discrete", "MultiDiscrete", "MultiBinary"]
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One array-valued space. `low` and `high` are inclusive, with one entry an element or one for all."""
+
+    kind: Kind
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    path: tuple[str | int, ...] = ()
+    """The keys and indices that lead here through Dict and Tuple spaces."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def categorical(self) -> bool:
+        return self.kind in ("Discrete", "MultiDiscrete")
+
+    def bounds(self) -> tuple[Array, Array]:
+        """The lowest and highest value of each element, flat."""
+        return np.broadcast_to(self.low, self.size), np.broadcast_to(self.high, self.size)
+
+    def counts(self) -> Array:
+        """How many values each element of a categorical leaf can take."""
+        low, high = self.bounds()
+        return np.asarray(high - low + 1, np.int64)
+
+    def to_json(self) -> dict[str, Any]:
+        """JSON has no infinity, so a missing bound is null."""
+        low, high = ([v if math.isfinite(v) else None for v in side] for side in (self.low, self.high))
+        return vars(self) | {"low": low, "high": high}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        low = tuple(-math.inf if v is None else v for v in data["low"])
+        high = tuple(math.inf if v is None else v for v in data["high"])
+        return cls(data["kind"], tuple(data["shape"]), data["dtype"], low, high, tuple(data["path"]))
+
+    def __str__(self) -> str:
+        where = f"{subscripts(self.path)}: " if self.path else ""
+        shape = f" of shape {self.shape}" if self.shape else ""
+        return f"{where}{self.kind}{shape} from {min(self.low):g} to {max(self.high):g}"
+
+
+def subscripts(path: tuple[str | int, ...]) -> str:
+    """A path as Python would index it, such as `['seen'][0]`."""
+    return "".join(f"[{key!r}]" for key in path)

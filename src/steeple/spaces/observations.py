@@ -1,0 +1,156 @@
+"""From observations to the rows of numbers that a network reads.
+
+There are two steps, so that the costly one runs once for all environments. `copy` puts one observation
+in a flat *raw* row and checks its structure. `features` checks the values of many rows and makes
+categories one-hot.
+"""
+
+import math
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from steeple.spaces.layout import Array, Leaf, subscripts
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class Mismatch(ValueError):
+    """An observation does not fit its space. `row` says which one of a batch."""
+
+    def __init__(self, message: str, row: int | None = None) -> None:
+        super().__init__(message)
+        self.row = row
+
+
+class Observations:
+    """Encodes the observations of one space."""
+
+    def __init__(self, leaves: tuple[Leaf, ...]) -> None:
+        self.leaves = leaves
+        edges = list(accumulate((leaf.size for leaf in leaves), initial=0))
+        self._parts = [(leaf, slice(*span)) for leaf, span in zip(leaves, pairwise(edges), strict=True)]
+        sizes = [leaf.size for leaf in leaves]
+        self._low, self._high = np.concatenate([leaf.bounds() for leaf in leaves], axis=1)
+        box = np.repeat([leaf.kind == "Box" for leaf in leaves], sizes)
+        category = np.repeat([leaf.categorical for leaf in leaves], sizes)
+        pixel = np.repeat([_is_image(leaf) for leaf in leaves], sizes)
+
+        widths = np.where(category, self._high - self._low + 1, 1).astype(np.int64)
+        column = np.cumsum(widths) - widths
+        self.size = int(widths.sum())
+        """Features in a row."""
+        self.continuous = np.repeat(box, widths)
+        """Which features come from a Box, and so may be normalised."""
+        self._whole = np.flatnonzero(~box)
+        self._categories = np.flatnonzero(category)
+        self._hot_offset = column[category] - self._low[category].astype(np.int64)
+        self._direct, self._direct_column = np.flatnonzero(~category), column[~category]
+        self._scale = np.repeat(np.where(pixel, 1 / 255, 1), widths).astype(np.float32) if pixel.any() else None
+
+        only = leaves[0]
+        self.vector_shape = only.shape if not only.path and len(only.shape) == 1 else None
+        """If observations are plain vectors, their shape: an array of that shape is a raw row as it is."""
+
+    def empty(self, rows: int) -> Array:
+        """Raw rows to copy into. Categories need float64, which holds every 32-bit integer exactly."""
+        return np.zeros((rows, len(self._low)), np.float64 if len(self._categories) else np.float32)
+
+    def copy(self, observation: Any, row: Array) -> None:
+        """Write one observation into a raw row."""
+        for leaf, span in self._parts:
+            value = _numbers(observation, leaf)
+            # A lone number may come bare or in an array. Nothing else is ever broadcast.
+            if value.shape != leaf.shape and not value.size == leaf.size == 1:
+                raise _wrong_shape(leaf, value)
+            row[span] = value.ravel()
+
+    def copy_any(self, observation: Any) -> tuple[Array, bool]:
+        """Raw rows for one observation or for a batch (every leaf with a leading axis), and which it was."""
+        first = _numbers(observation, self.leaves[0])
+        if not first.ndim or first.shape[1:] != self.leaves[0].shape:
+            raw = self.empty(1)
+            self.copy(observation, raw[0])
+            return raw, False
+        raw = self.empty(len(first))
+        for leaf, span in self._parts:
+            value = _numbers(observation, leaf)
+            if value.shape != (len(raw), *leaf.shape):
+                raise _wrong_shape(leaf, value, f" for each of the {len(raw)} in this batch")
+            raw[:, span] = value.reshape(len(raw), leaf.size)
+        return raw, True
+
+    def features(self, raw: Array) -> Array:
+        """Check raw rows and return them as float32 `[rows, size]`, possibly in the same memory."""
+        # One dot product finds NaN and infinity. It also trips on huge values, so look closer then.
+        flat = raw.ravel()
+        if not float(flat.dot(flat)) < _FLOAT32_MAX:
+            self._refuse(raw, ~(np.abs(raw) <= _FLOAT32_MAX))
+        if len(self._whole):
+            values = raw[:, self._whole]
+            wrong = values != np.rint(values).clip(self._low[self._whole], self._high[self._whole])
+            if wrong.any():
+                where = np.zeros(raw.shape, bool)
+                where[:, self._whole] = wrong
+                self._refuse(raw, where)
+        features = raw
+        if len(self._categories):
+            features = np.zeros((len(raw), self.size), np.float32)
+            features[:, self._direct_column] = raw[:, self._direct]
+            hot = raw[:, self._categories].astype(np.int64) + self._hot_offset
+            features[np.arange(len(raw))[:, None], hot] = 1
+        return features if self._scale is None else features * self._scale
+
+    def outside_bounds(self, raw: Array) -> str | None:
+        """Describe the first value that its Box does not admit. Such values are usable, but suspect."""
+        slack = 1e-5 * np.abs(raw)  # float32 rounding
+        for row, index in np.argwhere((raw + slack < self._low) | (raw - slack > self._high))[:1]:
+            bounds = f"{self._low[index]:g} to {self._high[index]:g}"
+            return f"{self._name(index)} was {raw[row, index]:g}, outside its declared range of {bounds}"
+        return None
+
+    def _refuse(self, raw: Array, wrong: Array) -> None:
+        for row, index in np.argwhere(wrong)[:1]:
+            rule = "a finite number that fits in float32"
+            if index in self._whole:
+                rule = f"a whole number from {self._low[index]:.0f} to {self._high[index]:.0f}"
+            raise Mismatch(f"{self._name(index)} is {raw[row, index]:.10g}, but must be {rule}", int(row))
+
+    def _name(self, index: int) -> str:
+        leaf, span = next(part for part in self._parts if index < part[1].stop)
+        element = tuple(map(int, np.unravel_index(index - span.start, leaf.shape or (1,))))
+        suffix = f" element {element if len(element) > 1 else element[0]}" if leaf.shape else ""
+        return f"observation{subscripts(leaf.path)}{suffix}"
+
+
+def _is_image(leaf: Leaf) -> bool:
+    return leaf.dtype == "uint8" and len(leaf.shape) > 1 and math.isclose(max(leaf.high), 255)
+
+
+def _numbers(observation: Any, leaf: Leaf) -> Array:
+    for depth, key in enumerate(leaf.path):
+        try:
+            observation = observation[key]
+        except (LookupError, TypeError):
+            raise Mismatch(
+                f"observation{subscripts(leaf.path[:depth])} has no [{key!r}], which its space declares: "
+                f"it is {observation!r:.200}"
+            ) from None
+    try:
+        value = np.asarray(observation)
+        if value.dtype.kind == "O" and observation is not None:
+            value = value.astype(np.float64)
+        if value.dtype.kind in "biuf":
+            return value
+    except (ValueError, TypeError, RuntimeError, OverflowError):
+        pass
+    raise Mismatch(
+        f"observation{subscripts(leaf.path)} must be numbers of shape {leaf.shape}, not {observation!r:.200}"
+    )
+
+
+def _wrong_shape(leaf: Leaf, value: Array, batch: str = "") -> Mismatch:
+    return Mismatch(
+        f"observation{subscripts(leaf.path)} has shape {value.shape}, but its space declares shape {leaf.shape}{batch}"
+    )

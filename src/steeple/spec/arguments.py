@@ -1,0 +1,72 @@
+"""Holding the arguments in a file against the constructor that will get them."""
+
+import re
+from typing import Any
+
+from steeple.envs.signature import Argument, Signature
+from steeple.errors import nearest, suggest
+from steeple.fields import as_flag, as_number, as_whole, read_number
+from steeple.spec.document import Document, KeyPath, entries, get
+
+# Text that can only be a mistyped number: 0,5 or 1 000 or 5%.
+_BOTCHED_NUMBER = re.compile(r"[-+]?[0-9][0-9,.' ]*%?")
+
+
+def check_names(document: Document, path: KeyPath, signature: Signature, *, complete: bool) -> None:
+    """Report the names under `path` that are not taken and, if `complete`, those that are missing."""
+    args = get(document.data, path) or {}
+    if not isinstance(args, dict):
+        return
+    for name in args.keys() - signature.arguments.keys():
+        if not signature.open:
+            document.report((*path, name), not_taken(name, signature))
+        elif match := nearest(name, signature.arguments):
+            doubt = f"reaches {signature.id} only through **kwargs. Did you mean {match!r}?"
+            document.warnings.append(str(document.at((*path, name), doubt)))
+    missing = [name for name, argument in signature.arguments.items() if argument.required and name not in args]
+    if complete and missing:
+        document.report(path, f"lacks {', '.join(missing)}, which {signature.id} requires. Give each a value.")
+
+
+def not_taken(name: Any, signature: Signature) -> str:
+    hint = suggest(name, signature.arguments) if signature.arguments else "It takes none."
+    if name == "max_episode_steps":
+        hint = "Did you mean 'env.max_episode_steps'?"
+    return f"is not an argument of {signature.id}. {hint}"
+
+
+def convert_all(document: Document, args: Any, path: KeyPath, signature: Signature) -> None:
+    """Convert each value of `args` in place to its argument's type, reporting those that cannot be."""
+    for name, value in entries(args):
+        try:
+            args[name] = convert(value, signature.arguments.get(str(name), Argument()))
+        except ValueError as error:
+            document.report((*path, name), str(error))
+
+
+def convert(value: Any, argument: Argument) -> Any:
+    """`value` as the constructor expects it. A default only hints at the type; an annotation settles it."""
+    if value is None:
+        return None
+    if isinstance(value, dict) and (argument.kind or len(value) == 1):
+        for key in value:
+            if (marker := nearest(key, ("tune", "choose"))) and isinstance(value[key], list):
+                raise ValueError(f"has the key {key!r}. Did you mean {marker!r}?")
+    if argument.kind == "bool" and isinstance(value, str):
+        yes_or_no = value.lower() in ("yes", "no", "y", "n", "on", "off", "true", "false")
+        return as_flag(value) if argument.annotated or yes_or_no else value
+    if argument.kind == "str" and argument.annotated and not isinstance(value, str):
+        raise ValueError(f"must be text, not {value!r}. Put it in quotes.")
+    if argument.kind not in ("int", "float"):
+        return value
+    if isinstance(value, float) and abs(value) == float("inf"):
+        return value
+    numeric = type(value) in (int, float) or (
+        isinstance(value, str) and (read_number(value) is not None or _BOTCHED_NUMBER.fullmatch(value))
+    )
+    if not numeric and not argument.annotated:
+        return value
+    number = as_number(value)
+    if argument.kind == "int" and (argument.annotated or number == int(number)):
+        return as_whole(number)
+    return float(number)

@@ -1,0 +1,43 @@
+"""Settings that are legal, but probably not what the user wants."""
+
+from collections.abc import Iterator
+
+from steeple.spec.settings import Settings
+from steeple.spec.space import Dimension
+
+_FEW_UPDATES = 4
+
+
+def training_cautions(settings: Settings) -> Iterator[str]:
+    """One sentence or two for each."""
+    train, agent, evaluate = settings.train, settings.agent, settings.evaluate
+    rollout = agent.n_steps * train.envs
+    if (updates := -(-train.total_steps // rollout)) < _FEW_UPDATES:
+        yield (
+            f"With your own values the policy is updated only {updates} time(s): a rollout is {rollout:,} steps "
+            f"(agent.n_steps × train.envs) and train.steps is {train.steps:,}. Lower agent.n_steps or train longer."
+        )
+    if (batch := getattr(agent, "batch_size", 0)) > rollout:
+        yield f"agent.batch_size is {batch:,} but a rollout has {rollout:,} steps, so a minibatch is one whole rollout."
+    if evaluate.every and evaluate.every > train.total_steps:
+        yield "evaluate.every is more than train.steps, so the learning curve has only its last point."
+
+
+def search_cautions(settings: Settings, space: tuple[Dimension, ...]) -> Iterator[str]:
+    """Above all, that searching the task itself can raise the score without improving the agent."""
+    if settings.search.confirm_seeds == 1:
+        yield "One confirmation seed gives no interval and no verdict. Set search.confirm_seeds to 3 or more."
+    for dimension in space:
+        match dimension.path:
+            case ("env", "args", name, *_) if name not in settings.evaluate.env_args:
+                advice = f"If it changes rewards or difficulty, pin it with evaluate.env_args.{name}."
+            case ("env", "max_episode_steps") if not settings.evaluate.max_episode_steps:
+                advice = "Pin it with evaluate.max_episode_steps."
+            case ("env", "id" | "wrappers", *_):
+                advice = "Make sure that every option pays the same rewards."
+            case _:
+                continue
+        yield (
+            f"{dimension.name} is searched and each trial is scored with its own value, so the search may "
+            f"only make the task easier or inflate the reward. {advice}"
+        )

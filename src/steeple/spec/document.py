@@ -1,0 +1,85 @@
+"""An experiment as nested plain data, with the place that each value came from and the problems found."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from steeple.errors import InputError, Problem
+
+KeyPath = tuple[str | int, ...]
+OVERRIDE = "--set"
+
+
+def dotted(path: KeyPath) -> str:
+    return ".".join(map(str, path))
+
+
+def get(data: Any, path: KeyPath) -> Any:
+    """The value at `path`, or None if there is none."""
+    for key in path:
+        if isinstance(data, dict):
+            data = data.get(key)
+        elif isinstance(data, list | tuple) and isinstance(key, int) and key < len(data):
+            data = data[key]
+        else:
+            return None
+    return data
+
+
+def put(data: Any, path: KeyPath, value: Any) -> None:
+    """Set the value at `path`, making the mappings on the way."""
+    for key in path[:-1]:
+        if get(data, (key,)) is None:
+            data[key] = {}
+        data = data[key]
+    data[path[-1]] = value
+
+
+def entries(data: Any) -> Iterator[tuple[str | int, Any]]:
+    """The keys and values of a mapping, the indices and items of a list, or nothing."""
+    if isinstance(data, dict | list):
+        yield from list(data.items() if isinstance(data, dict) else enumerate(data))
+
+
+def flatten(data: Any, path: KeyPath = ()) -> dict[str, Any]:
+    """Nested mappings as one, with dotted keys."""
+    if not isinstance(data, dict):
+        return {dotted(path): data}
+    return {key: leaf for name, value in data.items() for key, leaf in flatten(value, (*path, name)).items()}
+
+
+@dataclass
+class Document:
+    """Collects problems, so that the user hears of all of them at once."""
+
+    data: Any = None
+    file: str | None = None
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+    overridden: set[KeyPath] = field(default_factory=set)
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    _faulted: set[KeyPath] = field(default_factory=set)
+
+    def at(self, path: KeyPath, message: str) -> Problem:
+        """A message about `path`, placed at its line or that of the nearest key around it."""
+        around = [path[:length] for length in range(len(path), -1, -1)]
+        if self.overridden.intersection(around) or (
+            path not in self.lines and any(key[: len(path)] == path for key in self.overridden)
+        ):
+            return Problem(message, dotted(path), OVERRIDE)
+        line = next((self.lines[key] for key in around if key in self.lines), None)
+        return Problem(message, dotted(path), self.file, line)
+
+    def report(self, path: KeyPath, message: str) -> None:
+        """Note a problem. Only the first for a key is kept, as later ones follow from it."""
+        if path not in self._faulted:
+            self._faulted.add(path)
+            self.problems.append(self.at(path, message))
+
+    def is_faulted(self, path: KeyPath) -> bool:
+        """Whether a problem has been reported at `path` or within it."""
+        return any(key[: len(path)] == path for key in self._faulted)
+
+    def raise_problems(self) -> None:
+        if self.problems:
+            raise InputError(*sorted(self.problems, key=lambda problem: problem.line or 0))

@@ -1,0 +1,117 @@
+"""Validating settings, and saying what is wrong in the user's terms."""
+
+import re
+import typing
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from steeple.errors import nearest, suggest
+from steeple.fields import Section
+from steeple.spec.document import Document, KeyPath, get
+from steeple.spec.settings import Settings, WrapperSettings, agent_model
+
+SECTIONS = tuple(name for name in Settings.model_fields if name != "seed")
+
+# What people bring from other tools, and where it goes here.
+_ELSEWHERE = {
+    "total_timesteps": "train.steps",
+    "n_timesteps": "train.steps",
+    "timesteps": "train.steps",
+    "n_envs": "train.envs",
+    "num_envs": "train.envs",
+    "n_trials": "search.budget",
+    "trials": "search.budget",
+    "n_jobs": "runtime.workers",
+    "n_eval_episodes": "evaluate.episodes",
+    "eval_freq": "evaluate.every",
+    "lr": "agent.learning_rate",
+    "net_arch": "policy.width",
+    "activation_fn": "policy.activation",
+    "policy_kwargs": "policy",
+    "env_kwargs": "env.args",
+    "kwargs": "env.args",
+}
+_BOUNDS = {
+    "greater_than": "above",
+    "greater_than_equal": "at least",
+    "less_than": "below",
+    "less_than_equal": "at most",
+}
+
+
+def validate(data: dict[Any, Any], document: Document) -> Settings | None:
+    """The settings in `data`, or None after reporting every problem with them."""
+    try:
+        return Settings.model_validate(data)
+    except ValidationError as failure:
+        for error in failure.errors():
+            if error["type"] != "default_factory_not_called":
+                document.report(error["loc"], _message(error, data))
+        return None
+
+
+def model_at(path: KeyPath, data: Any) -> type[Section] | None:
+    """The class of the section at `path`, if there is one."""
+    match path:
+        case ():
+            return Settings
+        case ("agent",):
+            return agent_model(get(data, path))
+        case ("env", "wrappers", int()):
+            return WrapperSettings
+        case (str(name),) if name in SECTIONS:
+            return typing.cast(type[Section], Settings.model_fields[name].annotation)
+    return None
+
+
+def number_kind(annotation: Any) -> str | None:
+    """The name of the type of number that a setting holds, if it holds one."""
+    if annotation in (int, float):
+        return str(annotation.__name__)
+    return next(filter(None, map(number_kind, typing.get_args(annotation))), None)
+
+
+def _message(error: ErrorDetails, data: Any) -> str:
+    kind, value, context, path = error["type"], error["input"], error.get("ctx", {}), error["loc"]
+    if kind in ("extra_forbidden", "invalid_key"):
+        return f"is not a setting. {_where_it_belongs(path, data)}"
+    if kind == "missing":
+        example = {1: "env: CartPole-v1", 2: "id: CartPole-v1"}.get(len(path), "id: ClipAction")
+        return f"is required. Add, for example, `{example}`."
+    if kind == "value_error":
+        return str(context["error"])
+    if kind in _BOUNDS:
+        return f"must be {_BOUNDS[kind]} {next(iter(context.values())):g}, not {value}."
+    if kind == "literal_error":
+        options = [option.strip("'") for option in re.split(", | or ", context["expected"])]
+        return f"cannot be {value!r}. {suggest(value, options)}"
+    if kind in ("model_type", "dict_type"):
+        return f"must hold `key: value` lines, not {value!r:.60}. Indent them, with a space after each colon."
+    if kind == "tuple_type":
+        return f"must be a list, not {value!r:.60}. Start each item with `- `, or write [a, b]."
+    if kind == "string_type":
+        return f"must be text, not {value!r:.60}. Write a name, in quotes if it looks like a number."
+    return f"{error['msg']}."
+
+
+def _where_it_belongs(path: KeyPath, data: Any) -> str:
+    key, model = str(path[-1]), model_at(path[:-1], data)
+    here = list(model.model_fields) if model else []
+    if ":" in key:
+        return "Put a space after the colon."
+    if "." in key:
+        return "In a file, nest the parts of a dotted key, one indented under the other."
+    homes = {
+        name: f"{section}.{name}"
+        for section in reversed(SECTIONS)
+        for name in typing.cast(type[Section], model_at((section,), data)).model_fields
+    }
+    if key in Settings.model_fields:
+        return "It belongs at the top level, so remove its indentation."
+    if home := (homes | _ELSEWHERE).get(key):
+        return f"Did you mean {home!r}?"
+    if not nearest(key, here) and path[:-1] == ("env",):
+        return f"An argument of the environment goes under env.args. {suggest(key, here)}"
+    return suggest(key, here)

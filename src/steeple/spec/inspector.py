@@ -1,0 +1,90 @@
+"""Asking questions of the user's code in a child process, where it cannot hang, crash or pollute ours."""
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from steeple.envs import probe
+from steeple.envs.faults import describe_loss
+from steeple.envs.locate import is_built_in
+from steeple.envs.recipe import Code, Recipe, live_object, pack, source_text
+from steeple.envs.signature import Signature, describe
+from steeple.errors import InputError
+from steeple.processes.child import Child, Lost
+from steeple.processes.resources import thread_limits
+
+_IMPORT_SECONDS = 300
+_TRY_OUT_SECONDS = 20
+_LARGEST_COPY = 10 * 2**20
+
+
+class Inspector:
+    """Gathers, as it goes, the objects that workers will need and the files that the code came from."""
+
+    def __init__(self, folder: Path, given: Mapping[str, Any]) -> None:
+        self._given = given
+        self._objects: dict[str, bytes] = {}
+        self._texts: dict[str, bytes] = {}
+        self.code = Code(folder, self._objects)
+        self._sources: set[Path] = set()
+        self._child = Child(thread_limits(1))
+
+    def signature(self, reference: str, *, wrapper: bool) -> Signature:
+        """Import what `reference` names and read its arguments."""
+        try:
+            if live := self._given.get(reference) or live_object(reference):
+                self._ship(reference, live)
+            signature = self._child.call(describe, reference, self.code, wrapper, timeout=_IMPORT_SECONDS)
+            self._note_sources()
+        except Lost as lost:
+            self._child = Child(thread_limits(1))
+            raise InputError(describe_loss(f"The process importing {reference}", lost)) from None
+        return signature
+
+    def try_out(self, recipes: list[Recipe], timeout: float) -> None:
+        """Refuse environments that could never train. One that is slow or dies is left for a run to record."""
+        with contextlib.suppress(Lost):
+            for recipe in recipes:
+                self._child.call(probe.try_out, recipe, timeout=min(timeout, _TRY_OUT_SECONDS))
+            self._note_sources()
+
+    def files(self, values: list[object]) -> dict[str, bytes]:
+        """The user's source files, and any small file that one of `values` names."""
+        paths = set(self._sources)
+        for value in values:
+            with contextlib.suppress(OSError, ValueError):
+                if isinstance(value, str) and (path := self.code.folder / value).is_file():
+                    paths |= {path.resolve()} if path.stat().st_size <= _LARGEST_COPY else set()
+        files = dict(self._texts)
+        for path in sorted(paths):
+            with contextlib.suppress(OSError):
+                files[self._name(path)] = path.read_bytes()
+        return files
+
+    def _ship(self, reference: str, live: Any) -> None:
+        packed = pack(reference, live)
+        if not self._child.call(is_built_in, reference, packed, timeout=_IMPORT_SECONDS):
+            self._objects[reference] = packed
+            if text := source_text(live):
+                self._texts[re.sub(r"\W+", "_", reference) + ".txt"] = text.encode()
+
+    def _name(self, path: Path) -> str:
+        """Relative to the folder, with `_up` for each `..` so that a copy stays where it is put."""
+        parts = (
+            Path(os.path.relpath(path, self.code.folder)).parts
+            if path.drive == self.code.folder.drive
+            else path.parts[1:]
+        )
+        return "/".join("_up" if part == ".." else part for part in parts)
+
+    def _note_sources(self) -> None:
+        self._sources.update(self._child.call(probe.loaded_user_files, timeout=_IMPORT_SECONDS))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._child.close()

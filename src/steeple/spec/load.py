@@ -1,0 +1,93 @@
+"""Checking an experiment completely before any work starts."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from steeple.envs.signature import Signature
+from steeple.errors import InputError
+from steeple.spec.arguments import check_names, convert_all, not_taken
+from steeple.spec.cautions import training_cautions
+from steeple.spec.document import Document, KeyPath, entries, flatten, get, put
+from steeple.spec.experiment import Experiment
+from steeple.spec.explain import validate
+from steeple.spec.inspector import Inspector
+from steeple.spec.markers import Signatures, mark_built_in_space, take_markers
+from steeple.spec.settings import Settings
+from steeple.spec.source import Overrides, Source, read_source
+
+_ENV_ARGS, _PINNED_ARGS = ("env", "args"), ("evaluate", "env_args")
+
+
+def load_experiment(source: Source, overrides: Overrides = (), *, searching: bool = False) -> Experiment:
+    """Read and check an experiment, or raise an `InputError` that lists every problem with it.
+
+    If `searching` and nothing is marked, the algorithm's built-in space is.
+    """
+    draft = read_source(source, overrides)
+    document = draft.document
+    if searching:
+        mark_built_in_space(document)
+    folder = get(document.data, ("env", "folder"))
+    folder = (draft.folder / Path(folder).expanduser()).resolve() if isinstance(folder, str) else draft.folder
+
+    with Inspector(folder, draft.objects) as inspector:
+        signatures = _read_signatures(document, inspector)
+        marked = take_markers(document, signatures)
+        for path, signature in signatures.items():
+            convert_all(document, get(marked.template, path), path, signature)
+        settings = validate(marked.template, document)
+        marked.check(document)
+        if searching and settings and settings.search.budget < settings.train.seeds:
+            document.report(("search", "budget"), "is too small for one trial. Raise it to train.seeds or more.")
+        document.raise_problems()
+        assert settings
+        _try_out(settings, document, inspector, signatures)
+        space = marked.dimensions(settings)
+        values = [*flatten(settings.env.args).values(), *settings.evaluate.env_args.values()]
+        files = inspector.files(values + [value for each in space for value in each.domain.examples()])
+
+    name = draft.name or re.sub(r"[^\w.-]+", "", re.split(r"[:/]", settings.env.id)[-1])
+    warnings = (*document.warnings, *training_cautions(settings))
+    return Experiment(name, settings, space, marked.template, inspector.code, draft.text, files, warnings)
+
+
+def _read_signatures(document: Document, inspector: Inspector) -> Signatures:
+    """Find the environment and its wrappers, and check the names of their arguments."""
+    signatures: dict[KeyPath, Signature] = {}
+    wrappers = get(document.data, ("env", "wrappers"))
+    calls: list[KeyPath] = [("env", "wrappers", i) for i, _ in entries(wrappers) if isinstance(i, int)]
+    for call in [("env",), *calls]:
+        for path, reference in _references(document.data, (*call, "id")):
+            try:
+                signature = inspector.signature(reference, wrapper=call != ("env",))
+            except InputError as error:
+                document.report(path, str(error))
+                continue
+            put(document.data, path, signature.id)
+            for args in (_ENV_ARGS, _PINNED_ARGS) if call == ("env",) else ((*call, "args"),):
+                check_names(document, args, signature, complete=args != _PINNED_ARGS)
+                signatures.setdefault(args, signature)
+    return signatures
+
+
+def _references(data: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    """The reference at `path` or, if it is searched, its default and every option."""
+    options = [(*path, "choose", i) for i, _ in entries(get(data, (*path, "choose")))]
+    for place in (path, (*path, "default"), *options):
+        if isinstance(reference := get(data, place), str):
+            yield place, reference
+
+
+def _try_out(settings: Settings, document: Document, inspector: Inspector, signatures: Signatures) -> None:
+    training, scoring = settings.recipe(inspector.code), settings.recipe(inspector.code, scoring=True)
+    try:
+        inspector.try_out([training] if training == scoring else [training, scoring], settings.search.timeout)
+    except InputError as error:
+        # Only calling a constructor shows what its **kwargs will not take.
+        name = next(iter(re.findall(r"unexpected keyword argument '(\w+)'", str(error))), None)
+        for path, signature in signatures.items():
+            if name in (get(document.data, path) or {}):
+                raise InputError(document.at((*path, str(name)), not_taken(name, signature))) from None
+        raise InputError(document.at(("env", "id"), str(error))) from None

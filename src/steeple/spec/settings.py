@@ -1,0 +1,256 @@
+"""The sections of an experiment file, with one concrete value for every setting."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, PlainValidator, SerializeAsAny, field_validator, model_validator
+
+from steeple.agents import ALGORITHMS
+from steeple.agents.ppo.settings import PPOSettings
+from steeple.agents.protocol import AgentSettings
+from steeple.envs.recipe import Call, Code, Recipe
+from steeple.errors import suggest
+from steeple.fields import AnyCase, Flag, Real, Section, Whole, as_whole
+from steeple.processes.resources import usable_cores
+
+Count = Annotated[Whole, Field(ge=1)]
+MAX_SEEDS = 1000
+MAX_LAYERS = 64
+
+
+def _widths(value: Any) -> int | tuple[int, ...]:
+    many = isinstance(value, list | tuple)
+    widths = tuple(map(as_whole, value if many else [value]))
+    if min(widths, default=1) < 1:
+        raise ValueError(f"must be at least 1, not {min(widths)}. For no hidden layer, set layers: 0.")
+    return widths if many else widths[0]
+
+
+def _normalize(value: Any) -> bool | str:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str) and value.lower() in ("observations", "rewards"):
+        return value.lower()
+    raise ValueError(f"cannot be {value!r}. {suggest(value, ['true', 'false', 'observations', 'rewards'])}")
+
+
+def _workers(value: Any) -> int | str:
+    if isinstance(value, str) and not value[:1].isdigit():
+        if value.lower() == "auto":
+            return "auto"
+    elif (count := as_whole(value)) >= 1:
+        return count
+    raise ValueError(f"cannot be {value!r}. Write auto, or a number from 1 up.")
+
+
+def _depth(width: int | tuple[int, ...], otherwise: int) -> int:
+    return len(width) if isinstance(width, tuple) else otherwise
+
+
+Widths = Annotated[int | tuple[int, ...], PlainValidator(_widths, json_schema_input_type=int | list[int])]
+Layers = Annotated[Whole, Field(ge=0, le=MAX_LAYERS)]
+Normalize = bool | Literal["observations", "rewards"]
+Workers = int | Literal["auto"]
+
+
+class WrapperSettings(Section):
+    """A Gymnasium wrapper."""
+
+    id: str
+    """A name in `gymnasium.wrappers`, `module:Class` or `file.py:Class`."""
+    args: dict[str, Any] = {}
+    """Its arguments after the environment."""
+
+
+class EnvSettings(Section):
+    """The environment, and how its observations and rewards are prepared."""
+
+    ranges: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "frame_stack": {"tune": [1, 4]},
+        "normalize": {"choose": [False, True]},
+    }
+
+    id: str
+    """A Gymnasium id, `module:id`, `module:Class` or `file.py:Class`. A function can stand for a class."""
+    args: dict[str, Any] = {}
+    """Arguments of its constructor."""
+    folder: str | None = None
+    """What paths are relative to, and the environment's working directory. By default, this file's folder."""
+    max_episode_steps: Count | None = None
+    """Cut episodes off at this length. By default, the registered limit if there is one."""
+    wrappers: tuple[WrapperSettings, ...] = ()
+    """Wrappers, innermost first."""
+    frame_stack: Count = 1
+    """How many of the latest observations the policy sees."""
+    normalize: Annotated[Normalize, PlainValidator(_normalize, json_schema_input_type=Normalize)] = False
+    """Rescale `observations`, `rewards` or both (`true`) for learning. Scores keep their own units."""
+
+    def normalizes(self, what: Literal["observations", "rewards"]) -> bool:
+        return self.normalize in (True, what)
+
+
+class PolicySettings(Section):
+    """The policy network and the separate value network."""
+
+    ranges: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "layers": {"tune": [1, 3]},
+        "width": {"choose": [32, 64, 128, 256]},
+        "value_layers": {"tune": [1, 3]},
+        "value_width": {"choose": [32, 64, 128, 256]},
+        "activation": {"choose": ["tanh", "relu"]},
+        "log_std_init": {"tune": [-3.0, 0.5]},
+        "ortho_init": {"choose": [True, False]},
+    }
+
+    width: Widths = 64
+    """Units in each hidden layer, or a list with one entry a layer."""
+    layers: Layers = Field(default_factory=lambda given: _depth(given["width"], 2))
+    """Hidden layers. By default 2, or as many as `width` lists."""
+    value_width: Widths = Field(default_factory=lambda given: given["width"])
+    """The same for the value network. By default, `width`."""
+    value_layers: Layers = Field(default_factory=lambda given: _depth(given["value_width"], given["layers"]))
+    """The same for the value network. By default, `layers`."""
+    activation: Annotated[Literal["tanh", "relu", "leaky_relu", "elu"], AnyCase] = "tanh"
+    """The hidden layers' activation."""
+    ortho_init: Flag = True
+    """Start from orthogonal weights."""
+    log_std_init: Annotated[Real, Field(ge=-20, le=20)] = 0.0
+    """The logarithm of the first spread of continuous actions."""
+    scale_actions: Flag = True
+    """Map outputs from -1 to 1 onto finite action bounds. If false they are only clipped, as in SB3."""
+
+    @model_validator(mode="after")
+    def _check_depths(self) -> Self:
+        for prefix, width, layers in (
+            ("", self.width, self.layers),
+            ("value_", self.value_width, self.value_layers),
+        ):
+            if _depth(width, layers) != layers:
+                raise ValueError(
+                    f"{prefix}layers is {layers}, but {prefix}width lists {_depth(width, layers)} layers. "
+                    f"Remove {prefix}layers, or give {prefix}width as one number."
+                )
+        return self
+
+    def hidden(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The hidden widths of the policy network and of the value network."""
+        return (
+            self.width if isinstance(self.width, tuple) else (self.width,) * self.layers,
+            self.value_width if isinstance(self.value_width, tuple) else (self.value_width,) * self.value_layers,
+        )
+
+
+class TrainSettings(Section):
+    """How much to train."""
+
+    steps: Count = 100_000
+    """Environment steps in one training, rounded up to a multiple of `envs`."""
+    envs: Count = 8
+    """Copies of the environment that are stepped together."""
+    seeds: Annotated[Count, Field(le=MAX_SEEDS)] = 1
+    """Trainings of the same settings: in `train`, and for each trial of `tune`."""
+
+    @property
+    def total_steps(self) -> int:
+        return -(-self.steps // self.envs) * self.envs
+
+
+class EvaluateSettings(Section):
+    """How a policy is scored."""
+
+    episodes: Count = 30
+    """Episodes behind a trained policy's validation score, and as many again behind its test score."""
+    every: Count | None = None
+    """Steps between the points of the learning curve. By default, a tenth of `train.steps`."""
+    curve_episodes: Count = Field(default_factory=lambda given: min(5, given["episodes"]))
+    """Episodes at each of those points. By default 5, or `episodes` if that is fewer."""
+    actions: Annotated[Literal["greedy", "sampled"], AnyCase] = "greedy"
+    """Take the likeliest action, or sample as in training."""
+    objective: Annotated[Literal["return"], AnyCase] = "return"
+    """The score: the mean undiscounted return of an episode."""
+    direction: Annotated[Literal["maximize", "minimize"], AnyCase] = "maximize"
+    """Which scores count as better when choosing. Training always seeks reward."""
+    env_args: dict[str, Any] = {}
+    """Environment arguments that are pinned while scoring, whatever training used."""
+    max_episode_steps: Count | None = None
+    """The time limit while scoring. By default the environment's, or 10,000 if it has none."""
+
+    @property
+    def sign(self) -> int:
+        """Multiply a score by this, and higher is better."""
+        return 1 if self.direction == "maximize" else -1
+
+
+class SearchSettings(Section):
+    """How `tune` searches."""
+
+    method: Annotated[Literal["tpe", "random"], AnyCase] = "tpe"
+    """How trials are proposed."""
+    budget: Annotated[Count, Field(le=100_000)] = 32
+    """Full trainings to spend on the search. Confirmation comes on top."""
+    confirm_seeds: Annotated[Count, Field(le=MAX_SEEDS)] = 5
+    """Unseen seeds on which the winner and your own values are retrained."""
+    timeout: Annotated[Real, Field(gt=0, le=1e6)] = 600.0
+    """Seconds without progress before a run is stopped, in `train` too."""
+
+
+class RuntimeSettings(Section):
+    """How the machine is used."""
+
+    workers: Annotated[Workers, PlainValidator(_workers, json_schema_input_type=Workers)] = "auto"
+    """Trainings at once. `auto` is the usable cores divided by `threads`."""
+    threads: Count = 1
+    """Threads for each of them."""
+    explorers: Literal[0] = 0
+    """0 steps the environments inside the learner's process."""
+    schedule: Annotated[Literal["sync"], AnyCase] = "sync"
+    """`sync` collects each rollout with the newest weights."""
+
+    @property
+    def worker_count(self) -> int:
+        return max(1, usable_cores() // self.threads) if self.workers == "auto" else self.workers
+
+
+def agent_model(agent: Any) -> type[AgentSettings]:
+    """The settings class for an `agent:` section. An unknown name is reported by the default class."""
+    name = agent.get("algorithm") if isinstance(agent, dict) else None
+    return ALGORITHMS.get(str(name).strip().lower(), PPOSettings)
+
+
+class Settings(Section):
+    """A Steeple experiment."""
+
+    seed: Annotated[Whole, Field(ge=0, lt=2**62)] = 0
+    """Every random number follows from this."""
+    env: EnvSettings
+    agent: SerializeAsAny[AgentSettings] = PPOSettings()
+    policy: PolicySettings = PolicySettings()
+    train: TrainSettings = TrainSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    search: SearchSettings = SearchSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+
+    @field_validator("agent", mode="before")
+    @classmethod
+    def _choose_algorithm(cls, agent: Any) -> AgentSettings:
+        return agent_model(agent).model_validate(agent)
+
+    def recipe(self, code: Code, *, scoring: bool = False) -> Recipe:
+        """The environment to train on, or the one to score on."""
+        env, evaluate = self.env, self.evaluate
+        return Recipe(
+            code,
+            Call(env.id, env.args | evaluate.env_args if scoring else env.args),
+            (scoring and evaluate.max_episode_steps) or env.max_episode_steps,
+            tuple(Call(wrapper.id, wrapper.args) for wrapper in env.wrappers),
+        )
+
+    def plain(self) -> dict[str, Any]:
+        """Every setting, as a file would hold it."""
+        return _listed(self.model_dump(warnings=False))  # type: ignore[no-any-return]
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _listed(item) for key, item in value.items()}
+    return [_listed(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,122 @@
+"""Whatever the user passed (a file, a dict or a class), with overrides applied, as one `Document`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from steeple.envs.recipe import reference_to
+from steeple.errors import InputError, Problem
+from steeple.spec.document import OVERRIDE, Document, KeyPath, entries, get, put
+from steeple.spec.yaml_text import MAX_DEPTH, parse, read_text
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | Callable[..., Any]
+Overrides = Mapping[str, Any] | Sequence[str]
+
+
+@dataclass
+class Draft:
+    """An experiment before it has been checked."""
+
+    document: Document
+    folder: Path
+    name: str | None = None
+    text: str | None = None
+    objects: dict[str, Any] = field(default_factory=dict)
+    """Classes and functions given from Python, by the reference that now stands for each."""
+
+
+def read_source(source: Source, overrides: Overrides) -> Draft:
+    """`overrides` maps dotted keys to values, or lists `key=value` with each value in YAML."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        text = read_text(path)
+        draft = Draft(Document(file=str(path)), path.resolve().parent, path.stem, text)
+        draft.document.data = parse(text, draft.document)
+    else:
+        draft = Draft(Document(), Path.cwd())
+        draft.document.data = _plain(source if isinstance(source, Mapping) else {"env": source}, (), draft)
+    document = draft.document
+    document.data = {} if document.data is None else document.data
+    if not isinstance(document.data, dict):
+        hint = "must hold lines of the form `key: value`, such as `env: CartPole-v1`."
+        raise InputError(document.at((), hint))
+    _expand_shorthand(document.data)
+    if isinstance(overrides, Mapping):
+        for key, value in overrides.items():
+            _override(document, key, _plain(value, _key_path(key), draft))
+    else:
+        for assignment in [overrides] if isinstance(overrides, str) else overrides:
+            key, equals, value = assignment.partition("=")
+            if equals and key.strip():
+                document.overridden.add(_key_path(key))
+                _override(document, key, parse(value, document, _key_path(key)))
+            else:
+                hint = "is not of the form key=value. Write, for example, agent.gamma=0.98."
+                document.problems.append(Problem(hint, assignment, OVERRIDE))
+    return draft
+
+
+def _key_path(key: str) -> KeyPath:
+    return tuple(int(part) if part.isdecimal() else part for part in key.strip().split("."))
+
+
+def _override(document: Document, key: str, value: Any) -> None:
+    path = _key_path(key)
+    if path in (("env",), ("agent",)) and isinstance(value, str):
+        path = (*path, "id" if path == ("env",) else "algorithm")
+    document.overridden.add(path)
+    try:
+        put(document.data, path, value)
+    except (TypeError, IndexError):
+        document.report(path, "has no place in the experiment. Set the whole of the value around it instead.")
+    _expand_shorthand(document.data)
+
+
+def _expand_shorthand(data: dict[Any, Any]) -> None:
+    """`env: X` is `env: {id: X}`, and likewise for `agent` and each wrapper. An empty section is `{}`."""
+    for section, key in (("env", "id"), ("agent", "algorithm")):
+        if isinstance(data.get(section), str):
+            data[section] = {key: data[section]}
+    for section in ("env", "agent", "policy", "train", "evaluate", "search", "runtime"):
+        if section in data and data[section] is None:
+            data[section] = {}
+    env = data.get("env")
+    if not isinstance(env, dict):
+        return
+    if isinstance(env.get("wrappers"), str):
+        env["wrappers"] = [env["wrappers"]]
+    if isinstance(env.get("wrappers"), list):
+        env["wrappers"] = [{"id": item} if isinstance(item, str) else item for item in env["wrappers"]]
+    for call in (env, *(item for _, item in entries(env.get("wrappers")))):
+        if isinstance(call, dict) and get(call, ("args",)) is None:
+            call.pop("args", None)
+
+
+def _plain(value: Any, path: KeyPath, draft: Draft) -> Any:
+    """Python values as what a file could hold, so that every setting can be recorded and written out."""
+    if len(path) > MAX_DEPTH:
+        raise InputError(draft.document.at(path[:3], f"is nested over {MAX_DEPTH} levels deep. Flatten it."))
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping) and all(isinstance(key, str | int) for key in value):
+        return {key: _plain(item, (*path, key), draft) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item, (*path, i), draft) for i, item in enumerate(value)]
+    if isinstance(value, PurePath):
+        return str(value)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if path[:1] == ("env",) and "args" not in path and callable(value):
+        reference = reference_to(value)
+        while draft.objects.setdefault(reference, value) is not value:  # Two lambdas, say.
+            reference += "_"
+        return reference
+    hint = "Give a number, text, true, false, or a list or dict of those."
+    if path[:1] == ("env",):
+        hint = "Give the environment as its class, or as a function that builds it with this object."
+    draft.document.report(path, f"is a {type(value).__name__}, which cannot be recorded or sent to workers. {hint}")
+    return None

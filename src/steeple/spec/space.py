@@ -1,0 +1,156 @@
+"""The search space: which values are searched, and over what."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from steeple.errors import suggest
+from steeple.fields import as_flag, as_number, as_whole
+from steeple.spec.document import KeyPath, dotted, entries
+
+SEARCHABLE = ("env", "agent", "policy")
+_NEAR_BOUND = 0.03
+
+
+@dataclass(frozen=True)
+class Range:
+    """Numbers from `low` to `high`, both included."""
+
+    low: float
+    high: float
+    log: bool
+    integer: bool
+
+    def __contains__(self, value: Any) -> bool:
+        return type(value) in (int, float) and self.low <= value <= self.high and not (self.integer and value % 1)
+
+    def __str__(self) -> str:
+        return f"{self.low:g} to {self.high:g}{' (log)' if self.log else ''}"
+
+    def examples(self) -> tuple[Any, ...]:
+        """Values that, if they are legal, show that all are."""
+        return self.low, self.high
+
+    def middle(self) -> float:
+        middle = math.sqrt(self.low * self.high) if self.log else (self.low + self.high) / 2
+        return round(middle) if self.integer else middle
+
+    def edge(self, value: Any) -> str | None:
+        """Which bound `value` sits on, if any: within 3% of the range counts."""
+        if value not in self:
+            return None
+        low, high, value = (math.log(x) if self.log else x for x in (self.low, self.high, value))
+        position = (value - low) / (high - low)
+        return "lower" if position <= _NEAR_BOUND else "upper" if position >= 1 - _NEAR_BOUND else None
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of several values."""
+
+    options: tuple[Any, ...]
+
+    def __contains__(self, value: Any) -> bool:
+        return self.index(value) is not None
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.options))
+
+    def index(self, value: Any) -> int | None:
+        """The first option that equals `value`, with true and 1 told apart."""
+        same = (o == value and isinstance(o, bool) == isinstance(value, bool) for o in self.options)
+        return next((i for i, equal in enumerate(same) if equal), None)
+
+    def examples(self) -> tuple[Any, ...]:
+        return self.options
+
+    def middle(self) -> Any:
+        return self.options[0]
+
+    def edge(self, value: Any) -> str | None:
+        """Three or more numbers form a scale, which has ends."""
+        if len(self.options) < 3 or any(type(option) not in (int, float) for option in self.options):
+            return None
+        return "lower" if value == min(self.options) else "upper" if value == max(self.options) else None
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A searched value. `default` is the user's own, which need not lie in the domain."""
+
+    path: KeyPath
+    domain: Range | Choice
+    default: Any
+
+    @property
+    def name(self) -> str:
+        return dotted(self.path)
+
+
+def find_markers(data: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Every value that asks to be searched, with its path."""
+    for key, value in entries(data):
+        if (isinstance(value, str) and value.lower() == "tune") or (
+            isinstance(value, dict) and ("tune" in value or "choose" in value)
+        ):
+            yield (*path, key), value
+        else:
+            yield from find_markers(value, (*path, key))
+
+
+def read_domain(marker: Mapping[str, Any], kind: str | None) -> Range | Choice:
+    """The domain that a marker describes, for a setting of type `kind` (None if that is unknown)."""
+    allowed = ("choose", "default") if "choose" in marker else ("tune", "log", "integer", "default")
+    for key in marker:
+        if key not in allowed:
+            raise ValueError(f"cannot have {key!r} beside {allowed[0]!r}. {suggest(key, allowed[1:])}")
+    return _choice(marker["choose"]) if "choose" in marker else _range(marker, kind)
+
+
+def _choice(options: Any) -> Choice:
+    if not isinstance(options, list) or not options:
+        raise ValueError(f"needs a list to choose from, not {options!r}. Write {{choose: [a, b]}}.")
+    if any(find_markers(options)):
+        raise ValueError("has a search inside a choice. List each option in full.")
+    choice = Choice(tuple(options))
+    for i, option in enumerate(options):
+        if choice.index(option) != i:
+            raise ValueError(f"lists {option!r} twice. Keep one; and write decimals with a point, as in 0.5.")
+    return choice
+
+
+def _range(marker: Mapping[str, Any], kind: str | None) -> Range:
+    bounds = marker["tune"]
+    if not isinstance(bounds, list) or len(bounds) != 2:
+        raise ValueError(
+            f"needs two bounds, not {bounds!r}. Write {{tune: [low, high]}} with a point for decimals, "
+            "or {choose: [...]} for a list of values."
+        )
+    if kind not in ("int", "float", None):
+        raise ValueError(f"is not a number, so it has no range. Write {{choose: {bounds}}}.")
+    try:
+        low, high = map(as_number, bounds)
+    except ValueError as error:
+        raise ValueError(f"has a bound that {error} For other values, use {{choose: [...]}}.") from None
+    log = _flag(marker, "log", False)
+    integer = _flag(marker, "integer", kind == "int" if kind else isinstance(low + high, int))
+    if integer and (low % 1 or high % 1):
+        raise ValueError(
+            f"is a whole number, so its bounds cannot be {low} and {high}. Round them or, for an "
+            "environment's argument that can be a fraction, add `integer: false`."
+        )
+    if low >= high:
+        hint = "Swap them." if low > high else f"To fix the value, write just {low}."
+        raise ValueError(f"needs its lower bound first, and has {low} and {high}. {hint}")
+    if log and low <= 0:
+        raise ValueError(f"has a log scale, which cannot include {low}. Start above zero, or remove `log`.")
+    number = as_whole if integer else float
+    return Range(number(low), number(high), log, integer)
+
+
+def _flag(marker: Mapping[str, Any], key: str, default: bool) -> bool:
+    try:
+        return as_flag(marker.get(key, default))
+    except ValueError as error:
+        raise ValueError(f"has `{key}`, which {error}") from None

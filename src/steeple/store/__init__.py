@@ -1,0 +1,1 @@
+"""What an experiment leaves behind: records in SQL, artifacts in files."""

@@ -1,0 +1,76 @@
+"""Where and with what a result was made, and what makes two experiments the same one."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import json
+import platform
+import re
+import subprocess
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from steeple.processes.resources import usable_cores, usable_memory
+from steeple.spec.document import flatten
+from steeple.spec.experiment import Experiment
+
+# These change how much work is done, or where, but no single run's result.
+_ADJUSTABLE = ("env.folder", "runtime.workers", "search.timeout", "search.budget", "search.confirm_seeds")
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def identity(experiment: Experiment, command: str) -> dict[str, Any]:
+    """What must be equal for stored runs to count towards this experiment."""
+    ignored = _ADJUSTABLE if command == "tune" else (*_ADJUSTABLE, "search.method", "train.seeds")
+    facts = {key: value for key, value in flatten(experiment.settings.plain()).items() if key not in ignored}
+    if command == "tune":
+        facts |= {f"the search of {each.name}": repr(each.domain) for each in experiment.space}
+    # cloudpickle tags each class with a random hexadecimal id, which is no part of the code.
+    objects = {name: re.sub(rb"[0-9a-f]{32}", b"", packed) for name, packed in experiment.code.objects.items()}
+    facts |= {f"code {name}": digest(content) for name, content in {**experiment.files, **objects}.items()}
+    # As text, so that NaN equals itself and keys come back from the database as they went in.
+    return {"the command": command} | {key: json.dumps(value) for key, value in facts.items()}
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def provenance(experiment: Experiment, command: str) -> dict[str, Any]:
+    packages = {each.name: each.version for each in importlib.metadata.distributions() if each.name}
+    return {
+        "command": command,
+        "started": now(),
+        "revision": _revision(experiment.code.folder),
+        "files": {name: digest(content) for name, content in experiment.files.items()},
+        "python": platform.python_version(),
+        "packages": dict(sorted(packages.items(), key=lambda item: item[0].lower())),
+        "machine": {
+            "host": platform.node(),
+            "system": platform.platform(),
+            "processor": _processor(),
+            "cores": usable_cores(),
+            "memory": usable_memory(),
+        },
+    }
+
+
+def _revision(folder: Path) -> dict[str, Any] | None:
+    """The commit that the user's folder is at, and whether tracked files differ from it."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        described = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    commit, _, dirty = described.stdout.strip().partition("-")
+    return {"commit": commit, "dirty": bool(dirty)}
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError, IndexError):
+        return str(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0])
+    return platform.processor() or platform.machine()

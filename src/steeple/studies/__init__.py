@@ -1,0 +1,1 @@
+"""Programs of runs with a fixed plan: checking, training on several seeds, confirming a winner."""

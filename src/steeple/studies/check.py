@@ -1,0 +1,89 @@
+"""Testing an experiment's environment, and estimating what the experiment will cost."""
+
+import math
+from collections.abc import Iterator
+
+from steeple.envs.faults import describe_loss, summary
+from steeple.envs.probe import Checkup, check_up
+from steeple.errors import InputError, SteepleError
+from steeple.processes.child import Child, Lost
+from steeple.processes.resources import usable_memory
+from steeple.spec.cautions import search_cautions
+from steeple.spec.experiment import Experiment
+from steeple.spec.settings import Settings
+from steeple.stats import mean_interval
+from steeple.studies.results import CheckResult
+from steeple.training.backend import learner_variables
+from steeple.training.estimate import Cost, measure
+from steeple.training.evaluation import EPISODE_CAP
+
+_STEPS, _SECONDS = 5000, 3.0
+_VALUE_TIMEOUT = 20.0
+
+
+def check_experiment(experiment: Experiment) -> CheckResult:
+    """Raises `InputError` if the environment is at fault with the user's own values."""
+    settings, code = experiment.settings, experiment.code
+    patience = settings.search.timeout + 2 * _SECONDS
+    with Child(learner_variables(settings.runtime.threads)) as child:
+        try:
+            checkup = child.call(check_up, settings.recipe(code), _STEPS, _SECONDS, timeout=patience)
+            cost = child.call(measure, settings, code, checkup.seconds_per_step, timeout=patience + 120)
+        except Lost as lost:
+            raise InputError(describe_loss(f"The process running {settings.env.id}", lost)) from None
+        except SteepleError as error:
+            raise InputError(str(error)) from None
+
+    workers = settings.runtime.worker_count
+    warnings = [
+        *experiment.warnings,
+        *search_cautions(settings, experiment.space),
+        *checkup.warnings,
+        *_try_searched_values(experiment),
+    ]
+    if workers * cost.memory > usable_memory():
+        warnings.append(
+            f"{workers} workers would not fit in memory. Set runtime.workers: {max(1, usable_memory() // cost.memory)}."
+        )
+    seconds = _training_seconds(settings, checkup, cost)
+    rounds = math.ceil(settings.search.budget / workers) + math.ceil(2 * settings.search.confirm_seeds / workers)
+    return CheckResult(
+        env=settings.env.id,
+        observation=list(map(str, checkup.observation)),
+        action=str(checkup.action),
+        time_limit=checkup.time_limit,
+        random_score=mean_interval(checkup.returns) if checkup.returns else None,
+        searched={dimension.name: str(dimension.domain) for dimension in experiment.space},
+        env_steps_per_second=1 / checkup.seconds_per_step,
+        train_seconds=cost.startup_seconds + seconds,
+        tune_seconds=cost.startup_seconds + rounds * seconds,
+        memory=cost.memory,
+        workers=workers,
+        warnings=warnings,
+    )
+
+
+def _training_seconds(settings: Settings, checkup: Checkup, cost: Cost) -> float:
+    """A trained agent's episodes are taken to lie midway between a random one's and the time limit."""
+    evaluate, steps = settings.evaluate, settings.train.total_steps
+    limit = evaluate.max_episode_steps or checkup.time_limit
+    random_length = checkup.steps / len(checkup.returns) if checkup.returns else limit or EPISODE_CAP
+    length = (random_length + (limit or random_length)) / 2
+    points = min(steps / (evaluate.every or steps / 10), steps / (settings.agent.n_steps * settings.train.envs))
+    scoring_steps = length * (points * evaluate.curve_episodes + 2 * evaluate.episodes)
+    return (steps + scoring_steps) * cost.exploring_per_step + steps * cost.learning_per_step
+
+
+def _try_searched_values(experiment: Experiment) -> Iterator[str]:
+    """Step the environment at each bound and option that the search would give it."""
+    timeout = min(experiment.settings.search.timeout, _VALUE_TIMEOUT)
+    for dimension in experiment.space:
+        for value in dimension.domain.examples():
+            recipe = experiment.with_params(experiment.own_params | {dimension.name: value}).recipe(experiment.code)
+            if recipe != experiment.settings.recipe(experiment.code):
+                with Child(learner_variables(1)) as child:
+                    try:
+                        child.call(check_up, recipe, 100, 0.5, timeout=timeout + 2)
+                    except SteepleError as error:
+                        cause = describe_loss("The process", error) if isinstance(error, Lost) else str(error)
+                        yield f"Trials with {dimension.name} = {value} will fail. {summary(cause)}"

@@ -1,0 +1,114 @@
+"""Confirming a winner: it and the user's own values are trained afresh, on seeds that chose nothing."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from steeple.jobs.coordinator import Coordinator
+from steeple.spec.experiment import Experiment
+from steeple.spec.yaml_text import dump
+from steeple.stats import Interval, mean_interval, paired_difference
+from steeple.store.folder import write
+from steeple.store.records import RunRecord, TrialRecord
+from steeple.studies.results import (
+    RunResult,
+    TuneResult,
+    best_validating,
+    failure_warnings,
+    interval_text,
+    mean_test_score,
+    number,
+)
+from steeple.training.seeds import confirmation_seeds
+
+
+def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult) -> TuneResult:
+    """Complete the result of a search, and write the winner's policy and `best.yaml`."""
+    experiment, folder, own = coordinator.experiment, coordinator.folder, coordinator.trials[0]
+    settings = experiment.settings
+    seeds = confirmation_seeds(settings.seed, settings.search.confirm_seeds)
+    if winner is own:
+        coordinator.planned -= len(seeds)
+        coordinator.watcher.note(f"No trial beat your own values. Retraining them on {len(seeds)} unseen seeds.")
+    else:
+        coordinator.watcher.note(
+            f"Trial {winner.number} won. Retraining it and your own values on {len(seeds)} unseen seeds."
+        )
+        coordinator.request(winner, "confirm", seeds)
+    coordinator.request(own, "confirm", seeds)
+    coordinator.wait()
+
+    tuned, baseline = ([trial.runs["confirm", seed] for seed in seeds] for trial in (winner, own))
+    coordinator.warn(failure_warnings(tuned, "The winner's"))
+    coordinator.warn(failure_warnings(baseline, "Your own values'"))
+    pairs = [(a.test.score, b.test.score) for a, b in zip(tuned, baseline, strict=True) if a.test and b.test]
+    difference = paired_difference([a for a, _ in pairs], [b for _, b in pairs]) if pairs else None
+    helped, verdict = judge(difference, settings.evaluate.sign, same=winner is own)
+    result = replace(
+        searched,
+        best=winner.params,
+        score=mean_test_score(tuned),
+        baseline=mean_test_score(baseline),
+        difference=difference,
+        helped=helped,
+        verdict=verdict,
+        on_bounds=tuple(_on_bounds(experiment, winner.params)),
+        runs=tuple(RunResult.of(run, folder) for run in tuned),
+        baseline_runs=tuple(RunResult.of(run, folder) for run in baseline),
+    )
+    chosen = best_validating(tuned, settings.evaluate.sign)
+    if not (chosen and chosen.test):
+        return replace(result, verdict="The winner failed on every confirmation seed, so there is no result.")
+    write(folder.policy(), folder.policy(chosen.id).read_bytes())
+    write(folder.best, _best_file(experiment, winner, chosen))
+    own_score = mean_interval([episode.score for episode in chosen.test.episodes])
+    return replace(result, policy=folder.policy(), policy_score=own_score, best_file=folder.best)
+
+
+def judge(difference: Interval | None, sign: int, *, same: bool) -> tuple[bool, str]:
+    """Whether tuning helped, and that in plain words. `same` means that the user's own values won."""
+    if same:
+        return False, "Tuning did not help: no trial beat your own values. Keep them, or search more widely."
+    if difference is None:
+        return (
+            False,
+            "The winner trains, but your own values failed on its seeds, so there is nothing to compare.",
+        )
+    change = interval_text(difference, signed=True)
+    if difference.low is None or difference.high is None:
+        return False, f"One seed cannot show whether tuning helped. The score changed by {change}."
+    worst, best = sorted((sign * difference.low, sign * difference.high))
+    if worst > 0:
+        return True, f"Tuning helped: on unseen seeds it changed the score by {change}."
+    if best < 0:
+        return (
+            False,
+            f"Tuning did not help: the winner is worse on unseen seeds, by {change}. Keep your own values.",
+        )
+    more = " More search.confirm_seeds could settle it." if sign * difference.value > 0 else ""
+    return False, f"Tuning did not help measurably: the change of {change} could be chance.{more}"
+
+
+def _on_bounds(experiment: Experiment, params: dict[str, Any]) -> Iterator[str]:
+    for dimension in experiment.space:
+        value = params[dimension.name]
+        if edge := dimension.domain.edge(value):
+            yield (
+                f"{dimension.name} = {number(value)} sits on the {edge} bound of its search ({dimension.domain}). "
+                "If it can go further, a better value may lie there."
+            )
+
+
+def _best_file(experiment: Experiment, winner: TrialRecord, chosen: RunRecord) -> str:
+    data = experiment.with_params(winner.params).plain()
+    del data["search"]["method"], data["search"]["budget"], data["search"]["confirm_seeds"]
+    # Validation episodes follow this seed too, but they do not touch the weights.
+    data["seed"], data["train"]["seeds"] = chosen.seed, 1
+    data["env"]["folder"] = str(experiment.code.folder) if experiment.files or data["env"]["folder"] else None
+    for name, section in data.items():
+        if isinstance(section, dict):
+            data[name] = {key: value for key, value in section.items() if value is not None}
+    return (
+        f"# The winner, trial {winner.number}, with the seed of the policy that was handed over.\n"
+        f"# `steeple train best.yaml` trains that policy again.\n{dump(data)}"
+    )

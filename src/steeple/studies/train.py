@@ -1,0 +1,44 @@
+"""Training the user's own values on several seeds."""
+
+import json
+
+from steeple.errors import Interrupted, RunFailed
+from steeple.jobs.coordinator import Coordinator
+from steeple.store.folder import write
+from steeple.studies.results import RunResult, TrainResult, best_validating, failure_warnings, mean_test_score
+from steeple.training.seeds import training_seeds
+
+
+def train_seeds(coordinator: Coordinator) -> TrainResult:
+    experiment, folder = coordinator.experiment, coordinator.folder
+    settings = experiment.settings
+    seeds = training_seeds(settings.seed, settings.train.seeds)
+    coordinator.planned = len(seeds)
+    trial = coordinator.trial(0, lambda: experiment.own_params)
+    if experiment.space:
+        values = ", ".join(f"{name} = {value}" for name, value in experiment.own_params.items())
+        coordinator.watcher.note(f"train does not search, so it uses {values}.")
+
+    def result() -> TrainResult:
+        runs = [run for run in trial.runs_for("train") if run.seed in seeds]
+        best = best_validating(runs, settings.evaluate.sign)
+        coordinator.warn(failure_warnings(runs, "The"))
+        return TrainResult(
+            [RunResult.of(run, folder) for run in runs],
+            mean_test_score(runs),
+            folder.policy(best.id) if best else None,
+            coordinator.warnings,
+            folder.path,
+        )
+
+    try:
+        coordinator.request(trial, "train", seeds)
+        coordinator.wait()
+    except KeyboardInterrupt:
+        coordinator.stop()
+        raise Interrupted(result()) from None
+    trained = result()
+    write(folder.result, json.dumps(trained.to_dict(), indent=1))
+    if trained.score is None:
+        raise RunFailed(f"No seed finished. {trained.runs[0].error}", trained)
+    return trained

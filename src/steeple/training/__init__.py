@@ -1,0 +1,1 @@
+"""One run: collecting experience, learning from it, and scoring the result."""

@@ -1,0 +1,113 @@
+"""Scoring a frozen policy on given episodes."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from steeple.envs.batch import EnvBatch
+from steeple.envs.randomness import borrowed_global_generators
+from steeple.policy.inputs import first_frames, push_frame
+from steeple.policy.policy import Policy
+from steeple.spaces.layout import Array
+from steeple.training.seeds import Use, generator
+
+EPISODE_CAP = 10_000
+"""Where an episode is stopped if the environment has no time limit."""
+_TRACE_STEPS, _TRACE_BYTES = 2_000, 2**20
+
+Ending = Literal["terminated", "truncated", "capped"]
+
+
+@dataclass(frozen=True)
+class Episode:
+    seed: int
+    score: float
+    """The undiscounted return."""
+    length: int
+    ending: Ending
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The episodes of one policy, `step` environment steps into its training."""
+
+    stream: Literal["validation", "test"]
+    step: int
+    actions: str
+    episodes: tuple[Episode, ...]
+
+    @property
+    def score(self) -> float:
+        return statistics.fmean(episode.score for episode in self.episodes)
+
+
+@dataclass
+class Trace:
+    """The start of one episode, step by step. Each observation is flat, and is the one that was acted on."""
+
+    seed: int
+    observation: list[Array] = field(default_factory=list)
+    action: list[Any] = field(default_factory=list)
+    reward: list[float] = field(default_factory=list)
+
+
+def play(
+    policy: Policy, envs: EnvBatch, seeds: Sequence[int], *, sample: bool, traces: Sequence[Trace] = ()
+) -> tuple[Episode, ...]:
+    """Play one whole episode for each seed, and fill in the traces of those that have one.
+
+    Which episodes count is fixed beforehand: taking the first to finish would favour short ones.
+    """
+    cap = envs.time_limit or EPISODE_CAP
+    trace_steps = max(1, min(_TRACE_STEPS, _TRACE_BYTES // envs.raw[0].nbytes))
+    waiting, done = iter(seeds), dict[int, Episode]()
+    returns = [0.0] * len(envs.envs)
+    traced = {trace.seed: trace for trace in traces}
+    rngs: dict[int, np.random.Generator] = {}
+
+    def begin(i: int) -> bool:
+        if (seed := next(waiting, None)) is not None:
+            envs.reset(i, seed)
+            returns[i] = 0.0
+            if sample:
+                rngs[i] = generator(seed, Use.EVALUATION)
+        return seed is not None
+
+    with borrowed_global_generators(seeds[0]):
+        playing = [i for i in range(len(envs.envs)) if begin(i)]
+        stack = first_frames(envs.features(), policy.frames)
+        while playing:
+            outputs = policy.outputs(stack)
+            for i in playing if sample else ():
+                outputs[i] += policy.noise(rngs[i])
+            actions = policy.actions.decode(policy.network.distribution.greedy(outputs))
+            noting = (
+                [i for i in playing if envs.seeds[i] in traced and envs.episode_length(i) < trace_steps]
+                if traced
+                else []
+            )
+            for i in noting:
+                traced[envs.seeds[i]].observation.append(envs.raw[i].copy())
+                traced[envs.seeds[i]].action.append(actions[i].copy())
+
+            rewards, ended = envs.step(actions, playing)
+            stack = push_frame(stack, envs.features())
+            endings: dict[int, Ending] = {}
+            for i, reward in zip(playing, rewards, strict=True):
+                returns[i] += reward
+                if i in noting:
+                    traced[envs.seeds[i]].reward.append(reward)
+                if envs.episode_length(i) >= cap:
+                    endings[i] = "capped"
+            endings |= {i: "terminated" if terminal else "truncated" for i, terminal in ended}
+
+            for i, ending in endings.items():
+                done[envs.seeds[i]] = Episode(envs.seeds[i], returns[i], envs.episode_length(i), ending)
+                if begin(i):
+                    stack[i] = first_frames(envs.features(), policy.frames)[i]
+                else:
+                    playing.remove(i)
+    return tuple(done[seed] for seed in seeds)

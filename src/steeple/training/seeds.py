@@ -1,0 +1,56 @@
+"""Every seed, derived from the experiment's one.
+
+Training, validation and test episodes get seeds that leave different remainders on division by three,
+so the streams cannot overlap however long they run.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+from steeple.spec.settings import MAX_SEEDS
+
+_SPAN = 2**31 // 3 - 2**20  # Episode seeds fit a C int, with room for the offsets that wrappers add.
+
+
+class Stream(IntEnum):
+    TRAINING = 0
+    VALIDATION = 1
+    TEST = 2
+
+
+class Use(IntEnum):
+    """What a run draws random numbers for. Each has a generator of its own, so none disturbs another."""
+
+    WEIGHTS = 3
+    EXPLORATION = 4
+    LEARNING = 5
+    EVALUATION = 6
+
+
+class EpisodeSeeds:
+    """`seeds[i]` is the seed of a stream's episode number `i`."""
+
+    def __init__(self, seed: int, stream: Stream) -> None:
+        self._first, self._stream = int(np.random.default_rng([stream, seed]).integers(_SPAN)), int(stream)
+
+    def __getitem__(self, i: int) -> int:
+        return 3 * ((self._first + i) % _SPAN) + self._stream
+
+
+def generator(seed: int, use: Use) -> np.random.Generator:
+    return np.random.default_rng([use, seed])
+
+
+def training_seeds(seed: int, count: int) -> range:
+    """The seeds of `train`: the experiment's own, and those after it."""
+    return range(seed, seed + count)
+
+
+def confirmation_seeds(seed: int, count: int) -> range:
+    """Seeds that neither `train` nor any trial of a search has used."""
+    return training_seeds(seed + MAX_SEEDS, count)
+
+
+def trial_seeds(seed: int, trial: int, count: int) -> range:
+    return training_seeds(seed + MAX_SEEDS * (2 + trial), count)
