@@ -54,8 +54,11 @@ class Observations:
         """If observations are plain vectors, their shape: an array of that shape is a raw row as it is."""
 
     def empty(self, rows: int) -> Array:
-        """Raw rows to copy into. Categories need float64, which holds every 32-bit integer exactly."""
-        return np.zeros((rows, len(self._low)), np.float64 if len(self._categories) else np.float32)
+        """Raw rows to copy into, legal even if some stay unused. float64 holds every category exactly."""
+        raw = np.zeros((rows, len(self._low)), np.float64 if len(self._categories) else np.float32)
+        if len(self._categories):
+            raw[:, self._categories] = self._low[self._categories]
+        return raw
 
     def copy(self, observation: Any, row: Array) -> None:
         """Write one observation into a raw row."""

@@ -119,7 +119,7 @@ class Database:
             "provenance": jobs[-1].provenance,
             "jobs": [_pick(job, "until_step", "started", "ended", "status", "reason") for job in jobs],
             "evaluations": [{"score": each.score, **asdict(each)} for each in run.evaluations],
-            "log": [_pick(point, "step", "gradient_updates", "metrics") for point in log],
+            "log": [_pick(point, "step", "gradient_updates", "seconds", "metrics") for point in log],
         }
 
     def close(self) -> None:

@@ -105,5 +105,6 @@ log = Table(
     _link("run_id", "steeple_runs"),
     Column("step", BigInteger, nullable=False),
     Column("gradient_updates", BigInteger, nullable=False),
+    Column("seconds", Double, nullable=False),
     Column("metrics", JSON, nullable=False),
 )

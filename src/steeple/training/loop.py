@@ -38,6 +38,8 @@ class LogPoint:
 
     step: int
     gradient_updates: int
+    seconds: float
+    """Since the run began."""
     metrics: dict[str, float]
 
 
@@ -51,6 +53,7 @@ class Run:
         self.seconds: dict[str, float] = defaultdict(float)
         """Time spent in each phase."""
         self.phase = "preparing"
+        self._began = time.perf_counter()
         self._batches: list[EnvBatch] = []
         self._cleanup = ExitStack()
         self._returns: list[float] = []
@@ -108,7 +111,7 @@ class Run:
             if _crossed(before, self.steps, total / _LOG_POINTS) or self.steps == total:
                 if self._returns:
                     metrics["episode_return"], self._returns = statistics.fmean(self._returns), []
-                yield LogPoint(self.steps, self.gradient_updates, metrics)
+                yield LogPoint(self.steps, self.gradient_updates, time.perf_counter() - self._began, metrics)
             if self.steps == total:
                 yield self.evaluate(Stream.VALIDATION, evaluate.episodes)
             elif _crossed(before, self.steps, evaluate.every or total / 10):

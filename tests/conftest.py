@@ -1,0 +1,27 @@
+import os
+import sys
+
+import pytest
+
+from steeple.training.backend import learner_variables
+
+# Some tests train in this process, which must then be set up as a worker is, before JAX is imported.
+os.environ.update(learner_variables(1))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Count a skipped test as a failure.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"Skipped, with --no-skips: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))

@@ -1,0 +1,104 @@
+"""What several test files share."""
+
+import json
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from steeple import InputError
+from steeple.envs.recipe import Code
+from steeple.spec.document import put
+from steeple.spec.load import load_experiment
+from steeple.spec.settings import Settings
+from steeple.training.loop import Run
+from steeple.training.seeds import Stream
+
+ROOT = Path(__file__).parents[1]
+INPUTS = Path(__file__).parent / "inputs"
+STEEPLE = [sys.executable, "-m", "steeple"]
+
+
+def awkward(name):
+    return f"{INPUTS / 'awkward_envs.py'}:{name}"
+
+
+def probe(name):
+    return f"{INPUTS / 'probe_envs.py'}:{name}"
+
+
+def faulty(name):
+    return f"{INPUTS / 'faulty_envs.py'}:{name}"
+
+
+def quick(env, **changes):
+    """An experiment that learns the small environments in a second. `agent__gamma` sets `agent.gamma`."""
+    data = {
+        "env": {"id": env},
+        "agent": {"n_steps": 32, "learning_rate": 3e-3, "n_epochs": 4, "gamma": 0.5},
+        "train": {"steps": 6144},
+        "evaluate": {"episodes": 8},
+    }
+    for key, value in changes.items():
+        put(data, tuple(key.split("__")), value)
+    return data
+
+
+def new_run(data, seed=0):
+    return Run(Settings.model_validate(data), Code(INPUTS), seed)
+
+
+def trained(data, seed=0):
+    """A whole training in this process: the run, and its test score."""
+    with new_run(data, seed) as run:
+        run.start()
+        list(run.advance(run.settings.train.total_steps))
+        return run, run.evaluate(Stream.TEST, run.settings.evaluate.episodes).score
+
+
+def same_weights(first, second):
+    return all(np.array_equal(first.weights[name], second.weights[name]) for name in first.weights)
+
+
+def write(name, text):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n") if isinstance(text, str) else json.dumps(text), "utf-8")
+    return path
+
+
+def load(text, *overrides, **options):
+    return load_experiment(write("experiment.yaml", text), overrides, **options)
+
+
+def problems(text, *overrides, **options):
+    """The problems with a file, by key."""
+    with pytest.raises(InputError) as caught:
+        load(text, *overrides, **options)
+    found = {problem.key: problem for problem in caught.value.problems}
+    assert len(found) == len(caught.value.problems), "one mistake was reported twice"
+    return found
+
+
+def steeple_command(*args):
+    return subprocess.run([*STEEPLE, *map(str, args)], capture_output=True, text=True, check=False)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -1,0 +1,208 @@
+"""More of the mistakes in awkward_envs.py: other members of the same kinds."""
+
+import ctypes
+import os
+import random
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from awkward_envs import Match
+from gymnasium import spaces
+
+STEPS = {
+    "nan_reward": lambda o: (o, float("nan"), False, False, {}),
+    "infinite_reward": lambda o: (o, np.float32("inf"), False, False, {}),
+    "no_reward": lambda o: (o, None, False, False, {}),
+    "text_reward": lambda o: (o, "1", False, False, {}),
+    "vector_reward": lambda o: (o, np.ones(2), False, False, {}),
+    "no_observation": lambda o: (None, 0.0, False, False, {}),
+    "ragged": lambda o: ([1, [2], 3], 0.0, False, False, {}),
+    "column": lambda o: (o[:, None], 0.0, False, False, {}),
+    "too_large": lambda o: (np.array([0, 0, 1e60]), 0.0, False, False, {}),
+    "last_is_nan": lambda o: (o * np.nan, 0.0, False, True, {}),
+    "swapped": lambda o: (o, 0.0, False, {}, False),
+    "nothing": lambda o: None,
+    "exit": lambda o: sys.exit(3),
+}
+
+
+class BadStep(Match):
+    def __init__(self, how):
+        self.how = how
+
+    def step(self, action):
+        result = super().step(action)
+        return STEPS[self.how](result[0]) if self.t == 4 else result
+
+
+class ArrayTypes(Match):
+    """Everything as NumPy would give it."""
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        return [observation.astype(float), np.array([reward]), np.bool_(terminated), int(truncated), info]
+
+
+class OffTheScale(Match):
+    observation_space = spaces.Discrete(2, start=1)
+
+    def observe(self):
+        return self.cue
+
+
+class OutOfBounds(Match):
+    def observe(self):
+        return 500 * super().observe()
+
+
+class OldReset(Match):
+    def reset(self):
+        return super().reset()[0]
+
+
+class BareReset(Match):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0]
+
+
+class Zoo:
+    possible_agents = ("a", "b")
+
+
+class NotAnEnv:
+    pass
+
+
+class NoSpaces(gym.Env):
+    pass
+
+
+class DictActions(Match):
+    action_space = spaces.Dict(a=spaces.Discrete(2))
+
+
+class OnlyText(Match):
+    observation_space = spaces.Text(3)
+
+
+class EveryState(Match):
+    observation_space = spaces.Discrete(2**40)
+
+
+def vectorised():
+    return gym.make_vec("CartPole-v1", 2)
+
+
+class PythonRandom(Match):
+    def draw(self):
+        return random.randrange(3)
+
+
+class SpaceRandom(Match):
+    """Draws from a space that the class declares, which all its instances would share."""
+
+    def draw(self):
+        return int(self.action_space.sample())
+
+
+class Unseeded(Match):
+    def draw(self):
+        return int(np.random.default_rng().integers(3))
+
+
+class Vandal(Match):
+    """Overwrites the action that it is given, and its argument."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, harm, items):
+        assert items == [1]
+        self.harm = harm
+        items.append(2)
+
+    def pay(self, action):
+        reward = -abs(float(action[0]) - 0.5)
+        if self.harm:
+            action[:] = np.nan
+        return reward
+
+
+class Chatty(Match):
+    def __init__(self):
+        print("from Python")
+        os.write(1, b"from C\n")
+        warnings.warn("mind the gap", stacklevel=1)
+
+
+class Slow(Match):
+    def pay(self, action):
+        time.sleep(0.05)
+        return super().pay(action)
+
+
+class Crash(Match):
+    def pay(self, action):
+        return ctypes.string_at(0)
+
+
+class Stuck(Match):
+    """Starts a helper, notes both process ids, and then blocks in C while holding the GIL."""
+
+    def __init__(self, notes: str):
+        self.notes, self.calls = notes, 0
+
+    def pay(self, action):
+        self.calls += 1
+        if self.calls > 50:
+            helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+            Path(self.notes, f"{os.getpid()} {helper.pid}").touch()
+            ctypes.PyDLL(None).sleep(600)
+        return 0.0
+
+
+class Typed(Match):
+    def __init__(
+        self,
+        count: int = 3,
+        rate: float = 1,
+        size=4,
+        gain=0.5,
+        mode="a",
+        loud=False,
+        shape=(1, 2),
+        maybe: int | None = None,
+        anything=None,
+    ):
+        assert isinstance(shape, tuple)
+
+
+class Passing(Typed):
+    def __init__(self, extra=0, **kwargs):
+        super().__init__(**kwargs)
+
+
+class Needy(Match):
+    def __init__(self, level):
+        pass
+
+
+class Widening(Match):
+    def __init__(self, width=3):
+        self.observation_space = spaces.Box(0, 1, (width,))
+
+    def observe(self):
+        return np.zeros(self.observation_space.shape)
+
+
+class Scaled(gym.RewardWrapper):
+    def __init__(self, env, by: float = 1.0):
+        super().__init__(env)
+        self.by = by
+
+    def reward(self, reward):
+        return reward * self.by

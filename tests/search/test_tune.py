@@ -1,0 +1,123 @@
+import json
+import statistics
+from pathlib import Path
+
+import pytest
+
+import steeple
+from steeple.stats import mean_interval, paired_difference
+
+from helpers import awkward, quick
+
+SPACE = {"agent__learning_rate": {"tune": [1e-4, 1e-3], "log": True, "default": 1e-7}, "train__steps": 1024}
+
+
+def tune(env="CartPole-v1", out=None, **changes):
+    return steeple.tune(quick(env, **changes), out=out, progress=False)
+
+
+def records(result):
+    return [json.loads(path.read_text()) for path in result.folder.glob("runs/*/record.json")]
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    out = tmp_path_factory.mktemp("tuned")
+    changes = SPACE | {"train__steps": 4096, "agent__gamma": 0.98, "policy__activation": {"choose": ["tanh", "relu"]}}
+    return tune(out=out, evaluate__actions="sampled", search={"budget": 6, "confirm_seeds": 4}, **changes)
+
+
+def test_the_users_values_are_the_first_trial_and_the_baseline_though_outside_the_range(tuned):
+    assert tuned.trials[0].params == {"agent.learning_rate": 1e-7, "policy.activation": "tanh"}
+    assert all(1e-4 <= trial.params["agent.learning_rate"] <= 1e-3 for trial in tuned.trials[1:])
+    rates = {record["id"]: record["settings"]["agent"]["learning_rate"] for record in records(tuned)}
+    assert {rates[run.id] for run in tuned.baseline_runs} == {1e-7}
+    assert {rates[run.id] for run in tuned.runs} == {tuned.best["agent.learning_rate"]}
+
+
+def test_the_result_is_the_confirmations_and_not_the_searchs(tuned):
+    winner, own = ([run.score for run in runs] for runs in (tuned.runs, tuned.baseline_runs))
+    assert (tuned.score, tuned.baseline) == (mean_interval(winner), mean_interval(own))
+    assert tuned.difference == paired_difference(winner, own)
+    assert [run.seed for run in tuned.runs] == [run.seed for run in tuned.baseline_runs]
+    assert tuned.best == max(tuned.trials, key=lambda trial: trial.validation_score).params
+    assert tuned.score.value > tuned.baseline.value
+    assert tuned.score.n == 4
+
+
+def test_nothing_that_chose_is_used_to_report(tuned):
+    seeds, episodes = {"search": set(), "confirm": set()}, {"validation": set(), "test": set()}
+    for record in records(tuned):
+        seeds[record["purpose"]].add(record["seed"])
+        for evaluation in record["evaluations"]:
+            assert (record["purpose"], evaluation["stream"]) != ("search", "test")
+            episodes[evaluation["stream"]] |= {episode["seed"] for episode in evaluation["episodes"]}
+    assert (len(seeds["search"] | seeds["confirm"]), len(episodes["validation"] | episodes["test"])) == (
+        6 + 4,
+        8 + 4 * 8,
+    )
+
+
+def test_the_policy_is_the_seed_that_validates_best_with_its_own_test_score(tuned):
+    validation = {record["id"]: record["evaluations"][-2]["score"] for record in records(tuned)}
+    chosen = max(tuned.runs, key=lambda run: validation[run.id])
+    assert tuned.policy.read_bytes() == chosen.policy.read_bytes()
+    assert (tuned.policy_score.value, tuned.policy_score.n) == (chosen.score, 8)
+
+
+def test_best_yaml_trains_the_same_policy_again(tuned):
+    again = steeple.train(tuned.best_file, progress=False)
+    assert again.policy.read_bytes() == tuned.policy.read_bytes()
+    assert again.score.value == tuned.policy_score.value
+
+
+def test_a_search_repeats_with_two_workers_and_a_raised_budget_continues_it():
+    def search(out, budget):
+        return tune(out=out, search={"budget": budget, "confirm_seeds": 2}, runtime={"workers": 2}, **SPACE)
+
+    first = search("a", 9)
+    before = {record["id"] for record in records(first)}
+    continued, whole = search("a", 12), search("b", 12)
+    assert continued.trials == whole.trials
+    assert continued.policy.read_bytes() == whole.policy.read_bytes()
+    assert len([r for r in records(continued) if r["purpose"] == "search" and r["id"] not in before]) == 3
+
+
+def test_it_says_so_when_tuning_did_not_help_and_trains_the_baseline_once():
+    rate = {"tune": [1e-9, 1e-8], "default": 3e-3}
+    result = tune(awkward("Match"), agent__learning_rate=rate, search={"budget": 3, "confirm_seeds": 2})
+    assert (result.helped, result.best) == (False, {"agent.learning_rate": 3e-3})
+    assert result.verdict.startswith("Tuning did not help")
+    assert len(records(result)) == 3 + 2
+
+
+def test_a_winner_on_a_bound_is_pointed_out_and_best_yaml_finds_the_users_file():
+    limit = {"tune": [1, 3], "default": 1}
+    result = tune(awkward("EndlessWage"), env__max_episode_steps=limit, search={"budget": 3, "confirm_seeds": 2})
+    assert result.on_bounds[0].startswith("env.max_episode_steps = 3 sits on the upper bound")
+    Path("elsewhere.yaml").write_text(result.best_file.read_text())
+    assert steeple.train("elsewhere.yaml", progress=False).score.value == 3
+
+
+def test_if_every_trial_fails_the_search_stops_early_with_the_cause():
+    with pytest.raises(steeple.RunFailed, match="the simulator gave up") as caught:
+        tune(
+            awkward("Treacherous"), env__args={"mode": "raise"}, search={"budget": 100}, runtime={"workers": 2}, **SPACE
+        )
+    assert 5 <= len(caught.value.result.trials) <= 6
+    assert caught.value.result.score is None
+
+
+def test_a_search_goes_on_when_the_users_own_values_diverge():
+    rate = {"tune": [1e-3, 3e-3], "default": 1e6}
+    result = tune(awkward("LopsidedBox"), agent__learning_rate=rate, search={"budget": 2, "confirm_seeds": 2})
+    assert [trial.status for trial in result.trials] == ["diverged", "finished"]
+    assert (result.baseline, result.score.n) == (None, 2)
+    assert "your own values failed" in result.verdict
+
+
+def test_several_seeds_a_trial_share_the_budget():
+    result = tune(train__seeds=2, search={"budget": 4, "confirm_seeds": 2}, **SPACE)
+    scores = [r["evaluations"][-1]["score"] for r in records(result) if (r["purpose"], r["trial"]) == ("search", 1)]
+    assert (len(result.trials), len(scores)) == (2, 2)
+    assert result.trials[1].validation_score == statistics.fmean(scores)

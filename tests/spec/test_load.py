@@ -1,0 +1,246 @@
+import pytest
+
+from steeple import InputError
+from steeple.spec.load import load_experiment
+from steeple.spec.space import Choice, Range
+
+from helpers import faulty, load, problems, quick
+
+
+def typed(args, name="Typed"):
+    return f"env:\n  id: {faulty(name)}\n  args: {args}\n"
+
+
+def domains(experiment):
+    return {dimension.name: dimension.domain for dimension in experiment.space}
+
+
+def test_every_problem_is_reported_at_once_with_its_line_and_a_way_out():
+    found = problems(f"""
+        env:
+          id: {faulty("Typed")}
+          args:
+            cuont: 2
+            loud: no
+          gravity: 3
+        agent:
+          learning_rte: 1e-3
+          gamma: 1.5
+          n_steps: 2.5
+          steps: 100
+          ent_coef: 0,01
+          clip_range: {{tune: [0.3, 0.1]}}
+          gae_lambda: {{tune: [0.5, 2]}}
+          seed: 3
+        policy:
+          activation: rleu
+          width: 0
+        train:
+          n_envs: 4
+          steps: {{tune: [1, 2]}}
+          seeds: 1
+          seeds: 2
+        serch: {{}}
+        runtime: 4
+    """)
+    expected = {
+        "env.args.cuont": (4, "Did you mean 'count'?"),
+        "env.args.loud": (5, "must be true or false, not 'no'"),
+        "env.gravity": (6, "goes under env.args"),
+        "agent.learning_rte": (8, "Did you mean 'learning_rate'?"),
+        "agent.gamma": (9, "must be at most 1, not 1.5"),
+        "agent.n_steps": (10, "whole number"),
+        "agent.steps": (11, "Did you mean 'train.steps'?"),
+        "agent.ent_coef": (12, "A comma is ambiguous"),
+        "agent.clip_range": (13, "Swap them"),
+        "agent.gae_lambda": (14, "must be at most 1, not 2"),
+        "agent.seed": (15, "top level"),
+        "policy.activation": (17, "Did you mean 'relu'?"),
+        "policy.width": (18, "at least 1"),
+        "train.n_envs": (20, "Did you mean 'train.envs'?"),
+        "train.steps": (21, "cannot be searched"),
+        "train.seeds": (23, "given twice"),
+        "serch": (24, "Did you mean 'search'?"),
+        "runtime": (25, "`key: value` lines"),
+    }
+    assert list(found) == list(expected)
+    for key, (line, message) in expected.items():
+        assert str(found[key]).startswith(f"experiment.yaml:{line}: {key}: ")
+        assert message in found[key].message
+
+
+def test_a_full_file_with_every_kind_of_marker():
+    experiment = load(
+        typed("{count: {tune: [3, 9]}, gain: {tune: [1e-3, 1e-1], log: true, default: 0.01}}")
+        + """
+agent:
+  algorithm: PPO
+  gamma: {tune: [0.9, 0.95]}
+  learning_rate: tune
+  clip_range: lin_0.2
+policy:
+  layers: {tune: [1, 4]}
+  width: {choose: [64, [400, 300]]}
+  activation: {choose: [Tanh, ReLU]}
+train: {steps: 200k, envs: 8, seeds: 1}
+evaluate: {episodes: 50, every: 2e4, actions: Greedy, objective: return, direction: maximize, env_args: {gain: 1}}
+search: {method: TPE, budget: 32, confirm_seeds: 5, timeout: 600}
+runtime: {workers: auto, threads: 1, explorers: 0, schedule: sync}
+"""
+    )
+    assert domains(experiment) == {
+        "env.args.count": Range(3, 9, log=False, integer=True),
+        "env.args.gain": Range(1e-3, 1e-1, log=True, integer=False),
+        "agent.gamma": Range(0.9, 0.95, log=False, integer=False),
+        "agent.learning_rate": Range(2e-5, 5e-3, log=True, integer=False),
+        "policy.layers": Range(1, 4, log=False, integer=True),
+        "policy.width": Choice((64, [400, 300])),
+        "policy.activation": Choice(("tanh", "relu")),
+    }
+    assert list(experiment.own_params.values()) == [3, 0.01, 0.99, 3e-4, 2, 64, "tanh"]
+    settings = experiment.settings
+    assert experiment.with_params(experiment.own_params) == settings
+    assert (settings.train.steps, settings.evaluate.every, settings.agent.clip_range_schedule) == (
+        200_000,
+        20_000,
+        "linear",
+    )
+    trial = experiment.with_params(experiment.own_params | {"policy.layers": 3})
+    assert trial.policy.hidden() == ((64, 64, 64), (64, 64, 64))
+    with pytest.raises(InputError, match="layers is 3, but width lists 2"):
+        experiment.with_params(experiment.own_params | {"policy.layers": 3, "policy.width": [400, 300]})
+
+
+def test_a_searched_list_of_widths_brings_its_own_depth():
+    experiment = load("env: CartPole-v1\npolicy: {width: {choose: [[8], [8, 4, 2]]}, value_width: [{tune: [2, 6]}]}")
+    assert experiment.with_params({"policy.width": [8, 4, 2], "policy.value_width.0": 5}).policy.hidden() == (
+        (8, 4, 2),
+        (5,),
+    )
+
+
+def test_whether_a_range_is_whole_comes_from_the_type_and_then_the_bounds():
+    args = "{count: {tune: [1e1, 1e2]}, rate: {tune: [1, 5]}, size: {tune: [1.0, 5.0]}, gain: {tune: [0, 1]}, "
+    args += "maybe: {tune: [1.0, 2k]}, anything: {a: {tune: [1, 5]}, b: {tune: [1, 5.0]}}}"
+    experiment = load(typed(args) + "agent: {gae_lambda: {tune: [0, 1]}, n_epochs: {tune: [1.0, 4.0]}}")
+    whole = [name.split(".")[-1] for name, domain in domains(experiment).items() if domain.integer]
+    assert whole == ["count", "size", "maybe", "a", "n_epochs"]
+
+
+def test_arguments_arrive_as_their_constructor_expects():
+    args = load(
+        typed("{count: 1e6, rate: 2, size: 2.5, gain: '3e-4', mode: no, anything: [on, 200k]}")
+    ).settings.env.args
+    assert repr(args) == repr(
+        {"count": 10**6, "rate": 2.0, "size": 2.5, "gain": 3e-4, "mode": "no", "anything": ["on", 200_000]}
+    )
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("count: 2.5", "whole number"),
+        ("gain: '0,5'", "comma"),
+        ("gain: tune", "no built-in range"),
+        ("gain: {tunee: [1, 2]}", "Did you mean 'tune'?"),
+        ("gain: {tune: [0, 1], log: true}", "cannot include 0"),
+        ("gain: {tune: [1, 2], log: yes}", "true or false"),
+        ("gain: {tune: [1, 2], defualt: 1}", "Did you mean 'default'?"),
+        ("gain: {tune: [0,1, 0,5]}", "two bounds"),
+        ("gain: {choose: [0,1, 0,5]}", "lists 0 twice"),
+        ("gain: {choose: []}", "needs a list"),
+        ("size: {tune: [0.5, 2]}", "integer: false"),
+        ("mode: {tune: [a, b]}", "Write {choose: ['a', 'b']}"),
+        ("loud: {choose: [yes, no]}", "true or false"),
+        ("max_episode_steps: 5", "env.max_episode_steps"),
+    ],
+)
+def test_a_bad_argument_or_marker(argument, message):
+    (problem,) = problems(typed(f"{{{argument}}}")).values()
+    assert (problem.key, problem.line) == (f"env.args.{argument.split(':')[0]}", 3)
+    assert message in problem.message
+
+
+def test_names_are_checked_through_kwargs_registrations_pins_and_wrappers():
+    assert load(typed("{count: 2}", "Passing")).settings.env.args == {"count": 2}
+    assert "Did you mean 'count'?" in problems(typed("{cont: 2}", "Passing"))["env.args.cont"].message
+    assert "lacks level" in problems(typed("{}", "Needy"))["env.args"].message
+    found = problems("""
+        env:
+          id: Pendulum-v1
+          args: {gravity: 3}
+          wrappers: [ClipActon, {id: ClipReward, args: {max_rewad: 1}}]
+        evaluate: {env_args: {gg: 1}}
+    """)
+    assert set(found) == {
+        "env.args.gravity",
+        "env.wrappers.0.id",
+        "env.wrappers.1.args.max_rewad",
+        "evaluate.env_args.gg",
+    }
+
+
+def test_a_registered_argument_is_the_default():
+    assert load("env: {id: FrozenLake8x8-v1, args: {map_name: {choose: [4x4]}}}").own_params == {
+        "env.args.map_name": "8x8"
+    }
+
+
+def test_with_nothing_marked_tune_searches_the_usual_settings_that_are_not_set():
+    text = "env: CartPole-v1\nagent: {n_steps: 64}"
+    assert load(text).space == ()
+    searched = domains(load(text, searching=True))
+    assert {"agent.learning_rate", "agent.gamma"} < set(searched)
+    assert "agent.n_steps" not in searched
+
+
+def test_overrides_replace_values_and_markers_and_answer_for_their_own_mistakes():
+    text = "env: Pendulum-v1\nagent: {gamma: tune}"
+    experiment = load(text, "agent.gamma=0.5", "env.args.g={tune: [1, 2]}", "train.steps=2k")
+    assert (experiment.settings.agent.gamma, experiment.settings.train.steps) == (0.5, 2000)
+    assert list(domains(experiment)) == ["env.args.g"]
+    found = problems(text, "agent.gama=1", "trian.steps=1", "steps", "env.id.x=1")
+    assert {key: problem.file for key, problem in found.items()} == dict.fromkeys(
+        ["agent.gama", "trian", "steps", "env.id.x"], "--set"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "env: is required"),
+        ("- env", "`key: value`"),
+        ("env:", "env.id: is required"),
+        ("env: [CartPole-v1]", "`key: value`"),
+        ("env: {id: 3}", "must be text"),
+        ("env: {id: CartPole-v1, args: [1], wrappers: {a: 1}}", "must be a list"),
+        ("env: {id: CartPole-v1, folder: nowhere}", "Set env.folder"),
+        ("env: CartPole-v1\nagent: sarsa", "cannot be 'sarsa'"),
+        ("env: CartPole-v1\nagent: {gamma: }", "has no value"),
+        ("env: CartPole-v1\nagent: {gamma: .nan}", "finite"),
+        ("env: CartPole-v1\nagent: {n_epochs: true}", "must be a number"),
+        ("env: CartPole-v1\nagent: {learning_rate: lin_1e-3, learning_rate_schedule: constant}", "Remove one"),
+        ("env: CartPole-v1\nagent.gamma: 0.9", "nest the parts"),
+        ("env: CartPole-v1\n7: 1", "is not a setting"),
+        ("env: CartPole-v1\nseed: -1", "at least 0"),
+        ("env: CartPole-v1\nruntime: {workers: 0}", "Write auto"),
+        ("env: CartPole-v1\npolicy: {layers: {tune: [1, 3]}, width: [8, 8]}", "width lists 2"),
+    ],
+)
+def test_malformed_files_get_a_message(text, message):
+    assert message in "\n".join(map(str, problems(text).values()))
+
+
+def test_a_dict_is_read_as_a_file_is():
+    assert load_experiment(quick("CartPole-v1", train__steps="20k")).settings.train.steps == 20_000
+    with pytest.raises(InputError, match=r"^agent\.gama: is not a setting"):
+        load_experiment(quick("CartPole-v1", agent__gama=1))
+
+
+def test_settings_with_little_or_no_effect_are_pointed_out():
+    warnings = load("env: CartPole-v1\ntrain: {steps: 1000}\nagent: {batch_size: 1M}\nevaluate: {every: 5k}").warnings
+    assert [next(key for key in ("every", "batch_size", "updated only 1") if key in w) for w in warnings] == [
+        "updated only 1",
+        "batch_size",
+        "every",
+    ]

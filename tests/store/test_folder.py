@@ -1,0 +1,129 @@
+import contextlib
+import hashlib
+import json
+import sqlite3
+import subprocess
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from filelock import FileLock
+
+import steeple
+from steeple.errors import StorageError
+
+from helpers import faulty, quick, write
+
+ENV = """
+    from gymnasium.envs.classic_control import CartPoleEnv
+    import helper
+
+    class Pole(CartPoleEnv):
+        def __init__(self, table=""):
+            super().__init__()
+            open(table).close()
+"""
+
+
+@pytest.fixture
+def project():
+    write("project/pole.py", ENV)
+    write("project/helper.py", "")
+    write("project/data/table.csv", "1,2")
+    return write("project/e.yaml", quick("pole.py:Pole", env__args={"table": "data/table.csv"}, train__steps=512))
+
+
+def train(source, out="out", **overrides):
+    changes = {key.replace("__", "."): value for key, value in overrides.items()}
+    return steeple.train(source, out=out, overrides=changes, progress=False)
+
+
+def test_a_run_leaves_a_whole_record(project):
+    git = ["git", "-C", "project", "-c", "user.name=Test", "-c", "user.email=test@example.org"]
+    for command in (["init"], ["add", "."], ["commit", "-m", "First"]):
+        subprocess.run([*git, *command], check=True, capture_output=True)
+    write("project/helper.py", "# changed")
+    (run,) = train(project, seed=4).runs
+    record = json.loads((run.policy.parent / "record.json").read_text())
+
+    assert (record["format"], record["id"], record["seed"], record["status"]) == (1, run.id, 4, "finished")
+    assert record["reason"] == "Reached step 512 of 512."
+    assert record["settings"]["agent"]["gae_lambda"] == 0.95
+    assert record["policy_sha256"] == hashlib.sha256(run.policy.read_bytes()).hexdigest()
+    usage, provenance = record["usage"], record["provenance"]
+    assert (usage["steps"], usage["gradient_updates"]) == (512, 32)
+    assert usage["cpu_seconds"] > 0
+    assert usage["peak_memory"] > 2**26
+    assert "updated only 2" in record["warnings"][0]
+    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    assert provenance["revision"] == {"commit": commit, "dirty": True}
+    assert provenance["packages"]["gymnasium"] == gym.__version__
+    assert provenance["machine"]["cores"] >= 1
+    assert [point["gradient_updates"] for point in record["log"]] == [16, 32]
+    copies = {path.relative_to("out/source").as_posix() for path in Path("out/source").rglob("*.*")}
+    assert copies == {"e.yaml", "pole.py", "helper.py", "data/table.csv"}
+
+    episodes = record["evaluations"][-1]["episodes"]
+    assert np.mean([episode["score"] for episode in episodes]) == run.score
+    with np.load(run.policy.parent / "test-episodes.npz") as traces:
+        assert (traces["seed_2"], traces["reward_2"].sum()) == (episodes[2]["seed"], episodes[2]["score"])
+        assert "seed_3" not in traces
+        env = gym.make("CartPole-v1")
+        replayed = [env.reset(seed=episodes[2]["seed"])[0], *(env.step(action)[0] for action in traces["action_2"])]
+        np.testing.assert_array_equal(replayed[:-1], traces["observation_2"])
+
+
+def test_the_environments_warnings_are_recorded_and_said_once():
+    result = train(quick(faulty("Chatty")), train__seeds=2)
+    assert sum("mind the gap" in warning for warning in result.warnings) == 1
+    assert all("mind the gap" in path.read_text() for path in result.folder.glob("runs/*/record.json"))
+
+
+def test_finished_runs_are_kept_when_seeds_are_added(project):
+    first, second = train(project), train(project, train__seeds=2, runtime__workers=1)
+    assert second.runs[0] == first.runs[0]
+    assert [run.seed for run in second.runs] == [0, 1]
+
+
+def test_changed_settings_or_code_never_mix_with_stored_results(project):
+    first = train(project)
+    with pytest.raises(steeple.InputError, match=r"agent\.gamma was 0\.5, and is now 0\.9"):
+        train(project, agent__gamma=0.9)
+    write("project/helper.py", "# changed")
+    with pytest.raises(steeple.InputError, match=r"helper\.py has changed"):
+        train(project)
+    assert first.policy.exists()
+
+
+def test_the_default_folder_follows_the_experiment(project):
+    folders = [train(project, out=None, seed=seed).folder for seed in (0, 0, 1)]
+    assert folders[0] == folders[1] != folders[2]
+
+
+def test_a_folder_with_only_failures_takes_the_mended_experiment(project):
+    with pytest.raises(steeple.RunFailed, match="FileNotFoundError"):
+        train(project, env__args__table="absent")
+    assert train(project).score.n == 1
+
+
+def test_folders_that_are_not_ours_to_write_are_left_alone(project):
+    write("out/report.html", "mine")
+    with pytest.raises(steeple.InputError, match=r"report\.html, which would be overwritten"):
+        train(project)
+    with pytest.raises(steeple.InputError, match="cannot be the output folder"):
+        train(project, out="out/report.html")
+    assert Path("out/report.html").read_text() == "mine"
+    with FileLock("busy/.lock"), pytest.raises(steeple.InputError, match="Another Steeple command"):
+        train(project, out="busy")
+
+
+def test_a_newer_or_damaged_database_is_refused(project):
+    train(project)
+    with contextlib.closing(sqlite3.connect("out/steeple.db")) as db, db:
+        db.execute("UPDATE steeple_format SET version = 99")
+    with pytest.raises(steeple.InputError, match="format 99"):
+        train(project)
+    write("damaged/steeple.db", "not a database" * 99)
+    with pytest.raises(StorageError, match="not a database"):
+        train(project, out="damaged")
