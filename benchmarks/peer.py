@@ -1,0 +1,56 @@
+"""One training with Stable-Baselines3 or SBX. Runs in the peers' own virtual environment.
+
+Usage: peer.py LIBRARY CASE STEPS SEED EPISODES. Prints the times of its rollouts and its score as JSON.
+"""
+
+import importlib
+import json
+import sys
+import time
+
+import torch
+from cases import CASES
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+
+class Clock(BaseCallback):
+    """Notes the time after each update."""
+
+    def __init__(self):
+        super().__init__()
+        self.marks = []
+
+    def _on_rollout_start(self):
+        self.marks.append((self.model.num_timesteps, time.perf_counter()))
+
+    _on_training_end = _on_rollout_start
+
+    def _on_step(self):
+        return True
+
+
+def scheduled(value):
+    if isinstance(value, str) and value.startswith("lin_"):
+        return lambda remaining: max(remaining, 0) * float(value[4:])
+    return value
+
+
+def main(library, name, steps, seed, episodes):
+    torch.set_num_threads(1)
+    case, seed = CASES[name], int(seed)
+    algorithm = getattr(
+        importlib.import_module({"SB3": "stable_baselines3", "SBX": "sbx"}[library]), case.algorithm.upper()
+    )
+    settings = {key: scheduled(value) for key, value in case.agent.items()}
+    model = algorithm("MlpPolicy", make_vec_env(case.env, case.envs, seed=seed), seed=seed, device="cpu", **settings)
+    model.learn(int(steps), callback=(clock := Clock()))
+    score = None
+    if int(episodes):
+        score = float(evaluate_policy(model, make_vec_env(case.env, 10, seed=10_000 + 100 * seed), int(episodes))[0])
+    print(json.dumps({"marks": clock.marks, "score": score}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
