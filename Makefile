@@ -26,7 +26,7 @@ benchmark: .venv/dev .venv-peers/ready
 	touch $@
 
 .venv/dev: .venv/core
-	$(INSTALL) --editable '.[dev,box2d]'
+	$(INSTALL) --editable '.[dev,box2d,tensorboard]'
 	touch $@
 
 # SBX brings nightly packages, so the peers get an environment of their own.

@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import copy
 import json
 import subprocess
 import sys
@@ -36,12 +37,26 @@ def faulty(name):
     return f"{INPUTS / 'faulty_envs.py'}:{name}"
 
 
-def quick(env, **changes):
+_ACTOR_CRITIC = {"n_steps": 4, "learning_rate": 3e-3, "learning_rate_schedule": "linear"}
+_REPLAYING = {"learning_rate": 3e-3, "batch_size": 64, "train_freq": 4, "gradient_steps": 8}
+QUICK = {
+    "ppo": {"n_steps": 32, "learning_rate": 3e-3, "n_epochs": 4},
+    "a2c": _ACTOR_CRITIC,
+    "impala": _ACTOR_CRITIC,
+    "dqn": _REPLAYING | {"target_update_interval": 64},
+    "sac": _REPLAYING | {"tau": 0.1, "ent_coef": 0.001},
+    "td3": _REPLAYING | {"tau": 0.2, "action_noise": 0.3},
+}
+ON_POLICY, CONTINUOUS = ("ppo", "a2c", "impala"), ("sac", "td3")
+
+
+def quick(env, algorithm="ppo", **changes):
     """An experiment that learns the small environments in a second. `agent__gamma` sets `agent.gamma`."""
     data = {
         "env": {"id": env},
-        "agent": {"n_steps": 32, "learning_rate": 3e-3, "n_epochs": 4, "gamma": 0.5},
-        "train": {"steps": 6144},
+        "agent": {"algorithm": algorithm, "gamma": 0.5, **QUICK.get(algorithm, {})},
+        "policy": {"width": 64},
+        "train": {"steps": 6144, "envs": 8},
         "evaluate": {"episodes": 8},
     }
     for key, value in changes.items():
@@ -50,14 +65,19 @@ def quick(env, **changes):
 
 
 def new_run(data, seed=0):
-    return Run(Settings.model_validate(data), Code(INPUTS), seed)
+    return Run(Settings.model_validate(copy.deepcopy(data)), Code(Path.cwd()), seed)
+
+
+def advance_to(run, step):
+    while run.steps < min(step, run.settings.train.total_steps):
+        run.iterate()
 
 
 def trained(data, seed=0):
     """A whole training in this process: the run, and its test score."""
     with new_run(data, seed) as run:
         run.start()
-        list(run.advance(run.settings.train.total_steps))
+        advance_to(run, run.settings.train.total_steps)
         return run, run.evaluate(Stream.TEST, run.settings.evaluate.episodes).score
 
 

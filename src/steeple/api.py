@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from steeple.errors import RunFailed
+from steeple.files import write
 from steeple.jobs.coordinator import Coordinator
 from steeple.jobs.watcher import Watcher
 from steeple.report.progress import Display
 from steeple.spec.load import load_experiment
 from steeple.spec.source import Overrides, Source
-from steeple.store.folder import write
 from steeple.studies.check import check_experiment
 from steeple.studies.results import CheckResult, TrainResult, TuneResult
 from steeple.studies.starter import write_starter

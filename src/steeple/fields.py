@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 NUMBER_PATTERN = r"([-+]?(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]{1,3})?)([kKM]?)"
 _NUMBER = re.compile(NUMBER_PATTERN)
@@ -61,6 +61,10 @@ def _fold_case(value: Any) -> Any:
 
 Real = Annotated[float, BeforeValidator(as_number)]
 Whole = Annotated[int, BeforeValidator(as_whole)]
+Count = Annotated[Whole, Field(ge=1)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
 Flag = Annotated[bool, BeforeValidator(as_flag)]
 AnyCase = BeforeValidator(_fold_case)
 

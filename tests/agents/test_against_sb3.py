@@ -1,6 +1,7 @@
 """One update, from the same weights and the same experience, beside the real Stable-Baselines3."""
 
 import inspect
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -9,13 +10,15 @@ import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
-from steeple.agents.ppo import learner
-from steeple.agents.ppo.settings import PPOSettings
-from steeple.agents.protocol import Rollout
+from steeple.agents import ALGORITHMS, Context, Rollout
+from steeple.agents.replay import Replay, Steps
 from steeple.policy.distributions import distribution_for
+from steeple.policy.inputs import Inputs
 from steeple.policy.network import Network
 from steeple.spaces.describe import action_leaf
+from steeple.spec.settings import Settings
 
 ENVS, STEPS, INPUTS = 4, 24, 5
 ACTIVATIONS = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU, "elu": torch.nn.ELU, "leaky_relu": torch.nn.LeakyReLU}
@@ -66,6 +69,11 @@ def collect(model):
     return Rollout(*acted, reward, terminated, truncated, reached[truncated], model._last_obs)
 
 
+def one_update(settings, network, weights, rollout, rng):
+    context = Context(ENVS, 10**6, 0, rng)
+    return settings.update(network, settings.init(network, weights, context), rollout, context)
+
+
 class Shuffles:
     """Gives both libraries the same minibatches. SB3 numbers its steps by environment, and we by time."""
 
@@ -90,18 +98,18 @@ class Shuffles:
     ],
     ids=["discrete", "continuous", "ragged_batches", "batch_of_one", "value_clipping", "early_stop"],
 )
-def test_one_update_agrees(action_space, activation, changes, monkeypatch):
+def test_one_update_of_ppo_agrees(action_space, activation, changes, monkeypatch):
     given = {"n_steps": STEPS, "batch_size": 32, "n_epochs": 5, "learning_rate": 3e-3, "ent_coef": 0.02, "gamma": 0.9}
     given |= {"clip_range": 0.05} | changes
     shape = {"net_arch": {"pi": [16, 8], "vf": [12]}, "activation_fn": ACTIVATIONS[activation]}
     envs = make_vec_env(Noise, ENVS, env_kwargs={"action_space": action_space})
     model = sb3.PPO("MlpPolicy", envs, policy_kwargs=shape, seed=0, device="cpu", **given)
     model.set_logger(Logger(None, []))
-    network = Network(INPUTS, (16, 8), (12,), activation, distribution_for(action_leaf(action_space)))
+    network = Network(Inputs(INPUTS), (16, 8), (12,), activation, distribution_for(action_leaf(action_space)))
     before, rollout = network.flatten(np, weights_of(model)), collect(model)
 
-    settings, shuffles = PPOSettings(**given), Shuffles(given["n_epochs"])
-    state, progress = learner.update(settings, network, learner.init(settings, network, before), rollout, 1, shuffles)
+    settings, shuffles = ALGORITHMS["ppo"](**given), Shuffles(given["n_epochs"])
+    state, progress = one_update(settings, network, before, rollout, shuffles)
     monkeypatch.setattr(np.random, "permutation", lambda _: next(shuffles.theirs))
     model.train()
 
@@ -117,7 +125,83 @@ def test_one_update_agrees(action_space, activation, changes, monkeypatch):
     assert progress.metrics["entropy"] == pytest.approx(-logged["train/entropy_loss"], rel=1e-4)
 
 
-def test_the_defaults_are_sb3s():
-    theirs = inspect.signature(sb3.PPO).parameters
-    ours = {name: value for name, value in PPOSettings() if name != "algorithm" and not name.endswith("_schedule")}
-    assert ours == {name: theirs[name].default for name in ours}
+@pytest.mark.parametrize(
+    "changes", [{}, {"use_rms_prop": False, "normalize_advantage": True, "gae_lambda": 0.9}], ids=str
+)
+def test_one_update_of_a2c_agrees(changes):
+    space, given = gym.spaces.Box(-1, 1, (2,)), {"n_steps": STEPS, "ent_coef": 0.02} | changes
+    model = sb3.A2C("MlpPolicy", make_vec_env(Noise, ENVS, env_kwargs={"action_space": space}), seed=0, **given)
+    model.set_logger(Logger(None, []))
+    network = Network(Inputs(INPUTS), (64, 64), (64, 64), "tanh", distribution_for(action_leaf(space)))
+    before, rollout = network.flatten(np, weights_of(model)), collect(model)
+    state, _ = one_update(ALGORITHMS["a2c"](**given), network, before, rollout, None)
+    model.train()
+    theirs = network.flatten(np, weights_of(model))
+    assert np.abs(theirs - before).max() > 5e-4
+    np.testing.assert_allclose(state.weights, theirs, atol=5e-6, rtol=0)
+
+
+def replaying_weights_of(model):
+    if isinstance(model, sb3.DQN):
+        parts = {"policy": model.q_net.q_net[::2]}
+    else:
+        parts = dict(zip(("value", "value2"), (critic[::2] for critic in model.critic.q_networks), strict=False))
+        parts["policy"] = [*model.actor.latent_pi[::2]] if isinstance(model, sb3.SAC) else model.actor.mu[::2]
+    layers = {f"{part}.{i}": [layer] for part in parts for i, layer in enumerate(parts[part])}
+    if isinstance(model, sb3.SAC):
+        layers["policy.2"] = [model.actor.mu, model.actor.log_std]
+    weights = {"log_std": np.zeros(0, np.float32)}
+    for name, joined in layers.items():
+        for kind in ("weight", "bias"):
+            weights[f"{name}.{kind}"] = torch.cat([getattr(layer, kind) for layer in joined]).detach().numpy().T
+    return weights
+
+
+@pytest.mark.parametrize("name", ["dqn", "sac", "td3", "ddpg"])
+def test_gradient_steps_from_a_replay_agree(name, monkeypatch):
+    """Both libraries get one fixed minibatch, and the same number wherever they would draw noise."""
+    space = gym.spaces.Discrete(3) if name == "dqn" else gym.spaces.Box(-1, 1, (2,))
+    given = {"batch_size": 32, "gradient_steps": 6, "learning_rate": 3e-3, "learning_starts": 0, "tau": 0.3}
+    envs = make_vec_env(Noise, ENVS, env_kwargs={"action_space": space})
+    model = getattr(sb3, name.upper())("MlpPolicy", envs, policy_kwargs={"net_arch": [16, 8]}, seed=0, **given)
+    model.set_logger(Logger(None, []))
+    settings = ALGORITHMS[name](**given)
+    network = Network(Inputs(INPUTS), (16, 8), (16, 8), "relu", *settings.heads(action_leaf(space)))
+    before, rng = network.flatten(np, replaying_weights_of(model)), np.random.default_rng(0)
+    seen, reached = rng.normal(size=(2, 32, INPUTS)).astype(np.float32)
+    choice = rng.integers(3, size=(32, 1)) if name == "dqn" else rng.uniform(-1, 1, (32, 2)).astype(np.float32)
+    reward, done = rng.normal(0, 2, 32).astype(np.float32), np.float32(rng.random(32) < 0.3)
+
+    monkeypatch.setattr(Replay, "add", lambda *_: None)
+    monkeypatch.setattr(Replay, "pick", lambda self, rng, count: np.arange(count) % 32)
+    monkeypatch.setattr(
+        Replay,
+        "steps",
+        lambda self, slots, *_: Steps(*(a[slots] for a in (seen, reached, choice, reward, 0.99 * (1 - done)))),
+    )
+    fixed = SimpleNamespace(standard_normal=lambda shape, dtype: np.full(shape, 0.7, dtype))
+    state, progress = one_update(settings, network, before, SimpleNamespace(reward=np.ones(1)), fixed)
+
+    batch = ReplayBufferSamples(*map(torch.as_tensor, (seen, choice, reached, done[:, None], reward[:, None])))
+    monkeypatch.setattr(model.replay_buffer, "sample", lambda *args, **kwargs: batch)
+    monkeypatch.setattr(torch.Tensor, "normal_", lambda self, mean=0, std=1: self.fill_(mean + 0.7 * std))
+    model.train(gradient_steps=6, batch_size=32)
+
+    theirs = network.flatten(np, replaying_weights_of(model))
+    assert (progress.gradient_updates, np.abs(theirs - before).max() > 5e-3) == (6, True)
+    np.testing.assert_allclose(state.weights, theirs, atol=5e-6, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["ppo", "a2c", "dqn", "sac", "td3", "ddpg"])
+def test_the_defaults_are_sb3s(name):
+    theirs = inspect.signature(getattr(sb3, name.upper())).parameters
+    settings = Settings.model_validate({"env": {"id": "any"}, "agent": {"algorithm": name}})
+    ours = {key: value for key, value in settings.agent if key in theirs}
+    assert len(ours) >= 9
+    assert ours == {key: theirs[key].default for key in ours}
+    policy = getattr(sb3, name.upper())("MlpPolicy", "CartPole-v1" if name == "dqn" else "Pendulum-v1").policy
+    widths = policy.net_arch["pi"] if isinstance(policy.net_arch, dict) else policy.net_arch
+    assert (settings.policy.hidden()[0], ACTIVATIONS[settings.policy.activation]) == (
+        tuple(widths),
+        policy.activation_fn,
+    )

@@ -9,7 +9,13 @@ class OneCoin(gym.Env):
     """One step, which pays 1."""
 
     observation_space = spaces.Box(-1, 1, (1,))
-    action_space = spaces.Discrete(2)
+
+    def __init__(self, continuous=False):
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
+
+    def named(self, action):
+        """The sign that an action stands for."""
+        return 1.0 if np.ravel(action)[0] > 0 else -1.0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -78,7 +84,8 @@ class Switches(SignedCoin):
 class Signals(OneCoin):
     """The sign is shown in an observation space of any kind, and must be named. The best score is 1."""
 
-    def __init__(self, kind):
+    def __init__(self, kind, continuous=False):
+        super().__init__(continuous)
         self.observation_space, self.shown = {
             "matrix": (spaces.Box(0, 1, (2, 2)), (np.eye(2), 1 - np.eye(2))),
             "pixels": (spaces.Box(0, 255, (2, 2, 1), np.uint8), np.uint8([0, 255]).repeat(4).reshape(2, 2, 2, 1)),
@@ -93,7 +100,7 @@ class Signals(OneCoin):
         return self.shown[int(self.sign > 0)]
 
     def step(self, action):
-        return self.observe(), float(action == (self.sign > 0)), True, False, {}
+        return self.observe(), float(self.named(action) == self.sign), True, False, {}
 
 
 class Recall(OneCoin):
@@ -104,7 +111,7 @@ class Recall(OneCoin):
 
     def step(self, action):
         self.t += 1
-        return self.observe(), float(self.t == 2 and action == (self.sign > 0)), self.t == 2, False, {}
+        return self.observe(), float(self.t == 2 and self.named(action) == self.sign), self.t == 2, False, {}
 
 
 class Counter(OneCoin):
@@ -122,3 +129,83 @@ class Counter(OneCoin):
     def step(self, action):
         self.t += 1
         return self.observe(), float(self.t), self.odd and self.t == 2, self.t == 3, {}
+
+
+class LongRecall(Recall):
+    """The sign is asked for eight steps after it was shown."""
+
+    def step(self, action):
+        self.t += 1
+        return self.observe(), float(self.t == 9 and self.named(action) == self.sign), self.t == 9, False, {}
+
+
+class Picture(OneCoin):
+    """A bright patch is in the upper or the lower half, which must be named unless a number overrules it."""
+
+    def __init__(self, shape, dtype="uint8", mixed=False, continuous=False):
+        super().__init__(continuous)
+        self.mixed, self.image = mixed, spaces.Box(0, 255 if dtype == "uint8" else 1, tuple(shape), np.dtype(dtype))
+        self.observation_space = (
+            spaces.Dict(image=self.image, order=spaces.Discrete(3, start=-1)) if mixed else self.image
+        )
+
+    def observe(self):
+        self.order = int(self.mixed and self.np_random.choice([-1, 0, 0, 1]))
+        image = np.zeros(self.image.shape, self.image.dtype)
+        rows = np.moveaxis(image, int(image.shape[0] < 7), 0)
+        half = len(rows) // 2
+        rows[slice(half) if self.sign > 0 else slice(half, None)] = self.image.high.max()
+        return {"image": image, "order": self.order} if self.mixed else image
+
+    def step(self, action):
+        reward = float(self.named(action) == (self.order or self.sign))
+        return self.observe(), reward, True, False, {}
+
+
+class Doors(OneCoin):
+    """Higher doors pay more, but the observation does not say which are open. A shut one raises."""
+
+    def __init__(self, style="info", several=False):
+        self.style, self.several = style, several
+        self.action_space = spaces.MultiDiscrete([4, 4], start=[1, 1]) if several else spaces.Discrete(4, start=1)
+        if style == "method":
+            self.action_masks = lambda: self.open
+
+    def reset(self, *, seed=None, options=None):
+        observation, _ = super().reset(seed=seed)
+        return observation, self.shuffle()
+
+    def shuffle(self):
+        self.open = np.array([self.np_random.permutation([True, True, False, False]) for _ in range(1 + self.several)])
+        self.open &= self.t < 5 and self.style != "stuck"
+        masks = tuple(self.open.astype(np.int8)) if self.several else self.open[0]
+        return {"action_mask": masks} if self.style in ("info", "stuck") else {}
+
+    def step(self, action):
+        doors = np.ravel(action) - 1
+        assert all(row[door] for row, door in zip(self.open, doors, strict=True)), "a shut door was tried"
+        best = all(door == np.flatnonzero(row)[-1] for row, door in zip(self.open, doors, strict=True))
+        self.t += 1
+        return self.observe(), float(best), self.t == 5, False, self.shuffle()
+
+
+class Wear(SignedCoin):
+    """Shows how many steps this copy has ever taken, which no seed can bring back."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+    worn = 0
+
+    def observe(self):
+        return np.array([self.worn / 100, self.np_random.random()], np.float32)
+
+    def step(self, action):
+        self.worn += 1
+        return self.observe(), self.named(action) * self.sign, False, False, {}
+
+
+class KeptWear(Wear):
+    def get_state(self):
+        return {"worn": self.worn, "rest": (self.sign, [np.arange(2), b"x", {1}])}
+
+    def set_state(self, state):
+        self.worn, (self.sign, _) = state["worn"], state["rest"]

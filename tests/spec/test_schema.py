@@ -24,6 +24,8 @@ def test_the_published_schema_is_valid_and_current():
     [
         *(path.read_text() for path in sorted(ROOT.glob("examples/*.yaml"))),
         "env: CartPole-v1\nagent: {algorithm: PPO, learning_rate: lin_1e-3, gamma: tune}\npolicy:",
+        "env: a\nagent: {algorithm: DQN, double: true}",
+        "env: a\nagent: {algorithm: mine.py:Mine, anything: 1}",
         "env: {id: a, wrappers: [b, {id: c}]}\npolicy: {width: [8, {tune: [1, 2]}]}",
     ],
     ids=lambda text: text[:30],
@@ -33,7 +35,15 @@ def test_good_files_pass(text):
 
 
 @pytest.mark.parametrize(
-    "line", ["agent: {gama: 1}", "agent: {gamma: 2}", "train: {steps: tune}", "policy: {activation: x}"]
+    "line",
+    [
+        "agent: {gama: 1}",
+        "agent: {gamma: 2}",
+        "agent: {double: true}",
+        "agent: {algorithm: sac, n_epochs: 1}",
+        "train: {steps: tune}",
+        "policy: {activation: x}",
+    ],
 )
 def test_bad_files_fail(line):
     assert errors(f"env: CartPole-v1\n{line}")

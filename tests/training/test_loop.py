@@ -1,10 +1,14 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from steeple import InputError
 from steeple.agents.ppo import learner
 from steeple.training.evaluation import Evaluation
-from steeple.training.normalization import Moments, RewardScaler
+from steeple.training.normalization import Moments, Scaling
+from steeple.training.resumable import advance
 from steeple.training.seeds import EpisodeSeeds, Stream, confirmation_seeds, training_seeds, trial_seeds
 
 from helpers import awkward, faulty, new_run, probe, quick, same_weights, trained
@@ -19,7 +23,7 @@ def watch_updates(monkeypatch):
 def test_no_transition_or_frame_crosses_an_episode(monkeypatch):
     calls = watch_updates(monkeypatch)
     trained(quick(probe("Counter"), env__frame_stack=2, train__steps=512))
-    for _, _, _, rollout, _, _ in calls:
+    for _, _, _, rollout, _ in calls:
         older, newer = np.moveaxis(rollout.observation, 2, 0)
         following = np.vstack([newer[1:], rollout.next_observation[:, 1]])
         ended = rollout.terminated | rollout.truncated
@@ -36,7 +40,7 @@ def test_steps_and_updates_are_counted_apart_and_the_budget_is_kept(monkeypatch)
     # 601 rounds up to 608 for 8 environments: 96 + 256 + 256 steps, in 2 + 4 + 4 minibatches, 4 times over.
     assert [call[3].reward.size for call in calls] == [96, 256, 256]
     assert (run.steps, run.gradient_updates) == (608, 40)
-    assert [call[4] for call in calls] == pytest.approx([1, 512 / 608, 256 / 608])
+    assert [call[4].remaining for call in calls] == pytest.approx([1, 512 / 608, 256 / 608])
 
 
 @pytest.mark.parametrize("name", ["learning_rate", "clip_range", "clip_range_vf"])
@@ -50,11 +54,10 @@ def test_a_linear_schedule_starts_at_its_value_and_then_takes_effect(name):
 
 def test_a_run_advanced_in_parts_ends_as_one_advanced_at_once():
     data = quick(awkward("Match"), agent__learning_rate="lin_0.003", env__normalize=True)
-    with new_run(data) as run:
-        run.start()
-        list(run.advance(1000))
-        assert run.steps == 1024
-        list(run.advance(10**9))
+    for until, reached in ((1000, 1024), (10**9, 6144)):
+        with new_run(data) as run:
+            list(advance(run, until, Path("checkpoints"), keep=True))
+            assert run.steps == reached
     assert same_weights(run.policy, trained(data)[0].policy)
 
 
@@ -67,8 +70,11 @@ def test_evaluating_more_often_or_differently_leaves_the_weights_alone():
 
 def test_the_curve_has_a_point_every_so_often_and_a_fuller_last_one():
     with new_run(quick(awkward("Match"), evaluate={"every": 2000, "episodes": 11})) as run:
-        run.start()
-        points = [(p.step, len(p.episodes)) for p in run.advance(10**9) if isinstance(p, Evaluation)]
+        points = [
+            (p.step, len(p.episodes))
+            for p in advance(run, 10**9, Path("none"), keep=False)
+            if isinstance(p, Evaluation)
+        ]
     assert points == [(2048, 5), (4096, 5), (6144, 11)]
 
 
@@ -119,10 +125,18 @@ def test_running_moments_equal_those_of_all_the_rows():
     for part in np.split(rows, [1, 40]):
         moments.add(part)
     np.testing.assert_allclose([moments.mean, moments.variance], [rows.mean(0, float), rows.var(0, float)])
-    assert moments.normalizer(np.array([True, False]))(np.float32([[1e9, 1]])).tolist() == [[10, 1]]
+
+
+def test_only_what_comes_from_a_box_is_normalised_and_outliers_are_clipped():
+    run, _ = trained(quick(probe("Signals"), env__args={"kind": "tuple"}, env__normalize=True, train__steps=256))
+    assert run.policy.normalizer(np.float32([[0, 1, 0.5], [1, 0, 9]])).tolist() == [[0, 1, 0], [1, 0, 10]]
 
 
 def test_rewards_are_scaled_by_the_spread_of_the_discounted_return():
     # The returns are 2 and 0.5 * 2 + 2, and then 1 in a new episode.
-    scaled = RewardScaler(1, gamma=0.5)(np.array([[2.0], [2], [1]]), np.array([[False], [True], [False]]))
+    run, _ = trained(quick(awkward("Match"), train={"steps": 1, "envs": 1}))
+    settings = new_run(quick(awkward("Match"), env__normalize="rewards", train__envs=1)).settings
+    reward, ended = np.array([[2.0], [2], [1]]), np.array([[False], [True], [False]])
+    (scaling := Scaling(settings, run.policy)).add(SimpleNamespace(reward=reward, terminated=ended, truncated=ended))
+    scaled = scaling.scale_reward(reward)
     np.testing.assert_allclose(scaled[:, 0], np.array([2, 2, 1]) / np.std([2, 3, 1]))

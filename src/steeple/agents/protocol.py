@@ -1,29 +1,21 @@
 """What the training loop and an algorithm agree on."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+from pydantic import model_validator
 
-from steeple.fields import Section
-from steeple.policy.network import Network
-from steeple.spaces.layout import Array
+from steeple.fields import AnyCase, Count, Fraction, Section
+from steeple.policy.distributions import Distribution, distribution_for
+from steeple.policy.network import Critic, Network
+from steeple.spaces.layout import Array, Kind, Leaf
 
-
-class AgentSettings(Section):
-    """The `agent:` section. Each algorithm adds its own settings."""
-
-    learner: ClassVar[str]
-    """The module that implements `Learner` for these settings."""
-    ranges: ClassVar[Mapping[str, Mapping[str, Any]]]
-    """What `name: tune` means, written as it would be in the file."""
-    searched_by_default: ClassVar[tuple[str, ...]]
-    """The settings that `tune` searches when the file marks none."""
-
-    algorithm: str
-    gamma: float
-    n_steps: int
+Schedule = Annotated[Literal["constant", "linear"], AnyCase]
+Ranges = Mapping[str, Mapping[str, Any]]
+GAMMAS = {"choose": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 0.9999]}
 
 
 @dataclass(frozen=True)
@@ -31,11 +23,11 @@ class Rollout:
     """Experience from one version of the policy. Arrays are `[T, N, ...]`: time, then environment."""
 
     observation: Array
-    """The network's input when the step was taken."""
+    """The network's input row when the step was taken."""
     choice: Array
     """The action before it was shifted, scaled or clipped for the environment."""
     log_prob: Array
-    """Of that choice, under the policy that made it."""
+    """Of that choice, under the policy that made it. Zero for an off-policy algorithm."""
     reward: Array
     terminated: Array
     """The task ended, so nothing follows."""
@@ -47,34 +39,107 @@ class Rollout:
     """`[N, inputs]`: where the next rollout starts."""
 
 
+def _unchanged(values: Array) -> Array:
+    return values
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where a run stands."""
+
+    envs: int
+    total_steps: int
+    step: int
+    """Environment steps before the rollout in hand."""
+    rng: np.random.Generator
+    normalize: Callable[[Array], Array] = _unchanged
+    """Makes input rows what the next policy will see. Rollouts come raw, so that they can be replayed."""
+    scale_reward: Callable[[Array], Array] = _unchanged
+
+    @property
+    def remaining(self) -> float:
+        return 1 - self.step / self.total_steps
+
+    def normalized(self, rollout: Rollout) -> Rollout:
+        return replace(
+            rollout,
+            observation=self.normalize(rollout.observation),
+            reward=self.scale_reward(rollout.reward),
+            final_observation=self.normalize(rollout.final_observation),
+            next_observation=self.normalize(rollout.next_observation),
+        )
+
+
 @dataclass(frozen=True)
 class Progress:
-    """What one update did."""
+    """What one update did. A metric that is not finite ends the run as diverged."""
 
     gradient_updates: int
     metrics: dict[str, float]
 
 
-class State(Protocol):
-    """Everything that a learner carries from one update to the next: a tree of arrays."""
+class Algorithm(Section):
+    """The `agent:` section: an algorithm's settings as fields, and its `init` and `update`.
+
+    The *state* that those two return is any tree of arrays whose `weights` is the flat vector to act with.
+    It is checkpointed as it is. Their results must depend on their arguments alone, `context.rng` included.
+    """
+
+    ranges: ClassVar[Ranges] = {}
+    """What `name: tune` means, written as it would be in the file."""
+    searched_by_default: ClassVar[tuple[str, ...]] = ()
+    """The settings that `tune` searches when the file marks none."""
+    actions: ClassVar[tuple[Kind, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+    policy_defaults: ClassVar[Mapping[str, Any]] = {}
+    off_policy: ClassVar[bool] = False
+    recurrent: ClassVar[bool] = False
+    """Whether `update` can train a memory."""
+    learner: ClassVar[str | None] = None
+    """A module with `init` and `update`, if they are kept apart so that the settings need no JAX."""
+
+    algorithm: str = "ppo"
+    """ppo, a2c, impala, dqn, sac, td3, ddpg, or `file.py:Class` for your own."""
+    gamma: Fraction = 0.99
+    """The discount: how much a reward one step later is worth."""
+    n_steps: Count = 128
+    """Steps that each environment takes between updates."""
+
+    def init(self, network: Network, weights: Array, context: Context) -> Any:
+        """The first state."""
+        return import_module(str(self.learner)).init(self, network, weights, context)
+
+    def update(self, network: Network, state: Any, rollout: Rollout, context: Context) -> tuple[Any, Progress]:
+        """Learn from a rollout, and return the next state."""
+        state, progress = import_module(str(self.learner)).update(self, network, state, rollout, context)
+        return state, progress
 
     @property
-    def weights(self) -> Any:
-        """The flat vector that the policy acts with."""
+    def rollout_length(self) -> int:
+        return self.n_steps
 
+    def heads(self, action: Leaf) -> tuple[Distribution, Critic, int]:
+        """The policy's distribution, the kind of critic, and how many of them."""
+        return distribution_for(action), "state", 1
 
-class Learner(Protocol):
-    """Two pure functions. Their results depend on their arguments alone, `rng` included."""
+    def behaviour(self, distribution: Distribution, context: Context) -> Distribution:
+        """What the next rollout's actions are drawn from."""
+        return distribution
 
-    def init(self, settings: Any, network: Network, weights: Array) -> State: ...
+    def scheduled(self, name: str, remaining: float) -> float:
+        """A setting's value with `remaining` of the training left. One that is not set is infinite."""
+        value = getattr(self, name)
+        if value is None:
+            return float("inf")
+        return float(value * remaining if vars(self).get(f"{name}_schedule") == "linear" else value)
 
-    def update(
-        self,
-        settings: Any,
-        network: Network,
-        state: Any,
-        rollout: Rollout,
-        remaining: float,
-        rng: np.random.Generator,
-    ) -> tuple[State, Progress]:
-        """Learn from a rollout. `remaining` is the share of training that was left when it began."""
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_linear(cls, data: Any) -> Any:
+        """Read the RL Zoo's `lin_0.001`."""
+        for name, value in list(data.items()) if isinstance(data, dict) else ():
+            schedule = f"{name}_schedule"
+            if schedule in cls.model_fields and isinstance(value, str) and value.lower().startswith("lin_"):
+                if str(data.get(schedule, "linear")).lower() != "linear":
+                    raise ValueError(f"{name}: {value} is linear, but {schedule} is not. Remove one of them.")
+                data = {**data, name: value[4:], schedule: "linear"}
+        return data

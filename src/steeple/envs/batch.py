@@ -13,6 +13,7 @@ from steeple.envs.recipe import Recipe
 from steeple.errors import EnvFault
 from steeple.spaces.describe import action_leaf, observation_leaves
 from steeple.spaces.layout import Array
+from steeple.spaces.masks import as_masks
 from steeple.spaces.observations import Mismatch, Observations
 
 _LARGEST_REWARD = 3e38
@@ -29,7 +30,7 @@ class EnvBatch:
     to be read, and the caller then calls `reset`.
     """
 
-    def __init__(self, recipe: Recipe, count: int, seed: int) -> None:
+    def __init__(self, recipe: Recipe, count: int, seed: int, images: bool = True) -> None:
         self.name = recipe.env.id
         self.envs: list[Env] = []
         try:
@@ -39,26 +40,42 @@ class EnvBatch:
         except BaseException:
             self.close()
             raise
-        self.observations = Observations(leaves)
+        self.observations = Observations(leaves, images)
         self.time_limit = time_limit(self.envs[0])
         self.raw = self.observations.empty(count)
         self.clock = 0
         """Calls of `step` so far."""
+        self.resets = 0
         self.seeds = [0] * count
-        self._started = [0] * count
+        """The latest that each copy was reset with."""
+        self.mask_size = self.action.inputs if recipe.action_mask and self.action.categorical else 0
+        self._masks = np.ones((count, self.mask_size), np.float32) if self.mask_size else None
+        self.started = [0] * count
         self._steps = [env.step for env in self.envs]
 
-    def episode_length(self, i: int) -> int:
-        return self.clock - self._started[i]
+    def random_action(self, i: int) -> Any:
+        """A legal one, drawn by the space's own generator."""
+        space = self.envs[i].action_space
+        if self._masks is None:
+            return space.sample()
+        options = np.split(self._masks[i], np.cumsum(self.action.counts())[:-1])
+        picks = np.array([space.np_random.choice(np.flatnonzero(legal)) for legal in options])
+        return (picks + self.action.bounds()[0]).astype(self.action.dtype).reshape(self.action.shape)
 
-    def reset(self, i: int, seed: int) -> None:
+    def episode_length(self, i: int) -> int:
+        return self.clock - self.started[i]
+
+    def reset(self, i: int, seed: int | None) -> None:
         """Start a new episode in copy `i`."""
-        self.seeds[i], self._started[i] = seed, self.clock
+        self.seeds[i], self.started[i] = self.seeds[i] if seed is None else seed, self.clock
+        self.resets += 1
         try:
             result: Any = self.envs[i].reset(seed=seed)
             if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
                 raise _Misuse(f"it returned {result!r:.100}. {RESET_CONTRACT}")
             self.observations.copy(result[0], self.raw[i])
+            if self.mask_size:
+                self._read_mask(i, result[1], ended=False)
         except (Exception, SystemExit) as error:
             raise self._fault(i, error) from None
 
@@ -69,13 +86,13 @@ class EnvBatch:
         """
         self.clock += 1
         steps, raw, shape = self._steps, self.raw, self.observations.vector_shape
-        rewards, ended = [], []
+        rewards, ended, masked = [], [], self.mask_size
         try:
             for i in copies:
                 result = steps[i](actions[i])
                 if type(result) is not tuple or len(result) != 5:
                     _check_step_result(result)
-                observation, reward, terminated, truncated, _ = result
+                observation, reward, terminated, truncated, info = result
                 if type(observation) is np.ndarray and observation.shape == shape:
                     raw[i] = observation
                 else:
@@ -89,6 +106,8 @@ class EnvBatch:
                     terminal = _as_flag(terminated, "terminated")
                     if _as_flag(truncated, "truncated") or terminal:
                         ended.append((i, terminal))
+                if masked:
+                    self._read_mask(i, info, ended=bool(ended) and ended[-1][0] == i)
         except (Exception, SystemExit) as error:
             raise self._fault(i, error) from None
         return rewards, ended
@@ -96,7 +115,7 @@ class EnvBatch:
     def features(self) -> Array:
         """The newest observations, checked and encoded. The next `step` or `reset` may overwrite them."""
         try:
-            return self.observations.features(self.raw)
+            return self.observations.features(self.raw, self._masks)
         except Mismatch as error:
             raise self._fault(error.row or 0, error) from None
 
@@ -110,6 +129,21 @@ class EnvBatch:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _read_mask(self, i: int, info: Any, *, ended: bool) -> None:
+        assert self._masks is not None
+        if isinstance(info, Mapping) and "action_mask" in info:
+            given = info["action_mask"]
+        elif self.envs[i].has_wrapper_attr("action_masks"):
+            given = self.envs[i].get_wrapper_attr("action_masks")()
+        elif ended:
+            given = np.ones(self.mask_size)
+        else:
+            raise _Misuse(
+                'env.action_mask is true, but there is no info["action_mask"] and no action_masks() method. '
+                "Give one of them after every reset and step"
+            )
+        self._masks[i] = as_masks(given, self.action, 1, may_be_empty=ended)
 
     def _fault(self, i: int, error: BaseException) -> EnvFault:
         step, text = self.episode_length(i), str(error)

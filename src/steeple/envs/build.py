@@ -47,14 +47,19 @@ def build_env(recipe: Recipe, seed: int) -> Env:
     return env
 
 
+def wrappers_of(env: Env) -> list[Env]:
+    """Outermost first."""
+    return [env, *wrappers_of(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
 def time_limit(env: Env) -> int | None:
     """The tightest `TimeLimit` around an environment."""
-    limits = []
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
+    limits = (each._max_episode_steps for each in wrappers_of(env) if isinstance(each, gym.wrappers.TimeLimit))
     return min(limits, default=None)
+
+
+def is_atari(env: Env) -> bool:
+    return type(env.unwrapped).__module__.startswith("ale_py.")
 
 
 def _arguments(creator: Creator, call: Call, wrapper: bool) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """Telling users what their environment did wrong, in their own frames and not ours."""
 
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from steeple.errors import EnvFault
+from steeple.errors import EnvFault, SteepleError
 from steeple.processes.child import Lost
 
 STEP_CONTRACT = (
@@ -32,6 +33,17 @@ def user_traceback(error: BaseException) -> str:
         link.stack = _user_frames(link.stack)
         link = link.__cause__ or link.__context__
     return "".join(report.format()).rstrip()
+
+
+@contextmanager
+def users_code(what: str) -> Iterator[None]:
+    """Report whatever the block raises as the fault of `what`."""
+    try:
+        yield
+    except SteepleError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise EnvFault(f"{what} failed:\n{user_traceback(error)}") from None
 
 
 def describe_loss(subject: str, lost: Lost) -> str:

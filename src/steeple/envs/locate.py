@@ -1,6 +1,6 @@
 """From a reference such as `CartPole-v1` or `forager.py:Forager` to the thing that builds it.
 
-This imports the user's code and changes the working directory, so it runs only in child processes.
+This imports the user's code and changes the working directory, so all but `locate` is for child processes.
 """
 
 import importlib
@@ -20,18 +20,18 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_
 from steeple.envs.faults import user_traceback
 from steeple.envs.recipe import Code
 from steeple.errors import InputError, nearest, suggest
+from steeple.processes.child import is_child
 
 Creator = Callable[..., Any]
 _FORMS = "Write a Gymnasium id, module:id, module:Class or file.py:Class."
-_files: dict[Path, ModuleType] = {}
+_files: dict[tuple[Path, int], ModuleType] = {}
 
 
 def locate_env(reference: str, code: Code) -> EnvSpec | Creator:
     """The registry entry, class or function that `reference` names."""
     _enter(code.folder)
     if reference in code.objects:
-        with _importing(reference):
-            return pickle.loads(code.objects[reference])  # type: ignore[no-any-return]
+        return locate(reference, code)  # type: ignore[no-any-return]
     where, name = _split(reference)
     if not where:
         return _registered(name) or _unknown_id(name)
@@ -62,6 +62,29 @@ def locate_wrapper(reference: str, code: Code) -> Creator:
     )
 
 
+def locate(reference: str, code: Code) -> Any:
+    """The class or function that `module:name` or `file.py:name` names. The working directory is left alone."""
+    if reference in code.objects:
+        with _importing(reference):
+            return pickle.loads(code.objects[reference])
+    where, name = _split(reference)
+    if not where:
+        raise InputError(f"{reference!r} does not say where it is. Write file.py:{reference} or module:{reference}.")
+    if str(code.folder) not in sys.path:
+        sys.path.append(str(code.folder))
+    module = _import(where, code.folder)
+    if not callable(found := getattr(module, name, None)):
+        offered = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        raise InputError(f"{where} has no class or function called {name!r}. {suggest(name, offered)}")
+    return found
+
+
+def require(reference: str, code: Code) -> None:
+    """Raise if `locate` would. What it finds might not be able to leave this process."""
+    _enter(code.folder)
+    locate(reference, code)
+
+
 def creator_of(found: EnvSpec | Creator) -> Creator:
     """The class or function behind a registry entry."""
     if not isinstance(found, EnvSpec):
@@ -83,8 +106,8 @@ def is_built_in(reference: str, packed: bytes) -> bool:
 def _enter(folder: Path) -> None:
     if not folder.is_dir():
         raise InputError(f"The folder {folder} does not exist. Set env.folder to where the code now is.")
-    if str(folder) not in sys.path:
-        sys.path[:] = [str(folder), *sys.path, str(Path.cwd())]
+    if Path.cwd() != folder or sys.path[0] != str(folder):
+        sys.path[:] = dict.fromkeys([str(folder), *sys.path, str(Path.cwd())])
     os.chdir(folder)
 
 
@@ -130,28 +153,30 @@ def _import(where: str, folder: Path) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    if path in _files:
-        return _files[path]
     if not path.is_file():
         match = nearest(path.name, (file.name for file in path.parent.glob("*.py")))
         hint = f"Did you mean {match!r}?" if match else "Paths are relative to the experiment file."
         raise InputError(f"There is no file {path}. {hint}")
+    # A worker keeps the code that it began with. A notebook sees each edit.
+    if (version := (path, 0 if is_child() else path.stat().st_mtime_ns)) in _files:
+        return _files[version]
+    edited = any(known == path for known, _ in _files)
     root, parts = path.parent, [path.stem]
     while (root / "__init__.py").is_file():  # Inside a package, relative imports must work too.
         root, parts = root.parent, [root.name, *parts]
     sys.path[:0] = [str(path.parent), str(root)]
     name = ".".join(parts)
     with _importing(path.name):
-        if all(map(str.isidentifier, parts)) and _origin(name) == path:
-            _files[path] = importlib.import_module(name)
+        if not edited and all(map(str.isidentifier, parts)) and _origin(name) == path:
+            _files[version] = importlib.import_module(name)
         else:  # Not a name that `import` can reach, or one that another module already has.
             spec = importlib.util.spec_from_file_location(f"_user_file_{len(_files)}", path)
             assert spec
             assert spec.loader
             sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
-            _files[path] = module
-    return _files[path]
+            _files[version] = module
+    return _files[version]
 
 
 def _origin(name: str) -> Path | None:

@@ -35,15 +35,21 @@ class Checkup:
     warnings: list[str]
 
 
-def try_out(recipe: Recipe) -> None:
-    """Refuse an environment that could never train. Faults that a seed or setting may cause are let by."""
+def try_out(recipe: Recipe) -> Leaf | None:
+    """Refuse an environment that could never train. Faults that a seed or setting may cause are let by.
+
+    Returns its action space, if it could be built.
+    """
+    action = None
     try:
         with EnvBatch(recipe, 1, seed=0) as envs:
+            action = envs.action
             next(_play(envs, seed=0))
     except BrokenContract as error:
         raise InputError(str(error)) from None
     except EnvFault:
         pass
+    return action
 
 
 def loaded_user_files() -> list[Path]:
@@ -68,7 +74,8 @@ def check_up(recipe: Recipe, steps: int, seconds: float) -> Checkup:
         rewards, largest = set(), 0.0
         for reward, ended in itertools.islice(_play(envs, seed=0), steps):
             outside = outside or envs.observations.outside_bounds(envs.raw)
-            largest = max(largest, float(np.abs(envs.features()).max()))
+            vector = envs.features()[0].view(np.float32)[: envs.observations.size]
+            largest = max(largest, float(np.abs(vector).max(initial=0)))
             rewards.add(reward)
             total += reward
             if ended:
@@ -119,14 +126,13 @@ def outside_warning(description: str) -> str:
 
 def _play(envs: EnvBatch, seed: int) -> Iterator[tuple[float, bool]]:
     """Random steps without end: each one's reward, and whether it ended an episode."""
-    space = envs.envs[0].action_space
-    space.seed(seed)
+    envs.envs[0].action_space.seed(seed)
     for episode_seed in itertools.count(seed):
         envs.reset(0, episode_seed)
         envs.features()
         ended: list[tuple[int, bool]] = []
         while not ended:
-            (reward,), ended = envs.step(np.array([space.sample()]), [0])
+            (reward,), ended = envs.step(np.array([envs.random_action(0)]), [0])
             envs.features()
             yield reward, bool(ended)
 

@@ -39,6 +39,8 @@ class Recipe:
     env: Call
     max_episode_steps: int | None = None
     wrappers: tuple[Call, ...] = ()
+    action_mask: bool = False
+    """Whether it says which actions are legal."""
 
 
 def reference_to(creator: Callable[..., Any]) -> str:

@@ -2,23 +2,26 @@
 
 import json
 import os
+import shutil
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from steeple.errors import InputError
+from steeple.files import write
 from steeple.jobs.pool import News, Pool
 from steeple.jobs.watcher import Activity, Watcher
 from steeple.jobs.worker import Job, Outcome
 from steeple.spec.experiment import Experiment, Params
 from steeple.store.database import INTERRUPTED, Database
-from steeple.store.folder import Folder, default_folder, write
+from steeple.store.folder import Folder, default_folder
 from steeple.store.provenance import digest, identity, provenance
 from steeple.store.records import Ending, Purpose, RunRecord, TrialRecord, Usage
+from steeple.training.backend import learner_variables
+from steeple.training.diagnostics import LogPoint
 from steeple.training.evaluation import Evaluation
-from steeple.training.loop import LogPoint
 
 _MAX_RUN_WARNINGS = 10
 
@@ -41,11 +44,13 @@ class Coordinator:
         self.provenance = provenance(experiment, command)
         self.folder = Folder(default_folder(experiment.name, self._identity) if out is None else Path(out))
         settings = experiment.settings
-        self._pool = Pool(settings.runtime.worker_count, settings.runtime.threads, settings.search.timeout)
+        variables = learner_variables(settings.runtime.threads, settings.runtime.device)
+        self._pool = Pool(settings.runtime.worker_count, variables, settings.search.timeout)
         self._database = Database(self.folder.database)
         self._queue: deque[tuple[TrialRecord, Purpose, int]] = deque()
         self._active: dict[str, Activity] = {}
         self._usage: dict[str, Usage] = {}
+        self._boards: dict[str, Any] = {}
         self._ended = self._kept = self._run_warnings = 0
 
     def __enter__(self) -> Self:
@@ -89,9 +94,7 @@ class Coordinator:
         """
         for seed in seeds:
             run = trial.runs.get((purpose, seed))
-            if trial.refusal or (
-                run and (run.status == "finished" or (purpose == "search" and run.status != "interrupted"))
-            ):
+            if trial.refusal or (run and self._is_over(run)):
                 self._kept += 1
                 self._pass_on_warnings(run)
             else:
@@ -123,6 +126,11 @@ class Coordinator:
         for run_id in list(self._active):
             self._end(run_id, Outcome(Ending("interrupted", INTERRUPTED, self._usage.get(run_id, Usage()))))
 
+    def _is_over(self, run: RunRecord) -> bool:
+        if run.status == "finished":
+            return run.ending.usage.steps >= self.experiment.settings.train.total_steps
+        return run.purpose == "search" and run.status != "interrupted"
+
     def _dispatch(self) -> None:
         while self._queue and self._pool.free:
             trial, purpose, seed = self._queue.popleft()
@@ -131,18 +139,26 @@ class Coordinator:
             run_id = self._database.start_job(trial.number, purpose, seed, plain, steps)
             self._active[run_id] = Activity(trial.number, purpose, seed, steps)
             trial.runs[purpose, seed] = self._database.run(run_id)
-            self._pool.submit(Job(run_id, plain, self.experiment.code, seed, steps, deliver=purpose != "search"))
+            if settings.train.tensorboard:
+                from steeple.store.tensorboard import Board  # An extra.
+
+                self._boards[run_id] = Board(self.folder.path / "tensorboard" / run_id)
+            code, checkpoints = self.experiment.code, self.folder.checkpoints(run_id)
+            self._pool.submit(
+                Job(run_id, plain, code, seed, steps, purpose != "search", checkpoints, purpose == "train")
+            )
 
     def _record(self, job: Job, news: News) -> None:
         activity = self._active[job.run_id]
         match news:
             case Usage():
                 self._usage[job.run_id], activity.steps = news, news.steps
-            case LogPoint():
+            case LogPoint() | Evaluation():
                 self._database.add(job.run_id, news)
-            case Evaluation():
-                self._database.add(job.run_id, news)
-                activity.score = news.score if news.stream == "validation" else activity.score
+                if board := self._boards.get(job.run_id):
+                    board.add(news)
+                if isinstance(news, Evaluation) and news.stream == "validation":
+                    activity.score = news.score
             case Outcome():
                 self._end(job.run_id, news)
 
@@ -158,6 +174,10 @@ class Coordinator:
         self._ended += 1
         run = self._database.run(run_id)
         self.trials[run.trial].runs[run.purpose, run.seed] = run
+        if board := self._boards.pop(run_id, None):
+            board.close()
+        if run.purpose != "train" and self._is_over(run):
+            shutil.rmtree(self.folder.checkpoints(run_id), ignore_errors=True)
         record = self._database.full_record(run_id)
         record["warnings"] = [*self.experiment.warnings, *record["warnings"]]
         record["policy_sha256"] = outcome.policy and digest(outcome.policy)

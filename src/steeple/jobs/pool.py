@@ -10,9 +10,8 @@ from steeple.envs.faults import describe_loss
 from steeple.jobs.worker import Job, Outcome, perform
 from steeple.processes.child import Child, Event, Lost
 from steeple.store.records import Ending, Status, Usage
-from steeple.training.backend import learner_variables
+from steeple.training.diagnostics import LogPoint
 from steeple.training.evaluation import Evaluation
-from steeple.training.loop import LogPoint
 
 News = Usage | LogPoint | Evaluation | Outcome
 _POLL_SECONDS = 0.2
@@ -30,8 +29,8 @@ class _Assignment:
 class Pool:
     """Up to `size` workers. One that dies or hangs costs its job and is replaced."""
 
-    def __init__(self, size: int, threads: int, timeout: float) -> None:
-        self.size, self._threads, self._timeout = size, threads, timeout
+    def __init__(self, size: int, variables: dict[str, str], timeout: float) -> None:
+        self.size, self._variables, self._timeout = size, variables, timeout
         self._inbox: queue.Queue[Event] = queue.Queue()
         self._idle: list[Child] = []
         self._busy: dict[Child, _Assignment] = {}
@@ -41,7 +40,7 @@ class Pool:
         return self.size - len(self._busy)
 
     def submit(self, job: Job) -> None:
-        child = self._idle.pop() if self._idle else Child(learner_variables(self._threads), self._inbox)
+        child = self._idle.pop() if self._idle else Child(self._variables, self._inbox)
         self._busy[child] = _Assignment(job)
         child.submit(perform, job)
 

@@ -1,6 +1,5 @@
 """What a worker process does with a job."""
 
-import importlib
 import io
 import threading
 import time
@@ -9,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,12 @@ from steeple.errors import Diverged, SteepleError
 from steeple.policy.file import policy_bytes
 from steeple.processes.resources import cpu_seconds, peak_memory, reset_peak_memory
 from steeple.processes.serve import emit
-from steeple.spec.settings import Settings
+from steeple.spec.algorithms import read_settings
 from steeple.store.records import Ending, Status, Usage
-from steeple.training.backend import quiet_numerics
+from steeple.training.backend import device_name, quiet_numerics
 from steeple.training.evaluation import Trace
 from steeple.training.loop import Run
+from steeple.training.resumable import advance
 from steeple.training.seeds import Stream
 from steeple.version import __version__
 
@@ -42,6 +43,10 @@ class Job:
     until: int
     deliver: bool
     """Whether to score on test episodes and send the policy back. Search runs do neither."""
+    checkpoints: Path
+    """The run goes on from the latest in this folder."""
+    keep: bool
+    """Whether the last step needs a checkpoint, so that the run can be taken further."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +58,15 @@ class Outcome:
 
 def perform(job: Job) -> Outcome:
     """Do a job. Evaluations, log points and heartbeats (`Usage`) are emitted on the way."""
-    settings = Settings.model_validate(job.settings)
-    importlib.import_module(settings.agent.learner)  # Before the first heartbeat starts the clock.
+    device = device_name()  # Imports JAX, before the first heartbeat starts the clock.
+    settings = read_settings(job.settings, job.code)
     run = Run(settings, job.code, job.seed)
-    meter = _Meter(run)
+    meter = _Meter(run, device)
     status: Status = "finished"
     policy = traces = None
     with meter.beating(), _collecting_warnings(run.warnings), run:
         try:
-            run.start()
-            for news in run.advance(job.until):
+            for news in advance(run, job.until, job.checkpoints, keep=job.keep):
                 emit(news)
             if job.deliver:
                 policy, traces = _deliver(run)
@@ -77,7 +81,7 @@ def perform(job: Job) -> Outcome:
             status, reason = "failed", f"While {run.phase} in the run with seed {job.seed}: {error}"
         except Exception:
             status, reason = "failed", f"Steeple itself failed while {run.phase}:\n{traceback.format_exc()}"
-    return Outcome(Ending(status, reason, meter.usage(), tuple(run.warnings)), policy, traces)
+    return Outcome(Ending(status, reason, meter.usage(), tuple(run.warnings), run.exact), policy, traces)
 
 
 def _deliver(run: Run) -> tuple[bytes, bytes]:
@@ -100,8 +104,9 @@ def _deliver(run: Run) -> tuple[bytes, bytes]:
 class _Meter:
     """Measures a run, and reports for as long as it makes progress."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, device: str) -> None:
         reset_peak_memory()
+        self._device = device
         self._run, self._started, self._cpu = run, time.perf_counter(), cpu_seconds()
 
     def usage(self) -> Usage:
@@ -113,6 +118,7 @@ class _Meter:
             cpu_seconds() - self._cpu,
             peak_memory(),
             dict(run.seconds),
+            self._device,
         )
 
     @contextmanager

@@ -5,15 +5,17 @@ apart from its use, so that a whole rollout's can be drawn at once; without nois
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
-from steeple.errors import Diverged
+from steeple.errors import Diverged, InputError
 from steeple.spaces.layout import Array, Leaf
 
+MASKED = np.float32(-1e30)
+"""The output for an illegal action. It is finite, so that its probability times its logarithm is zero."""
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -27,10 +29,10 @@ class Distribution(Protocol):
     def size(self) -> int: ...
 
     def noise(self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Array) -> Array:
-        """`[*shape, outputs]` of noise. Choosing greedily from outputs plus noise samples the policy."""
+        """What `choose` needs to sample rows of this shape."""
 
-    def greedy(self, outputs: Array) -> Array:
-        """The likeliest choice of each row."""
+    def choose(self, outputs: Array, noise: Array | None) -> Array:
+        """A sample for each row or, without noise, its greedy choice."""
 
     def assess(self, xp: Any, outputs: Any, log_std: Any, choice: Any) -> tuple[Any, Any]:
         """Each row's log-probability of its choice, and its entropy."""
@@ -53,27 +55,51 @@ class Categorical:
     def noise(self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Array) -> Array:
         return rng.gumbel(size=(*shape, self.outputs)).astype(np.float32)
 
-    def greedy(self, outputs: Array) -> Array:
+    def choose(self, outputs: Array, noise: Array | None) -> Array:
+        scores = outputs if noise is None else outputs + noise
         if len(self.counts) == 1:
-            return outputs.argmax(axis=1, keepdims=True)  # type: ignore[no-any-return]
-        return np.stack([logits.argmax(axis=1) for logits in self._split(outputs)], axis=1)
+            return scores.argmax(axis=1, keepdims=True)  # type: ignore[no-any-return]
+        return np.stack([part.argmax(axis=1) for part in self._split(scores)], axis=1)
 
     def assess(self, xp: Any, outputs: Any, log_std: Any, choice: Any) -> tuple[Any, Any]:
         log_prob = entropy = 0.0
-        for i, logits in enumerate(self._split(outputs)):
-            shifted = logits - logits.max(axis=1, keepdims=True)
-            log_p = shifted - xp.log(xp.exp(shifted).sum(axis=1, keepdims=True))
+        for i, log_p in enumerate(self._log_probabilities(xp, outputs)):
             log_prob += xp.where(choice[:, i : i + 1] == xp.arange(self.counts[i]), log_p, 0).sum(axis=1)
             entropy -= (xp.exp(log_p) * log_p).sum(axis=1)
         return log_prob, entropy
+
+    def probabilities(self, outputs: Array) -> Array:
+        return np.exp(np.concatenate(self._log_probabilities(np, outputs), axis=1))  # type: ignore[no-any-return]
+
+    def _log_probabilities(self, xp: Any, outputs: Any) -> list[Any]:
+        shifted = [logits - logits.max(axis=1, keepdims=True) for logits in self._split(outputs)]
+        return [part - xp.log(xp.exp(part).sum(axis=1, keepdims=True)) for part in shifted]
 
     def _split(self, outputs: Any) -> list[Any]:
         return [outputs[:, start:stop] for start, stop in pairwise(accumulate(self.counts, initial=0))]
 
 
 @dataclass(frozen=True)
-class Bernoulli:
-    """Independent switches, each on with the sigmoid of its output."""
+class EpsilonGreedy(Categorical):
+    """The option with the highest output or, with probability `epsilon`, any legal one."""
+
+    epsilon: float = field(default=0.0, compare=False)  # No compiled code depends on it.
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Array) -> Array:
+        return (1 + rng.random((*shape, self.outputs))) * (rng.random((*shape, 1)) < self.epsilon)
+
+    def choose(self, outputs: Array, noise: Array | None) -> Array:
+        return super().choose(outputs if noise is None else np.where(noise, noise * (outputs > MASKED), outputs), None)
+
+    def _log_probabilities(self, xp: Any, outputs: Any) -> list[Any]:
+        legal, best = outputs > MASKED, outputs.argmax(axis=1, keepdims=True) == xp.arange(self.outputs)
+        chance = self.epsilon * legal / legal.sum(axis=1, keepdims=True) + (1 - self.epsilon) * best
+        return [xp.where(chance > 0, xp.log(xp.maximum(chance, 1e-30)), MASKED)]
+
+
+@dataclass(frozen=True)
+class _Elementwise:
+    """One output for each element of the action."""
 
     size: int
 
@@ -81,45 +107,127 @@ class Bernoulli:
     def outputs(self) -> int:
         return self.size
 
+
+@dataclass(frozen=True)
+class Bernoulli(_Elementwise):
+    """Independent switches, each on with the sigmoid of its output."""
+
     def noise(self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Array) -> Array:
         return rng.logistic(size=(*shape, self.size)).astype(np.float32)
 
-    def greedy(self, outputs: Array) -> Array:
-        return outputs > 0
+    def choose(self, outputs: Array, noise: Array | None) -> Array:
+        return (outputs if noise is None else outputs + noise) > 0
 
     def assess(self, xp: Any, outputs: Any, log_std: Any, choice: Any) -> tuple[Any, Any]:
         softplus = xp.logaddexp(0, outputs)
         on = xp.exp(outputs - softplus)
         return (choice * outputs - softplus).sum(axis=1), (softplus - on * outputs).sum(axis=1)
 
+    def probabilities(self, outputs: Array) -> Array:
+        return np.exp(-np.logaddexp(0, -outputs))
+
 
 @dataclass(frozen=True)
-class Gaussian:
+class Gaussian(_Elementwise):
     """Independent normals around the outputs, with a spread that does not depend on the observation."""
-
-    size: int
-
-    @property
-    def outputs(self) -> int:
-        return self.size
 
     def noise(self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Array) -> Array:
         return np.asarray(rng.standard_normal((*shape, self.size), np.float32) * np.exp(log_std))
 
-    def greedy(self, outputs: Array) -> Array:
-        # Passed on, a NaN would come back from the environment and be taken for its fault.
-        if not math.isfinite(outputs.sum()):
-            raise Diverged("the policy's actions are no longer finite")
-        return outputs
+    def choose(self, outputs: Array, noise: Array | None) -> Array:
+        return _finite(outputs if noise is None else outputs + noise)
 
     def assess(self, xp: Any, outputs: Any, log_std: Any, choice: Any) -> tuple[Any, Any]:
-        z = (choice - outputs) * xp.exp(-log_std)
-        log_prob = -(0.5 * z * z + log_std + _LOG_SQRT_2PI).sum(axis=1)
+        log_prob = _normal_log_density(xp, (choice - outputs) * xp.exp(-log_std), log_std)
         return log_prob, xp.broadcast_to((log_std + 0.5 + _LOG_SQRT_2PI).sum(), log_prob.shape)
 
 
+@dataclass(frozen=True)
+class SquashedGaussian(_Elementwise):
+    """The tanh of normals whose means and log spreads are both outputs (arXiv:1801.01290, appendix C)."""
+
+    @property
+    def outputs(self) -> int:
+        return 2 * self.size
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Array) -> Array:
+        return rng.standard_normal((*shape, self.size), np.float32)
+
+    def choose(self, outputs: Array, noise: Array | None) -> Array:
+        mean, log_std = self._split(np, outputs)
+        return _finite(np.tanh(mean if noise is None else mean + np.exp(log_std) * noise))
+
+    def sample(self, xp: Any, outputs: Any, noise: Any) -> tuple[Any, Any]:
+        """A choice and its log-probability, both differentiable in the outputs."""
+        mean, log_std = self._split(xp, outputs)
+        choice = xp.tanh(mean + xp.exp(log_std) * noise)
+        return choice, _normal_log_density(xp, noise, log_std) - xp.log(1 - choice * choice + 1e-6).sum(axis=1)
+
+    def assess(self, xp: Any, outputs: Any, log_std: Any, choice: Any) -> tuple[Any, Any]:
+        """The entropy has no closed form, so it is estimated from the choice."""
+        mean, log_std = self._split(xp, outputs)
+        _, log_prob = self.sample(
+            xp, outputs, (xp.arctanh(xp.clip(choice, -1 + 1e-6, 1 - 1e-6)) - mean) / xp.exp(log_std)
+        )
+        return log_prob, -log_prob
+
+    def _split(self, xp: Any, outputs: Any) -> tuple[Any, Any]:
+        return outputs[:, : self.size], xp.clip(outputs[:, self.size :], -20, 2)
+
+
+@dataclass(frozen=True)
+class Deterministic(_Elementwise):
+    """The tanh of the outputs. Sampling adds normal noise of spread `std`, and clips."""
+
+    std: float = field(default=0.0, compare=False)  # No compiled code depends on it.
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Array) -> Array:
+        return rng.standard_normal((*shape, self.size), np.float32) * np.float32(self.std)
+
+    def choose(self, outputs: Array, noise: Array | None) -> Array:
+        return _finite(np.tanh(outputs) if noise is None else (np.tanh(outputs) + noise).clip(-1, 1))
+
+    def assess(self, xp: Any, outputs: Any, log_std: Any, choice: Any) -> tuple[Any, Any]:
+        if not self.std:
+            raise InputError("This policy is deterministic, so its actions have no likelihood. Set agent.action_noise.")
+        return Gaussian(self.size).assess(xp, xp.tanh(outputs), xp.full(self.size, math.log(self.std)), choice)
+
+
+@dataclass(frozen=True)
+class Uniform(_Elementwise):
+    """Anything from -1 to 1, whatever the outputs."""
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Array) -> Array:
+        return rng.uniform(-1, 1, (*shape, self.size)).astype(np.float32)
+
+    def choose(self, outputs: Array, noise: Array | None) -> Array:
+        return np.zeros((len(outputs), self.size), np.float32) if noise is None else noise
+
+    def assess(self, xp: Any, outputs: Any, log_std: Any, choice: Any) -> tuple[Any, Any]:
+        entropy = xp.full(len(outputs), self.size * math.log(2))
+        return -entropy, entropy
+
+
+FAMILIES: dict[str, Any] = {
+    family.__name__: family
+    for family in (Categorical, EpsilonGreedy, Bernoulli, Gaussian, SquashedGaussian, Deterministic)
+}
+"""Those that a policy file can name."""
+
+
 def distribution_for(action: Leaf) -> Distribution:
-    """The family that Stable-Baselines3 uses for this kind of action space."""
+    """The family that Stable-Baselines3's on-policy algorithms use for this kind of action space."""
     if action.categorical:
         return Categorical(tuple(action.counts().tolist()))
     return Gaussian(action.size) if action.kind == "Box" else Bernoulli(action.size)
+
+
+def _normal_log_density(xp: Any, z: Any, log_std: Any) -> Any:
+    return -(0.5 * z * z + log_std + _LOG_SQRT_2PI).sum(axis=1)
+
+
+def _finite(choice: Array) -> Array:
+    """Passed on, a NaN would come back from the environment and be taken for its fault."""
+    if not math.isfinite(choice.sum()):
+        raise Diverged("the policy's actions are no longer finite")
+    return choice

@@ -10,20 +10,23 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from steeple.errors import InputError
-from steeple.policy.distributions import distribution_for
-from steeple.policy.inputs import Normalizer
-from steeple.policy.network import ACTIVATIONS, Network
+from steeple.policy.custom import CustomFeatures, FeatureNetwork
+from steeple.policy.distributions import FAMILIES
+from steeple.policy.inputs import Inputs, Normalizer
+from steeple.policy.layers import ACTIVATIONS
+from steeple.policy.network import Network, flat_size
 from steeple.policy.policy import Policy
 from steeple.spaces.actions import Actions
-from steeple.spaces.layout import Array, Leaf
+from steeple.spaces.layout import MAX_INPUTS, Array, Leaf
 from steeple.spaces.observations import Observations
 
 FORMAT = 1
+_NETWORK = ("policy_widths", "value_widths", "activation", "critic", "critics", "image_features")
 
 
 def policy_bytes(policy: Policy) -> bytes:
     """The contents of the policy's file. The same policy always gives the same bytes."""
-    arrays = dict(policy.weights)
+    arrays, network = dict(policy.weights), policy.network
     if policy.normalizer:
         arrays |= {"normalizer.mean": policy.normalizer.mean, "normalizer.scale": policy.normalizer.scale}
     description = {
@@ -31,18 +34,24 @@ def policy_bytes(policy: Policy) -> bytes:
         "observation": [leaf.to_json() for leaf in policy.observations.leaves],
         "action": policy.actions.leaf.to_json(),
         "scale_actions": policy.actions.scale,
-        "frames": policy.frames,
-        "policy_widths": policy.network.policy_widths,
-        "value_widths": policy.network.value_widths,
-        "activation": policy.network.activation,
+        "cnn": bool(network.inputs.images),
+        "action_mask": bool(network.inputs.mask),
+        "frames": network.inputs.frames,
+        "memory": network.inputs.memory,
+        **{name: getattr(network, name) for name in _NETWORK},
+        "distribution": {"family": type(network.distribution).__name__, **vars(network.distribution)},
+        "needs_code": network.custom and network.custom.reference,
         "value_scale": policy.value_scale,
         "about": policy.about,
     }
     return safetensors.numpy.save(arrays, {"steeple": json.dumps(description, allow_nan=False)})
 
 
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Open a policy file written by `train` or `tune`."""
+def load_policy(path: str | os.PathLike[str], features: type[FeatureNetwork] | None = None) -> Policy:
+    """Open a policy file written by `train` or `tune`.
+
+    A file never makes us import anything. If the policy has your own feature network, pass its class.
+    """
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"There is no file at {path}. Pass the path of a policy.safetensors file.")
@@ -54,7 +63,7 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
                     f"{path} has policy format {description['format']}, and this Steeple reads up to "
                     f"{FORMAT}. Upgrade Steeple to open it."
                 )
-            return _assemble(description, {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+            return _assemble(description, {name: file.get_tensor(name) for name in file.keys()}, features)  # noqa: SIM118
     except InputError:
         raise
     except (SafetensorError, OSError, ValueError, LookupError, TypeError, OverflowError) as error:
@@ -64,27 +73,39 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
         ) from None
 
 
-def _assemble(description: dict[str, Any], arrays: dict[str, Array]) -> Policy:
+def _assemble(description: dict[str, Any], arrays: dict[str, Array], features: Any) -> Policy:
     leaves = tuple(map(Leaf.from_json, description["observation"]))
-    action, frames = Leaf.from_json(description["action"]), description["frames"]
-    # Sizes are held against the arrays before anything of that size is allocated.
-    stored = sum(array.size for array in arrays.values())
-    if any(leaf.size > stored or (leaf.categorical and leaf.counts().max() > stored) for leaf in (*leaves, action)):
-        raise ValueError("its spaces are larger than its weights")
-    observations = Observations(leaves)
+    action, reference = Leaf.from_json(description["action"]), description["needs_code"]
+    # Sizes are bounded before anything of that size is allocated.
+    if any(sum(leaf.inputs for leaf in side) > MAX_INPUTS for side in (leaves, [action])):
+        raise ValueError("its spaces are larger than any that Steeple trains on")
+    if bool(reference) != bool(features):
+        raise InputError(
+            f"This policy needs its feature network, {reference}. Import that class and pass it as features=."
+            if reference
+            else "This policy has no feature network of your own. Leave features= out."
+        )
+    observations = Observations(leaves, description["cnn"])
+    mask = action.inputs if description["action_mask"] else 0
+    inputs = Inputs(observations.size, observations.images, mask, description["frames"], description["memory"])
+    spread = _tuples(description["distribution"])
+    distribution = FAMILIES[spread.pop("family")](**spread)
     network = Network(
-        observations.size * frames,
-        tuple(description["policy_widths"]),
-        tuple(description["value_widths"]),
-        description["activation"],
-        distribution_for(action),
+        inputs,
+        distribution=distribution,
+        custom=CustomFeatures.measure(reference, features, flat_size(inputs)) if reference else None,
+        **_tuples({name: description[name] for name in _NETWORK}),
     )
     if network.activation not in ACTIVATIONS:
         raise ValueError(f"unknown activation {network.activation!r}")
+    if network.critics > len(arrays) or distribution.size != action.size:
+        raise ValueError("its networks do not fit its action space and weights")
+    if action.categorical and getattr(distribution, "counts", None) != tuple(action.counts()):
+        raise ValueError("its outputs do not fit its action space")
     shapes, normalizer = network.shapes, None
     if "normalizer.mean" in arrays:
-        shapes = shapes | dict.fromkeys(("normalizer.mean", "normalizer.scale"), (network.inputs,))
-        normalizer = Normalizer(arrays["normalizer.mean"], arrays["normalizer.scale"])
+        shapes = shapes | dict.fromkeys(("normalizer.mean", "normalizer.scale"), (inputs.frames * inputs.vector,))
+        normalizer = Normalizer(inputs, arrays["normalizer.mean"], arrays["normalizer.scale"])
     for name, shape in shapes.items():
         if arrays[name].shape != shape or not np.isfinite(arrays[name]).all():
             raise ValueError(f"{name} should be finite and of shape {shape}")
@@ -93,8 +114,11 @@ def _assemble(description: dict[str, Any], arrays: dict[str, Array]) -> Policy:
         Actions(action, description["scale_actions"]),
         network,
         {name: arrays[name] for name in network.shapes},
-        frames,
         normalizer,
         float(description["value_scale"]),
         description["about"],
     )
+
+
+def _tuples(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}

@@ -1,32 +1,139 @@
-"""What happens to features before the network sees them: stacking, then normalising."""
+"""The network's input: one row that holds everything that a decision depends on.
+
+A row is the latest frames, oldest first, and then the memory if the policy has one. It is float32, or
+bytes if there are uint8 images. Being one array, it passes through rollouts, replay and checkpoints
+without any of them knowing what is in it.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from steeple.spaces.images import Image
 from steeple.spaces.layout import Array
 
 CLIP = 10.0
 
 
-def first_frames(features: Array, frames: int) -> Array:
-    """The stack at the start of an episode: its first frame, repeated. `[rows, frames * size]`."""
-    return np.tile(features, frames) if frames > 1 else features
+class Parts(NamedTuple):
+    """Rows taken apart."""
+
+    vector: Any
+    """`[rows, frames * vector]`"""
+    images: list[Any]
+    """Each `[rows, height, width, frames * channels]`, not yet scaled."""
+    mask: Any
+    """`[rows, mask]` of the newest frame, with 1 for a legal action; or None."""
+    memory: Any
 
 
-def push_frame(stack: Array, features: Array) -> Array:
-    """Drop the oldest frame of each row and append the newest. A stack of one is `features` itself."""
-    size = features.shape[1]
-    return features if stack.shape[1] == size else np.concatenate([stack[:, size:], features], axis=1)
+@dataclass(frozen=True)
+class Inputs:
+    """The layout of a row. `vector`, `mask` and `memory` count floats."""
+
+    vector: int
+    images: tuple[Image, ...] = ()
+    mask: int = 0
+    frames: int = 1
+    memory: int = 0
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8 if any(image.packed for image in self.images) else np.float32)
+
+    @cached_property
+    def frame_size(self) -> int:
+        """Entries of a row that one frame takes."""
+        pixels = sum(image.size for image in self.images if image.packed)
+        return self._entries(self._floats) + pixels + -pixels % 4
+
+    @cached_property
+    def size(self) -> int:
+        return self.frames * self.frame_size + self._entries(self.memory)
+
+    @cached_property
+    def plain(self) -> bool:
+        """Whether a row is nothing but the vector."""
+        return not (self.images or self.mask or self.memory)
+
+    @cached_property
+    def _floats(self) -> int:
+        return self.vector + sum(image.size for image in self.images if not image.packed) + self.mask
+
+    def _entries(self, floats: int) -> int:
+        return floats * 4 // self.dtype.itemsize
+
+    def first(self, frame: Array) -> Array:
+        """Rows at the start of an episode: the first frame repeated, and an empty memory."""
+        if self.size == self.frame_size:
+            return frame
+        blank = np.zeros((len(frame), self._entries(self.memory)), self.dtype)
+        return np.concatenate([*[frame] * self.frames, blank], axis=1)
+
+    def push(self, rows: Array, frame: Array) -> Array:
+        """Drop each row's oldest frame and add the newest. Rows of one frame are `frame` itself."""
+        if self.size == self.frame_size:
+            return frame
+        end = self.frames * self.frame_size
+        return np.concatenate([rows[:, self.frame_size : end], frame, rows[:, end:]], axis=1)
+
+    def newest(self, rows: Array) -> Array:
+        return rows[..., (self.frames - 1) * self.frame_size : self.frames * self.frame_size]
+
+    def floats(self, rows: Any) -> Any:
+        """`[rows, frames, floats]`: the part of each frame that is not pixels. In NumPy it is a view."""
+        return self._frames(rows)[:, :, : self._entries(self._floats)].view(np.float32)
+
+    def memories(self, rows: Any) -> Any:
+        """`[rows, memory]`. In NumPy it is a view."""
+        return rows[:, self.frames * self.frame_size :].view(np.float32)
+
+    def vectors(self, rows: Any) -> Any:
+        """`[rows, frames * vector]`"""
+        if not self.vector:
+            return np.zeros((len(rows), 0), np.float32)
+        return self.floats(rows)[:, :, : self.vector].reshape(len(rows), self.frames * self.vector)
+
+    def split(self, rows: Any) -> Parts:
+        starts, images = {False: self.vector, True: self._entries(self._floats)}, []
+        for image in self.images:
+            start = starts[image.packed]
+            starts[image.packed] += image.size
+            flat = (self._frames(rows) if image.packed else self.floats(rows))[:, :, start : start + image.size]
+            lead, sides = (len(rows), self.frames), (image.height, image.width)
+            if image.channels_first:
+                stacked = flat.reshape(*lead, image.channels, *sides).transpose(0, 3, 4, 1, 2)
+            else:
+                stacked = flat.reshape(*lead, *sides, image.channels).transpose(0, 2, 3, 1, 4)
+            images.append(stacked.reshape(len(rows), *sides, self.frames * image.channels))
+        mask = self.floats(rows)[:, -1, -self.mask :] if self.mask else None
+        return Parts(self.vectors(rows), images, mask, self.memories(rows) if self.memory else None)
+
+    def _frames(self, rows: Any) -> Any:
+        return rows[:, : self.frames * self.frame_size].reshape(len(rows), self.frames, self.frame_size)
 
 
 @dataclass(frozen=True)
 class Normalizer:
-    """Fixed statistics that bring each input near zero mean and unit variance."""
+    """Fixed statistics that bring each feature of the vector near zero mean and unit variance."""
 
+    inputs: Inputs
     mean: Array
     scale: Array
 
-    def __call__(self, x: Array) -> Array:
-        scaled = (x - self.mean) * self.scale
+    def __call__(self, rows: Array) -> Array:
+        """A normalised copy of rows with any leading axes."""
+        inputs = self.inputs
+        if inputs.plain:
+            return self._apply(rows)
+        flat = rows.reshape(-1, inputs.size).copy()
+        vectors = self._apply(inputs.vectors(flat))
+        if inputs.vector:
+            inputs.floats(flat)[:, :, : inputs.vector] = vectors.reshape(len(flat), inputs.frames, inputs.vector)
+        return flat.reshape(rows.shape)
+
+    def _apply(self, vectors: Array) -> Array:
+        scaled = (vectors - self.mean) * self.scale
         return np.minimum(np.maximum(scaled, -CLIP, out=scaled), CLIP, out=scaled)  # type: ignore[no-any-return]

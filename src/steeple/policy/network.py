@@ -1,92 +1,184 @@
-"""The policy and value networks, written once for `numpy` and `jax.numpy` (called `xp`)."""
+"""An agent's networks, written once for `numpy` and `jax.numpy` (called `xp`).
+
+Rows become *features* through whatever the policy and the critic share: a CNN for each image or the
+user's own network, then the memory. Each then has a multi-layer perceptron of its own.
+"""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from steeple.policy.distributions import Distribution, Gaussian
+from steeple.policy.custom import PREFIX, CustomFeatures
+from steeple.policy.distributions import MASKED, Distribution, Gaussian
+from steeple.policy.inputs import Inputs
+from steeple.policy.layers import ACTIVATIONS, Shapes, Weights, convolutions, convolve, draw_layer, gru
 from steeple.spaces.layout import Array
 
-Weights = Mapping[str, Any]
+Critic = Literal["state", "action", "outputs", "dueling"]
+"""What is valued: a state; a state and an action; or each action, by the policy's outputs alone or added
+to a state's value (Wang et al., arXiv:1511.06581)."""
+Part = Literal["all", "policy", "critic"]
 
-ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "tanh": lambda xp, x: xp.tanh(x),
-    "relu": lambda xp, x: x * (x > 0),  # `maximum` would have a gradient of one half at zero
-    "leaky_relu": lambda xp, x: xp.where(x > 0, x, 0.01 * x),
-    "elu": lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.where(x > 0, 0, x))),
-}
+
+class Features(NamedTuple):
+    values: Any
+    mask: Any = None
+    memory: Any = None
 
 
 @dataclass(frozen=True)
 class Network:
-    """The shape of two separate multi-layer perceptrons. Equal networks share compiled code.
+    """A shape, without weights. Equal networks share compiled code.
 
-    Weights travel as one flat float32 vector, which makes an optimiser step a handful of operations.
+    Weights travel as one flat float32 vector, which makes an optimiser step a handful of operations. The
+    policy's own layers come first; the shared ones count as the critic's.
     """
 
-    inputs: int
+    inputs: Inputs
     policy_widths: tuple[int, ...]
     value_widths: tuple[int, ...]
     activation: str
     distribution: Distribution
+    critic: Critic = "state"
+    critics: int = 1
+    image_features: int = 512
+    custom: CustomFeatures | None = None
 
     @cached_property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
+    def shapes(self) -> Shapes:
         """Every array's name and shape, in the order of the flat vector."""
-        shapes: dict[str, tuple[int, ...]] = {}
-        for part, sizes in (
-            ("policy", (self.inputs, *self.policy_widths, self.distribution.outputs)),
-            ("value", (self.inputs, *self.value_widths, 1)),
-        ):
-            for (weight, bias), shape in zip(self._layers[part], pairwise(sizes), strict=True):
-                shapes |= {weight: shape, bias: shape[1:]}
-        shapes["log_std"] = (self.distribution.size if isinstance(self.distribution, Gaussian) else 0,)
-        return shapes
+        inputs, shared = self.inputs, Shapes()
+        size = inputs.frames * inputs.vector
+        if self.custom:
+            size = self.custom.size
+        for i, image in enumerate(() if self.custom else inputs.images):
+            height, width, channels = image.height, image.width, inputs.frames * image.channels
+            for j, (kernel, stride, filters) in enumerate(convolutions(image)):
+                shared[f"cnn{i}.{j}"] = (kernel, kernel, channels, filters)
+                height, width, channels = (height - kernel) // stride + 1, (width - kernel) // stride + 1, filters
+            shared[f"cnn{i}.dense"] = (height * width * channels, self.image_features)
+            size += self.image_features
+        if inputs.memory:
+            shared |= {"gru.input": (size, 3 * inputs.memory), "gru.memory": (inputs.memory, 3 * inputs.memory)}
+            size += inputs.memory
+
+        sizes = {"policy": (size, *self.policy_widths, self.distribution.outputs)}
+        size += self.distribution.size * (self.critic == "action")
+        sizes |= dict.fromkeys(self._critics, (size, *self.value_widths, 1))
+        layers = {f"{part}.{i}": shape for part in sizes for i, shape in enumerate(pairwise(sizes[part]))} | shared
+        shapes = Shapes()
+        for name, shape in layers.items():
+            shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
+        shapes["log_std"] = (self.distribution.size if type(self.distribution) is Gaussian else 0,)
+        return shapes | dict(self.custom.shapes if self.custom else ())
+
+    @cached_property
+    def _critics(self) -> list[str]:
+        return [] if self.critic == "outputs" else ["value", *(f"value{i + 1}" for i in range(1, self.critics))]
 
     @cached_property
     def _layers(self) -> dict[str, list[tuple[str, str]]]:
-        return {
-            part: [(f"{part}.{i}.weight", f"{part}.{i}.bias") for i in range(len(widths) + 1)]
-            for part, widths in (("policy", self.policy_widths), ("value", self.value_widths))
+        depths = {"policy": len(self.policy_widths)} | dict.fromkeys(self._critics, len(self.value_widths))
+        return {p: [(f"{p}.{i}.weight", f"{p}.{i}.bias") for i in range(depth + 1)] for p, depth in depths.items()}
+
+    @cached_property
+    def _spans(self) -> dict[Part, dict[str, slice]]:
+        policy = [name for name in self.shapes if name.startswith("policy.")]
+        parts: dict[Part, list[str]] = {
+            "all": [*self.shapes],
+            "policy": policy,
+            "critic": [*self.shapes][len(policy) :],
         }
+        spans: dict[Part, dict[str, slice]] = {}
+        for part, names in parts.items():
+            edges = np.cumsum([0, *(math.prod(self.shapes[name]) for name in names)]).tolist()
+            spans[part] = {name: slice(*span) for name, span in zip(names, pairwise(edges), strict=True)}
+        return spans
 
     def initial_weights(self, rng: np.random.Generator, *, orthogonal: bool, log_std: float) -> Array:
         """A flat vector drawn as in Stable-Baselines3, with or without its `ortho_init`."""
+        gains = {layers[-1][0]: 0.01 if part == "policy" else 1.0 for part, layers in self._layers.items()}
         weights = {"log_std": np.full(self.shapes["log_std"], log_std)}
-        for part, last_gain in (("policy", 0.01), ("value", 1.0)):
-            for weight, bias in self._layers[part]:
-                rows, columns = self.shapes[weight]
-                if orthogonal:
-                    gain = last_gain if weight == self._layers[part][-1][0] else math.sqrt(2)
-                    weights[weight], weights[bias] = gain * _orthogonal(rng, rows, columns), np.zeros(columns)
-                else:
-                    drawn = rng.uniform(-1, 1, (rows + 1, columns)) / math.sqrt(rows)
-                    weights[weight], weights[bias] = drawn[:-1], drawn[-1]
+        for name, shape in self.shapes.items():
+            if name.endswith(".weight") and not name.startswith(PREFIX):
+                gain = gains.get(name, 1.0 if name.startswith("gru.") else math.sqrt(2)) if orthogonal else None
+                weights[name], weights[f"{name.removesuffix('weight')}bias"] = draw_layer(rng, shape, gain)
+        if size := self.inputs.memory:
+            # A memory that starts out halving at every step keeps too little to learn from.
+            weights["gru.input.bias"][size : 2 * size] += 2
+        if self.custom:
+            own = self.custom.kind().init(rng, flat_size(self.inputs))
+            weights |= {PREFIX + name: np.asarray(array) for name, array in own.items()}
         return np.asarray(self.flatten(np, weights))
 
-    def flatten(self, xp: Any, weights: Weights) -> Any:
-        return xp.concatenate([weights[name].ravel() for name in self.shapes], dtype=np.float32)
+    def flatten(self, xp: Any, weights: Weights, part: Part = "all") -> Any:
+        return xp.concatenate([weights[name].ravel() for name in self._spans[part]], dtype=np.float32)
 
-    def unflatten(self, flat: Any) -> Weights:
+    def unflatten(self, flat: Any, part: Part = "all") -> dict[str, Any]:
         """Named views of a flat vector."""
-        weights, start = {}, 0
-        for name, shape in self.shapes.items():
-            stop = start + math.prod(shape)
-            weights[name], start = flat[start:stop].reshape(shape), stop
-        return weights
+        return {name: flat[span].reshape(self.shapes[name]) for name, span in self._spans[part].items()}
 
-    def outputs(self, xp: Any, weights: Weights, x: Any) -> Any:
-        """`[rows, inputs]` to the distribution's `[rows, outputs]`."""
-        return self._forward(xp, weights, "policy", x)
+    def features(self, xp: Any, weights: Weights, rows: Any) -> Features:
+        """One step on from the memory in each row."""
+        if self.inputs.plain and not self.custom:
+            return Features(rows)
+        seen = self.perceive(xp, weights, rows)
+        return self.recall(xp, seen, gru(xp, weights, seen.values, seen.memory)) if self.inputs.memory else seen
 
-    def value(self, xp: Any, weights: Weights, x: Any) -> Any:
-        """`[rows, inputs]` to `[rows]` of state values."""
-        return self._forward(xp, weights, "value", x)[:, 0]
+    def perceive(self, xp: Any, weights: Weights, rows: Any, scan: Callable[..., Any] | None = None) -> Features:
+        """What the rows show, before any memory is consulted. `scan` can stand in for `scan_image`."""
+        vector, images, mask, memory = self.inputs.split(rows)
+        parts = [vector]
+        for i, (pixels, image) in enumerate(zip(images, self.inputs.images, strict=True)):
+            if self.custom:
+                parts.append(pixels.reshape(len(rows), math.prod(pixels.shape[1:])) * np.float32(image.scale))
+            else:
+                maps = (scan or self.scan_image)(xp, weights, i, pixels)
+                parts.append(
+                    ACTIVATIONS["relu"](xp, maps.dot(weights[f"cnn{i}.dense.weight"]) + weights[f"cnn{i}.dense.bias"])
+                )
+        values = xp.concatenate(parts, axis=1) if images else vector
+        return Features(self.custom(xp, weights, values) if self.custom else values, mask, memory)
+
+    def scan_image(self, xp: Any, weights: Weights, i: int, x: Any, convolve: Callable[..., Any] = convolve) -> Any:
+        """Image number `i` through its convolutions, flattened."""
+        image = self.inputs.images[i]
+        for j, (_, stride, _) in enumerate(convolutions(image)):
+            kernel = weights[f"cnn{i}.{j}.weight"]
+            # Scaling the first kernel is the same as scaling the pixels, and there is far less of it.
+            x = convolve(xp, x, kernel if j else kernel * np.float32(image.scale), stride)
+            x = ACTIVATIONS["relu"](xp, x + weights[f"cnn{i}.{j}.bias"])
+        return x.reshape(len(x), math.prod(x.shape[1:]))
+
+    def recall(self, xp: Any, seen: Features, memory: Any) -> Features:
+        """What is seen now, beside the memory that has taken it in."""
+        return Features(xp.concatenate([seen.values, memory], axis=1), seen.mask, memory)
+
+    def outputs(self, xp: Any, weights: Weights, features: Features) -> Any:
+        """The distribution's `[rows, outputs]`, with `MASKED` for each illegal action."""
+        outputs = self._forward(xp, weights, "policy", features.values)
+        if self.critic == "dueling":
+            outputs += self._forward(xp, weights, "value", features.values) - outputs.mean(axis=1, keepdims=True)
+        return outputs if features.mask is None else xp.where(features.mask > 0, outputs, MASKED)
+
+    def value(self, xp: Any, weights: Weights, features: Features) -> Any:
+        """`[rows]` of state values. Where actions are valued, it is the greedy one's."""
+        if self.critic == "state":
+            return self._forward(xp, weights, "value", features.values)[:, 0]
+        outputs = self.outputs(xp, weights, features)
+        if self.critic == "action":
+            return self.action_values(xp, weights, features, self.distribution.choose(outputs, None)).min(axis=0)
+        return outputs.max(axis=1)
+
+    def action_values(self, xp: Any, weights: Weights, features: Features, choice: Any, critics: int = 0) -> Any:
+        """`[critics, rows]`: what each critic, or each of the first few, makes of these choices."""
+        x = xp.concatenate([features.values, choice], axis=1)
+        return xp.stack([self._forward(xp, weights, part, x)[:, 0] for part in self._critics[: critics or None]])
 
     def _forward(self, xp: Any, weights: Weights, part: str, x: Any) -> Any:
         activate = ACTIVATIONS[self.activation]
@@ -96,8 +188,6 @@ class Network:
         return x.dot(weights[last_weight]) + weights[last_bias]
 
 
-def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> Array:
-    """A uniformly drawn matrix with orthonormal rows or columns (Saxe et al., arXiv:1312.6120)."""
-    q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
-    q = q * np.sign(np.diag(r))
-    return np.asarray(q if rows >= columns else q.T)
+def flat_size(inputs: Inputs) -> int:
+    """How many numbers the user's own feature network is given: the vector, then each image."""
+    return inputs.frames * (inputs.vector + sum(image.size for image in inputs.images))

@@ -6,75 +6,123 @@ from typing import Any
 import numpy as np
 
 from steeple.errors import InputError
-from steeple.policy.inputs import Normalizer, first_frames, push_frame
-from steeple.policy.network import Network, Weights
+from steeple.policy.distributions import MASKED
+from steeple.policy.inputs import Normalizer
+from steeple.policy.layers import Weights
+from steeple.policy.network import Features, Network
 from steeple.spaces.actions import Actions
 from steeple.spaces.layout import Array
+from steeple.spaces.masks import as_masks
 from steeple.spaces.observations import Mismatch, Observations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Policy:
-    """Everything needed to act. Get one from `steeple.load_policy`."""
+    """Everything needed to act. Get one from `steeple.load_policy`.
+
+    `value`, `probabilities` and `log_prob` take the same `state`, `episode_start` and `action_masks` as
+    `predict` does for that step, and change none of them.
+    """
 
     observations: Observations
     actions: Actions
     network: Network
     weights: Weights
-    frames: int = 1
     normalizer: Normalizer | None = None
     value_scale: float = 1.0
-    """What the value network's output is multiplied by, to undo reward normalisation."""
+    """What the critic's output is multiplied by, to undo reward normalisation."""
     about: dict[str, Any] = field(default_factory=dict)
     """Where the policy came from: environment, algorithm, seed, steps and Steeple's version."""
     _rng: list[np.random.Generator] = field(default_factory=list, init=False)
 
     def predict(
-        self, obs: Any, state: Array | None = None, episode_start: Any = None, deterministic: bool = True
+        self,
+        obs: Any,
+        state: Array | None = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[Any, Array | None]:
         """The action for one observation, or the actions for a batch, and the state to pass next time.
 
-        The state is None unless the policy stacks frames. Then pass it back at every step; at the start
-        of an episode pass None, or set `episode_start` (one flag, or one for each row of a batch).
+        The state is None unless the policy stacks frames or has a memory. Then pass it back at every step; at
+        the start of an episode pass None, or set `episode_start` (one flag, or one for each row of a batch).
+        A policy that was trained with action masks needs them here too, true for each legal action.
         """
-        stack, batched = self._stack(obs, state, episode_start)
-        outputs = self.outputs(stack)
-        if not deterministic:
-            if not self._rng:
-                self.seed(None)
-            outputs = outputs + self.noise(self._rng[0], len(outputs))
-        actions = self.actions.decode(self.network.distribution.greedy(outputs))
-        return actions if batched else actions[0], stack if self.frames > 1 else None
+        rows, batched = self._rows(obs, state, episode_start, action_masks)
+        if not deterministic and not self._rng:
+            self.seed(None)
+        noise = None if deterministic else self.noise(self._rng[0], len(rows))
+        actions = self.actions.decode(self.network.distribution.choose(self.step(rows), noise))
+        inputs = self.network.inputs
+        return actions if batched else actions[0], rows if inputs.frames > 1 or inputs.memory else None
 
-    def value(self, obs: Any, state: Array | None = None, episode_start: Any = None) -> Any:
+    def value(self, obs: Any, state: Array | None = None, episode_start: Any = None, action_masks: Any = None) -> Any:
         """The discounted return that the critic expects from here, in the environment's reward units."""
-        stack, batched = self._stack(obs, state, episode_start)
-        values = self.network.value(np, self.weights, self.normalize(stack)) * self.value_scale
+        rows, batched = self._rows(obs, state, episode_start, action_masks)
+        values = self.network.value(np, self.weights, self._features(rows)) * self.value_scale
         return values if batched else float(values[0])
+
+    def probabilities(
+        self, obs: Any, state: Array | None = None, episode_start: Any = None, action_masks: Any = None
+    ) -> Array:
+        """The chance of each discrete action, from the lowest up, when actions are sampled.
+
+        For MultiDiscrete, each element's chances follow one another. For MultiBinary, each is that of a 1.
+        """
+        if not (chances_of := getattr(self.network.distribution, "probabilities", None)):
+            raise InputError("Continuous actions have densities and not probabilities. Use log_prob(obs, action).")
+        rows, batched = self._rows(obs, state, episode_start, action_masks)
+        chances: Array = chances_of(self.step(rows))
+        return chances if batched else chances[0]
+
+    def log_prob(
+        self, obs: Any, action: Any, state: Array | None = None, episode_start: Any = None, action_masks: Any = None
+    ) -> Any:
+        """The log-likelihood of an action. For a Box it is a density in the action's units, before clipping."""
+        rows, batched = self._rows(obs, state, episode_start, action_masks)
+        try:
+            choice, stretch = self.actions.encode(np.asarray(action, float).reshape(len(rows), self.actions.leaf.size))
+        except ValueError as error:
+            raise InputError(f"Give one action for each observation: {error}.") from None
+        log_prob, _ = self.network.distribution.assess(np, self.step(rows), self.weights["log_std"], choice)
+        log_prob = np.where(log_prob <= MASKED, -np.inf, log_prob - stretch)
+        return log_prob if batched else float(log_prob[0])
 
     def seed(self, seed: int | None) -> None:
         """Make the actions sampled with `deterministic=False` repeatable."""
         self._rng[:] = [np.random.default_rng(seed)]
 
-    def normalize(self, stack: Array) -> Array:
-        return stack if self.normalizer is None else self.normalizer(stack)
-
-    def outputs(self, stack: Array) -> Any:
-        """The action distribution's parameters for rows of stacked features."""
-        return self.network.outputs(np, self.weights, self.normalize(stack))
+    def step(self, rows: Array) -> Any:
+        """The action distribution's parameters for input rows, whose memory is moved on in place."""
+        features = self._features(rows)
+        if features.memory is not None:
+            self.network.inputs.memories(rows)[:] = features.memory
+        return self.network.outputs(np, self.weights, features)
 
     def noise(self, rng: np.random.Generator, *shape: int) -> Array:
-        """What to add to `outputs` so that the greedy choice is a sample."""
         return self.network.distribution.noise(rng, shape, self.weights["log_std"])
 
-    def _stack(self, obs: Any, state: Array | None, episode_start: Any) -> tuple[Array, bool]:
+    def _features(self, rows: Array) -> Features:
+        return self.network.features(np, self.weights, rows if self.normalizer is None else self.normalizer(rows))
+
+    def _rows(self, obs: Any, state: Array | None, episode_start: Any, masks: Any) -> tuple[Array, bool]:
+        inputs = self.network.inputs
+        if (masks is None) == bool(inputs.mask):
+            raise InputError(
+                "This policy was trained with action masks. Pass action_masks, true for each legal action."
+                if inputs.mask
+                else "This policy was trained without action masks. Train one with env.action_mask: true."
+            )
         try:
             raw, batched = self.observations.copy_any(obs)
-            features = self.observations.features(raw)
+            frame = self.observations.features(
+                raw, as_masks(masks, self.actions.leaf, len(raw)) if inputs.mask else None
+            )
         except Mismatch as error:
             raise InputError(f"This policy cannot act on that input: {error}.") from None
-        fresh = first_frames(features, self.frames)
-        if state is None or self.frames == 1:
+        fresh = inputs.first(frame)
+        if state is None or fresh is frame:
             return fresh, batched
         starts = np.reshape(False if episode_start is None else episode_start, (-1, 1))
         if np.shape(state) != fresh.shape or len(starts) not in (1, len(fresh)):
@@ -82,7 +130,7 @@ class Policy:
                 f"For {len(fresh)} observation(s), state must have shape {fresh.shape} (not {np.shape(state)}) "
                 "and episode_start one flag each. Pass the state that predict last returned, or None."
             )
-        return np.where(starts, fresh, push_frame(np.asarray(state, np.float32), features)), batched
+        return np.where(starts, fresh, inputs.push(np.asarray(state, inputs.dtype), frame)), batched
 
     def __repr__(self) -> str:
         return f"Policy({', '.join(f'{key}={value!r}' for key, value in self.about.items())})"

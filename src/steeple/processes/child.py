@@ -28,6 +28,10 @@ T = TypeVar("T")
 _CHILD_MARK = "STEEPLE_CHILD"
 
 
+def is_child() -> bool:
+    return _CHILD_MARK in os.environ
+
+
 @dataclass(frozen=True)
 class Event:
     """News from a child: an interim message, the outcome of its call, or its end (a `Lost`)."""
@@ -49,7 +53,7 @@ class Child:
     """One process, with its own process group. Its events arrive in `inbox`, which children may share."""
 
     def __init__(self, variables: Mapping[str, str], inbox: "queue.Queue[Event] | None" = None) -> None:
-        if _CHILD_MARK in os.environ:
+        if is_child():
             raise InputError(
                 "The environment's file starts Steeple when it is imported. Put that call under "
                 '`if __name__ == "__main__":`, or pass the class itself instead of its file.'

@@ -21,6 +21,7 @@ class Actions:
         self._low, self._high = (np.array(bound) for bound in leaf.bounds())
         self._shifted = bool(self._low.any())
         spread = scale & (np.abs(np.array([self._low, self._high], float)) < _UNBOUNDED).all(axis=0)
+        self.all_scaled = bool(spread.all())
         low, high = np.where(spread, self._low, -1.0), np.where(spread, self._high, 1.0)
         self._centre, self._reach = (high + low) / 2, (high - low) / 2
 
@@ -34,3 +35,17 @@ class Actions:
         elif self._shifted:
             choice = choice + self._low
         return choice.astype(self._dtype).reshape(self._shape)
+
+    def encode(self, actions: Array) -> tuple[Array, float]:
+        """The choices behind `[rows, size]` actions, and the logarithm of how much `decode` stretches them."""
+        if self.leaf.kind != "Box":
+            if (actions != np.rint(actions).clip(self._low, self._high)).any():
+                raise ValueError(f"an action lies outside its space, which is {self.leaf}")
+            return actions - self._low, 0.0
+        reach = np.where(self._reach > 0, self._reach, 1)
+        return (actions - self._centre) / reach, float(np.log(reach).sum())
+
+    def saturation(self, choice: Array) -> float:
+        """The share of a Box's elements that these choices put at a bound, or within 1% of one."""
+        action, margin = choice * self._reach + self._centre, 0.02 * self._reach
+        return float(((action <= self._low + margin) | (action >= self._high - margin)).mean())

@@ -7,10 +7,9 @@ import numpy as np
 from gymnasium import spaces
 
 from steeple.errors import InputError
-from steeple.spaces.layout import Kind, Leaf, subscripts
+from steeple.spaces.layout import MAX_INPUTS, Kind, Leaf, subscripts
 
 Path = tuple[str | int, ...]
-_MAX_INPUTS = 2**24
 _SUPPORTED = "Box, Discrete, MultiDiscrete or MultiBinary"
 
 
@@ -27,10 +26,10 @@ def observation_leaves(space: Any) -> tuple[tuple[Leaf, ...], list[str]]:
             f"The observation space {space!r} has no numbers to learn from. Use gymnasium.spaces' "
             f"{_SUPPORTED}, alone or inside Dict and Tuple."
         )
-    if (size := sum(leaf.counts().sum() if leaf.categorical else leaf.size for leaf in leaves)) > _MAX_INPUTS:
+    if (size := sum(leaf.inputs for leaf in leaves)) > MAX_INPUTS:
         raise InputError(
             f"The observation space makes {size:,} inputs (one for each value of a Discrete), and the limit is "
-            f"{_MAX_INPUTS:,}. Describe the state by its features, in a Box or a MultiDiscrete."
+            f"{MAX_INPUTS:,}. Describe the state by its features, in a Box or a MultiDiscrete."
         )
     return tuple(leaves), left_out
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Kind = Literal["Box", "Discrete", "MultiDiscrete", "MultiBinary"]
+MAX_INPUTS = 2**24
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Leaf:
     @property
     def categorical(self) -> bool:
         return self.kind in ("Discrete", "MultiDiscrete")
+
+    @property
+    def inputs(self) -> int:
+        """How many numbers it makes for a network: one for each element, or for each value of a category."""
+        return int(self.counts().sum()) if self.categorical and self.size <= MAX_INPUTS else self.size
 
     def bounds(self) -> tuple[Array, Array]:
         """The lowest and highest value of each element, flat."""

@@ -6,11 +6,13 @@ categories one-hot.
 """
 
 import math
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
+from steeple.spaces.images import as_image
 from steeple.spaces.layout import Array, Leaf, subscripts
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -25,28 +27,41 @@ class Mismatch(ValueError):
 
 
 class Observations:
-    """Encodes the observations of one space."""
+    """Encodes the observations of one space. Without `images`, an image is just more numbers.
 
-    def __init__(self, leaves: tuple[Leaf, ...]) -> None:
-        self.leaves = leaves
+    A *frame* is one encoded observation: the vector, then the float images, then any action mask, all as
+    float32. If there are uint8 images, the frame is those floats' bytes followed by the pixels.
+    """
+
+    def __init__(self, leaves: tuple[Leaf, ...], images: bool = True) -> None:
+        found = {leaf: image for leaf in leaves if images and (image := as_image(leaf))}
+        self.leaves = leaves = tuple(sorted(leaves, key=lambda leaf: 1 + found[leaf].packed if leaf in found else 0))
+        self.images = tuple(found[leaf] for leaf in leaves if leaf in found)
         edges = list(accumulate((leaf.size for leaf in leaves), initial=0))
         self._parts = [(leaf, slice(*span)) for leaf, span in zip(leaves, pairwise(edges), strict=True)]
-        sizes = [leaf.size for leaf in leaves]
         self._low, self._high = np.concatenate([leaf.bounds() for leaf in leaves], axis=1)
-        box = np.repeat([leaf.kind == "Box" for leaf in leaves], sizes)
-        category = np.repeat([leaf.categorical for leaf in leaves], sizes)
-        pixel = np.repeat([_is_image(leaf) for leaf in leaves], sizes)
+        self._pixels = sum(image.size for image in self.images if image.packed)
 
-        widths = np.where(category, self._high - self._low + 1, 1).astype(np.int64)
+        floats = [leaf for leaf in leaves if not (leaf in found and found[leaf].packed)]
+        self._floats = sum(leaf.size for leaf in floats)
+
+        def mark(test: Callable[[Leaf], bool]) -> Array:
+            return np.repeat(np.array([test(leaf) for leaf in floats], bool), [leaf.size for leaf in floats])
+
+        box, category = mark(lambda leaf: leaf.kind == "Box"), mark(lambda leaf: leaf.categorical)
+        low, high = self._low[: self._floats], self._high[: self._floats]
+        widths = np.where(category, high - low + 1, 1).astype(np.int64)
         column = np.cumsum(widths) - widths
-        self.size = int(widths.sum())
-        """Features in a row."""
-        self.continuous = np.repeat(box, widths)
-        """Which features come from a Box, and so may be normalised."""
+        self._width = int(widths.sum())
+        self.size = self._width - sum(image.size for image in self.images if not image.packed)
+        """Features in the vector."""
+        self.continuous = np.repeat(box, widths)[: self.size]
+        """Which of them come from a Box, and so may be normalised."""
         self._whole = np.flatnonzero(~box)
         self._categories = np.flatnonzero(category)
-        self._hot_offset = column[category] - self._low[category].astype(np.int64)
+        self._hot_offset = column[category] - low[category].astype(np.int64)
         self._direct, self._direct_column = np.flatnonzero(~category), column[~category]
+        pixel = mark(_holds_pixels)
         self._scale = np.repeat(np.where(pixel, 1 / 255, 1), widths).astype(np.float32) if pixel.any() else None
 
         only = leaves[0]
@@ -84,8 +99,8 @@ class Observations:
             raw[:, span] = value.reshape(len(raw), leaf.size)
         return raw, True
 
-    def features(self, raw: Array) -> Array:
-        """Check raw rows and return them as float32 `[rows, size]`, possibly in the same memory."""
+    def features(self, raw: Array, masks: Array | None = None) -> Array:
+        """Check raw rows and return their frames, possibly in the same memory."""
         # One dot product finds NaN and infinity. It also trips on huge values, so look closer then.
         flat = raw.ravel()
         if not float(flat.dot(flat)) < _FLOAT32_MAX:
@@ -97,13 +112,27 @@ class Observations:
                 where = np.zeros(raw.shape, bool)
                 where[:, self._whole] = wrong
                 self._refuse(raw, where)
-        features = raw
+        features = raw[:, : self._floats] if self._pixels else raw
         if len(self._categories):
-            features = np.zeros((len(raw), self.size), np.float32)
+            features = np.zeros((len(raw), self._width), np.float32)
             features[:, self._direct_column] = raw[:, self._direct]
             hot = raw[:, self._categories].astype(np.int64) + self._hot_offset
             features[np.arange(len(raw))[:, None], hot] = 1
-        return features if self._scale is None else features * self._scale
+        if self._scale is not None:
+            features = features * self._scale
+        if masks is not None:
+            features = np.concatenate([features, masks], axis=1, dtype=np.float32)
+        return self._with_pixels(features, raw) if self._pixels else features
+
+    def _with_pixels(self, features: Array, raw: Array) -> Array:
+        start, values = 4 * features.shape[1], raw[:, self._floats :]
+        frames = np.zeros((len(raw), start + self._pixels + -self._pixels % 4), np.uint8)
+        frames[:, :start].view(np.float32)[:] = features
+        pixels = frames[:, start : start + self._pixels]
+        pixels[:] = values
+        if (wrong := pixels != values).any():
+            self._refuse(raw, np.pad(wrong, ((0, 0), (self._floats, 0))))
+        return frames
 
     def outside_bounds(self, raw: Array) -> str | None:
         """Describe the first value that its Box does not admit. Such values are usable, but suspect."""
@@ -116,7 +145,7 @@ class Observations:
     def _refuse(self, raw: Array, wrong: Array) -> None:
         for row, index in np.argwhere(wrong)[:1]:
             rule = "a finite number that fits in float32"
-            if index in self._whole:
+            if index in self._whole or index >= self._floats:
                 rule = f"a whole number from {self._low[index]:.0f} to {self._high[index]:.0f}"
             raise Mismatch(f"{self._name(index)} is {raw[row, index]:.10g}, but must be {rule}", int(row))
 
@@ -127,7 +156,7 @@ class Observations:
         return f"observation{subscripts(leaf.path)}{suffix}"
 
 
-def _is_image(leaf: Leaf) -> bool:
+def _holds_pixels(leaf: Leaf) -> bool:
     return leaf.dtype == "uint8" and len(leaf.shape) > 1 and math.isclose(max(leaf.high), 255)
 
 

@@ -11,13 +11,16 @@ _FEW_UPDATES = 4
 def training_cautions(settings: Settings) -> Iterator[str]:
     """One sentence or two for each."""
     train, agent, evaluate = settings.train, settings.agent, settings.evaluate
-    rollout = agent.n_steps * train.envs
-    if (updates := -(-train.total_steps // rollout)) < _FEW_UPDATES:
+    rollout = agent.rollout_length * train.envs
+    if agent.off_policy:
+        if getattr(agent, "learning_starts", 0) >= train.total_steps:
+            yield "agent.learning_starts is not below train.steps, so nothing is learnt. Lower it or train longer."
+    elif (updates := -(-train.total_steps // rollout)) < _FEW_UPDATES:
         yield (
             f"With your own values the policy is updated only {updates} time(s): a rollout is {rollout:,} steps "
             f"(agent.n_steps × train.envs) and train.steps is {train.steps:,}. Lower agent.n_steps or train longer."
         )
-    if (batch := getattr(agent, "batch_size", 0)) > rollout:
+    if not agent.off_policy and (batch := getattr(agent, "batch_size", 0)) > rollout:
         yield f"agent.batch_size is {batch:,} but a rollout has {rollout:,} steps, so a minibatch is one whole rollout."
     if evaluate.every and evaluate.every > train.total_steps:
         yield "evaluate.every is more than train.steps, so the learning curve has only its last point."

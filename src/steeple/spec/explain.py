@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from steeple.agents import ALGORITHMS, Algorithm
 from steeple.errors import nearest, suggest
 from steeple.fields import Section
 from steeple.spec.document import Document, KeyPath, get
@@ -26,6 +27,8 @@ _ELSEWHERE = {
     "n_jobs": "runtime.workers",
     "n_eval_episodes": "evaluate.episodes",
     "eval_freq": "evaluate.every",
+    "tensorboard_log": "train.tensorboard",
+    "noise_std": "agent.action_noise",
     "lr": "agent.learning_rate",
     "net_arch": "policy.width",
     "activation_fn": "policy.activation",
@@ -58,7 +61,7 @@ def model_at(path: KeyPath, data: Any) -> type[Section] | None:
         case ():
             return Settings
         case ("agent",):
-            return agent_model(get(data, path))
+            return agent_model(get(data, path)) or Algorithm
         case ("env", "wrappers", int()):
             return WrapperSettings
         case (str(name),) if name in SECTIONS:
@@ -112,6 +115,8 @@ def _where_it_belongs(path: KeyPath, data: Any) -> str:
         return "It belongs at the top level, so remove its indentation."
     if home := (homes | _ELSEWHERE).get(key):
         return f"Did you mean {home!r}?"
+    if path[:-1] == ("agent",) and (owners := [name for name, kind in ALGORITHMS.items() if key in kind.model_fields]):
+        return f"It belongs to {', '.join(owners)}. Remove it, or change agent.algorithm."
     if not nearest(key, here) and path[:-1] == ("env",):
         return f"An argument of the environment goes under env.args. {suggest(key, here)}"
     return suggest(key, here)

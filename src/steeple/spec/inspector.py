@@ -3,19 +3,22 @@
 import contextlib
 import os
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from steeple.envs import probe
 from steeple.envs.faults import describe_loss
-from steeple.envs.locate import is_built_in
+from steeple.envs.locate import is_built_in, locate, require
 from steeple.envs.recipe import Code, Recipe, live_object, pack, source_text
 from steeple.envs.signature import Signature, describe
 from steeple.errors import InputError
 from steeple.processes.child import Child, Lost
 from steeple.processes.resources import thread_limits
+from steeple.spaces.layout import Leaf
 
+T = TypeVar("T")
 _IMPORT_SECONDS = 300
 _TRY_OUT_SECONDS = 20
 _LARGEST_COPY = 10 * 2**20
@@ -34,22 +37,29 @@ class Inspector:
 
     def signature(self, reference: str, *, wrapper: bool) -> Signature:
         """Import what `reference` names and read its arguments."""
-        try:
-            if live := self._given.get(reference) or live_object(reference):
-                self._ship(reference, live)
-            signature = self._child.call(describe, reference, self.code, wrapper, timeout=_IMPORT_SECONDS)
-            self._note_sources()
-        except Lost as lost:
-            self._child = Child(thread_limits(1))
-            raise InputError(describe_loss(f"The process importing {reference}", lost)) from None
-        return signature
+        return self._ask(describe, reference, wrapper)
 
-    def try_out(self, recipes: list[Recipe], timeout: float) -> None:
-        """Refuse environments that could never train. One that is slow or dies is left for a run to record."""
+    def require(self, reference: str) -> None:
+        """Make sure that `reference` names a class or function."""
+        self._ask(require, reference)
+
+    def fetch(self, reference: str) -> Any:
+        """What `reference` names, imported into this process once a child has come to no harm by it."""
+        self.require(reference)
+        with contextlib.redirect_stdout(sys.stderr):
+            return self._given.get(reference) or locate(reference, self.code)
+
+    def try_out(self, recipes: list[Recipe], timeout: float) -> Leaf | None:
+        """Refuse environments that could never train, and return their action space.
+
+        One that is slow or dies is left for a run to record.
+        """
+        action = None
         with contextlib.suppress(Lost):
             for recipe in recipes:
-                self._child.call(probe.try_out, recipe, timeout=min(timeout, _TRY_OUT_SECONDS))
+                action = self._child.call(probe.try_out, recipe, timeout=min(timeout, _TRY_OUT_SECONDS))
             self._note_sources()
+        return action
 
     def files(self, values: list[object]) -> dict[str, bytes]:
         """The user's source files, and any small file that one of `values` names."""
@@ -63,6 +73,17 @@ class Inspector:
             with contextlib.suppress(OSError):
                 files[self._name(path)] = path.read_bytes()
         return files
+
+    def _ask(self, question: Callable[..., T], reference: str, *args: Any) -> T:
+        try:
+            if live := self._given.get(reference) or live_object(reference):
+                self._ship(reference, live)
+            answer = self._child.call(question, reference, self.code, *args, timeout=_IMPORT_SECONDS)
+            self._note_sources()
+        except Lost as lost:
+            self._child = Child(thread_limits(1))
+            raise InputError(describe_loss(f"The process importing {reference}", lost)) from None
+        return answer
 
     def _ship(self, reference: str, live: Any) -> None:
         packed = pack(reference, live)

@@ -1,5 +1,6 @@
 """Checking an experiment completely before any work starts."""
 
+import importlib.util
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import Any
 
 from steeple.envs.signature import Signature
 from steeple.errors import InputError
+from steeple.spaces.layout import Leaf
+from steeple.spec.algorithms import register
 from steeple.spec.arguments import check_names, convert_all, not_taken
 from steeple.spec.cautions import training_cautions
 from steeple.spec.document import Document, KeyPath, entries, flatten, get, put
@@ -14,6 +17,7 @@ from steeple.spec.experiment import Experiment
 from steeple.spec.explain import validate
 from steeple.spec.inspector import Inspector
 from steeple.spec.markers import Signatures, mark_built_in_space, take_markers
+from steeple.spec.pairing import pairing_problems
 from steeple.spec.settings import Settings
 from steeple.spec.source import Overrides, Source, read_source
 
@@ -27,13 +31,14 @@ def load_experiment(source: Source, overrides: Overrides = (), *, searching: boo
     """
     draft = read_source(source, overrides)
     document = draft.document
-    if searching:
-        mark_built_in_space(document)
     folder = get(document.data, ("env", "folder"))
     folder = (draft.folder / Path(folder).expanduser()).resolve() if isinstance(folder, str) else draft.folder
 
     with Inspector(folder, draft.objects) as inspector:
         signatures = _read_signatures(document, inspector)
+        _find_other_code(document, inspector)
+        if searching:
+            mark_built_in_space(document)
         marked = take_markers(document, signatures)
         for path, signature in signatures.items():
             convert_all(document, get(marked.template, path), path, signature)
@@ -41,11 +46,14 @@ def load_experiment(source: Source, overrides: Overrides = (), *, searching: boo
         marked.check(document)
         if searching and settings and settings.search.budget < settings.train.seeds:
             document.report(("search", "budget"), "is too small for one trial. Raise it to train.seeds or more.")
+        if settings:
+            _check_whole(settings, None, document, folder)
         document.raise_problems()
         assert settings
-        _try_out(settings, document, inspector, signatures)
+        _check_whole(settings, _try_out(settings, document, inspector, signatures), document, folder)
+        document.raise_problems()
         space = marked.dimensions(settings)
-        values = [*flatten(settings.env.args).values(), *settings.evaluate.env_args.values()]
+        values = [*flatten(settings.env.args).values(), *settings.evaluate.env_args.values(), settings.train.init_from]
         files = inspector.files(values + [value for each in space for value in each.domain.examples()])
 
     name = draft.name or re.sub(r"[^\w.-]+", "", re.split(r"[:/]", settings.env.id)[-1])
@@ -72,6 +80,29 @@ def _read_signatures(document: Document, inspector: Inspector) -> Signatures:
     return signatures
 
 
+def _find_other_code(document: Document, inspector: Inspector) -> None:
+    """The user's own algorithm, feature network and callback."""
+    for setting in (("agent", "algorithm"), ("policy", "features"), ("train", "callback")):
+        for path, reference in _references(document.data, setting):
+            try:
+                if setting[0] != "agent":
+                    inspector.require(reference)
+                elif ":" in reference:
+                    register(reference.strip(), inspector.fetch(reference))
+            except InputError as error:
+                document.report(path, str(error))
+
+
+def _check_whole(settings: Settings, action: Leaf | None, document: Document, folder: Path) -> None:
+    """What no one section can tell by itself."""
+    for path, message in pairing_problems(settings, action).items():
+        document.report(path, message)
+    if (earlier := settings.train.init_from) and not (folder / earlier).is_file():
+        document.report(("train", "init_from"), f"names {folder / earlier}, which is not a file. Give a policy's path.")
+    if settings.train.tensorboard and not importlib.util.find_spec("tensorboardX"):
+        document.report(("train", "tensorboard"), "needs the tensorboard extra. Run: pip install tensorboardX")
+
+
 def _references(data: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
     """The reference at `path` or, if it is searched, its default and every option."""
     options = [(*path, "choose", i) for i, _ in entries(get(data, (*path, "choose")))]
@@ -80,10 +111,10 @@ def _references(data: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
             yield place, reference
 
 
-def _try_out(settings: Settings, document: Document, inspector: Inspector, signatures: Signatures) -> None:
+def _try_out(settings: Settings, document: Document, inspector: Inspector, signatures: Signatures) -> Leaf | None:
     training, scoring = settings.recipe(inspector.code), settings.recipe(inspector.code, scoring=True)
     try:
-        inspector.try_out([training] if training == scoring else [training, scoring], settings.search.timeout)
+        return inspector.try_out([training] if training == scoring else [training, scoring], settings.search.timeout)
     except InputError as error:
         # Only calling a constructor shows what its **kwargs will not take.
         name = next(iter(re.findall(r"unexpected keyword argument '(\w+)'", str(error))), None)

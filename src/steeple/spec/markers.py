@@ -52,12 +52,12 @@ class Marked:
 def mark_built_in_space(document: Document) -> None:
     """If nothing is marked, mark the algorithm's usual settings, except those that the user has set."""
     agent = document.data.setdefault("agent", {})
-    if isinstance(agent, dict) and not any(find_markers(document.data)):
-        usual = agent_model(agent).searched_by_default
+    if isinstance(agent, dict) and not any(find_markers(document.data)) and (model := agent_model(agent)):
+        usual = model.searched_by_default
         if all(name in agent for name in usual):
             document.report(
                 ("agent",),
-                "sets everything that is searched by default, so there is nothing to tune. Mark a value, "
+                "leaves none of the algorithm's usual settings open, so there is nothing to tune. Mark a value, "
                 "as in `learning_rate: {tune: [1e-4, 1e-2], log: true, default: 1e-3}`.",
             )
         agent |= {name: "tune" for name in usual if name not in agent}
@@ -65,9 +65,10 @@ def mark_built_in_space(document: Document) -> None:
 
 def take_markers(document: Document, signatures: Signatures) -> Marked:
     marked = Marked(copy.deepcopy(document.data), {}, {})
-    for path, marker in find_markers(document.data):
+    # The algorithm goes first, since it decides which other settings there are.
+    for path, marker in sorted(find_markers(document.data), key=lambda found: found[0] != ("agent", "algorithm")):
         try:
-            domain, default = _read(path, marker, document, signatures)
+            domain, default = _read(path, marker, marked.template, signatures)
             marked.domains[path], marked.defaults[path] = domain, default
         except ValueError as error:
             document.report(path, str(error))
@@ -79,10 +80,10 @@ def take_markers(document: Document, signatures: Signatures) -> Marked:
     return marked
 
 
-def _read(path: KeyPath, marker: Any, document: Document, signatures: Signatures) -> tuple[Range | Choice, Any]:
+def _read(path: KeyPath, marker: Any, settled: Any, signatures: Signatures) -> tuple[Range | Choice, Any]:
     if path[0] not in SEARCHABLE or len(path) == 1 or path == ("env", "folder"):
         raise ValueError("cannot be searched. Give it one value; settings under env, agent and policy can be.")
-    model = model_at(path[:-1], document.data)
+    model = model_at(path[:-1], settled)
     field = model.model_fields.get(str(path[-1])) if model else None
     if model and not field:
         return Choice((None,)), None  # Not a setting at all, which validation will say.

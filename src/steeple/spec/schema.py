@@ -1,11 +1,12 @@
 """A JSON Schema of the experiment file, for editors. The file is checked in full only by loading it."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import create_model
 
-from steeple.agents.ppo.settings import PPOSettings
+from steeple.agents import ALGORITHMS
 from steeple.fields import NUMBER_PATTERN
 from steeple.spec.settings import EnvSettings, PolicySettings, Settings, WrapperSettings
 
@@ -37,16 +38,45 @@ _SEARCH = {
 
 
 def experiment_schema() -> dict[str, Any]:
-    model = create_model("Experiment", __base__=Settings, __doc__=Settings.__doc__, agent=(PPOSettings, None))
-    schema = model.model_json_schema()
-    searchable = [section.__name__ for section in (EnvSettings, WrapperSettings, PPOSettings, PolicySettings)]
+    agents: dict[str, Any] = {name: (kind, None) for name, kind in ALGORITHMS.items()}
+    schema = create_model("Experiment", __base__=Settings, __doc__=Settings.__doc__, **agents).model_json_schema()
+    sections: list[type] = [EnvSettings, WrapperSettings, PolicySettings, *ALGORITHMS.values()]
+    searchable = [kind.__name__ for kind in sections]
+    for name in ALGORITHMS:
+        del schema["properties"][name]
     for name, section in [("", schema), *schema["$defs"].items()]:
         section["properties"] = {
             key: _property(value, name in searchable and key != "folder")
             for key, value in section["properties"].items()
         }
+    del schema["$defs"]["Algorithm"]
     schema["$defs"]["Search"] = _SEARCH
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema} | {
+        "properties": schema["properties"] | {"agent": _agent()},
+        "required": ["env"],
+    }
+
+
+def _agent() -> dict[str, Any]:
+    """Each algorithm's settings apply where it is named, and PPO's where none is."""
+
+    def named(pattern: str) -> dict[str, Any]:
+        return {"type": "object", "properties": {"algorithm": {"type": "string", "pattern": pattern}}}
+
+    cases = [
+        {
+            "if": named(_any_case([name])) | {"required": ["algorithm"] * (name != "ppo")},
+            "then": {"$ref": f"#/$defs/{kind.__name__}"},
+        }
+        for name, kind in ALGORITHMS.items()
+    ]
+    names = [{"enum": [*ALGORITHMS]}, {"type": "string", "pattern": f"{_any_case(ALGORITHMS)}|:"}]
+    algorithm = {"anyOf": [*names, {"$ref": "#/$defs/Search"}]}
+    return {"type": ["object", "string", "null"], "properties": {"algorithm": algorithm}, "allOf": cases}
+
+
+def _any_case(names: Iterable[str]) -> str:
+    return "^({})$".format(re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", "|".join(names)))
 
 
 def _property(schema: dict[str, Any], searchable: bool) -> dict[str, Any]:
@@ -61,13 +91,12 @@ def _forms(schema: dict[str, Any]) -> list[dict[str, Any]]:
     if "anyOf" in schema:
         return [form for option in schema["anyOf"] for form in _forms(option)]
     if reference := schema.get("$ref"):
-        short = reference.endswith(("EnvSettings", "WrapperSettings", "PPOSettings"))
+        short = reference.endswith(("EnvSettings", "WrapperSettings"))
         return [schema, {"type": "null"}, *[{"type": "string"}] * short]
     if schema.get("type") == "array":
         return [schema | {"items": {"anyOf": [*_forms(schema["items"]), {"$ref": "#/$defs/Search"}]}}]
     if schema.get("type") in ("number", "integer") and "const" not in schema:
         return [schema, _NUMBER_TEXT]
     if schema.get("type") == "string" and (names := schema.get("enum") or [schema.get("const")])[0]:
-        any_case = re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", "|".join(names))
-        return [schema, {"type": "string", "pattern": f"^({any_case})$"}]
+        return [schema, {"type": "string", "pattern": _any_case(names)}]
     return [schema]

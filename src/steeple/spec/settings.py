@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, PlainValidator, SerializeAsAny, field_validator, model_validator
+from pydantic import Field, PlainValidator, SerializeAsAny, ValidationError, field_validator, model_validator
 
-from steeple.agents import ALGORITHMS
-from steeple.agents.ppo.settings import PPOSettings
-from steeple.agents.protocol import AgentSettings
+from steeple.agents import ALGORITHMS, Algorithm
 from steeple.envs.recipe import Call, Code, Recipe
 from steeple.errors import suggest
-from steeple.fields import AnyCase, Flag, Real, Section, Whole, as_whole
+from steeple.fields import AnyCase, Count, Flag, NonNegative, Real, Section, Whole, as_whole
 from steeple.processes.resources import usable_cores
 
-Count = Annotated[Whole, Field(ge=1)]
 MAX_SEEDS = 1000
 MAX_LAYERS = 64
+_DEPTHS = ("layers", "value_layers")
+OWN_ALGORITHMS: dict[str, type[Algorithm]] = {}
+"""By reference, the user's own that this process has imported."""
 
 
 def _widths(value: Any) -> int | tuple[int, ...]:
@@ -85,6 +85,11 @@ class EnvSettings(Section):
     normalize: Annotated[Normalize, PlainValidator(_normalize, json_schema_input_type=Normalize)] = False
     """Rescale `observations`, `rewards` or both (`true`) for learning. Scores keep their own units."""
 
+    action_mask: Flag = False
+    """Take only the actions that `info["action_mask"]` or an `action_masks()` method allows."""
+    reseed: Flag | None = None
+    """Give every training episode a seed, which exact resumption needs. By default true, except for Atari."""
+
     def normalizes(self, what: Literal["observations", "rewards"]) -> bool:
         return self.normalize in (True, what)
 
@@ -98,6 +103,9 @@ class PolicySettings(Section):
         "value_layers": {"tune": [1, 3]},
         "value_width": {"choose": [32, 64, 128, 256]},
         "activation": {"choose": ["tanh", "relu"]},
+        "cnn_features": {"choose": [128, 256, 512]},
+        "memory": {"choose": ["none", "gru"]},
+        "memory_size": {"choose": [32, 64, 128]},
         "log_std_init": {"tune": [-3.0, 0.5]},
         "ortho_init": {"choose": [True, False]},
     }
@@ -112,6 +120,16 @@ class PolicySettings(Section):
     """The same for the value network. By default, `layers`."""
     activation: Annotated[Literal["tanh", "relu", "leaky_relu", "elu"], AnyCase] = "tanh"
     """The hidden layers' activation."""
+    cnn: Flag = True
+    """Read images with a convolutional network. If false they are flattened."""
+    cnn_features: Count = 512
+    """Features that the convolutional network makes of each image."""
+    features: str | None = None
+    """Your own feature network, as `file.py:Class` or `module:Class`, in place of that."""
+    memory: Annotated[Literal["none", "gru"], AnyCase] = "none"
+    """`gru` lets the policy remember earlier steps of an episode."""
+    memory_size: Count = 64
+    """Units of that memory."""
     ortho_init: Flag = True
     """Start from orthogonal weights."""
     log_std_init: Annotated[Real, Field(ge=-20, le=20)] = 0.0
@@ -146,9 +164,18 @@ class TrainSettings(Section):
     steps: Count = 100_000
     """Environment steps in one training, rounded up to a multiple of `envs`."""
     envs: Count = 8
-    """Copies of the environment that are stepped together."""
+    """Copies of the environment that are stepped together. By default 8, or 1 for an off-policy algorithm."""
     seeds: Annotated[Count, Field(le=MAX_SEEDS)] = 1
     """Trainings of the same settings: in `train`, and for each trial of `tune`."""
+
+    init_from: str | None = None
+    """A policy file whose weights are trained further."""
+    callback: str | None = None
+    """A function, as `file.py:name` or `module:name`, that is called after every update."""
+    checkpoint_seconds: NonNegative = 30.0
+    """Seconds between checkpoints. It is stretched so that saving takes under a tenth of the time."""
+    tensorboard: Flag = False
+    """Also write TensorBoard event files."""
 
     @property
     def total_steps(self) -> int:
@@ -201,6 +228,8 @@ class RuntimeSettings(Section):
     """Trainings at once. `auto` is the usable cores divided by `threads`."""
     threads: Count = 1
     """Threads for each of them."""
+    device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
+    """Where updates are computed. `auto` takes a GPU if JAX has one."""
     explorers: Literal[0] = 0
     """0 steps the environments inside the learner's process."""
     schedule: Annotated[Literal["sync"], AnyCase] = "sync"
@@ -211,10 +240,14 @@ class RuntimeSettings(Section):
         return max(1, usable_cores() // self.threads) if self.workers == "auto" else self.workers
 
 
-def agent_model(agent: Any) -> type[AgentSettings]:
-    """The settings class for an `agent:` section. An unknown name is reported by the default class."""
-    name = agent.get("algorithm") if isinstance(agent, dict) else None
-    return ALGORITHMS.get(str(name).strip().lower(), PPOSettings)
+def algorithm_name(agent: Any) -> str:
+    """The algorithm that an `agent:` section names."""
+    name = str(agent.get("algorithm", "ppo")).strip() if isinstance(agent, dict) else "ppo"
+    return name if ":" in name else name.lower()
+
+
+def agent_model(agent: Any) -> type[Algorithm] | None:
+    return (ALGORITHMS | OWN_ALGORITHMS).get(algorithm_name(agent))
 
 
 class Settings(Section):
@@ -223,17 +256,39 @@ class Settings(Section):
     seed: Annotated[Whole, Field(ge=0, lt=2**62)] = 0
     """Every random number follows from this."""
     env: EnvSettings
-    agent: SerializeAsAny[AgentSettings] = PPOSettings()
+    agent: SerializeAsAny[Algorithm]
     policy: PolicySettings = PolicySettings()
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     search: SearchSettings = SearchSettings()
     runtime: RuntimeSettings = RuntimeSettings()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _algorithms_defaults(cls, data: Any) -> Any:
+        """The shape of the networks and the number of environments default to what the algorithm is used with."""
+        data = {"agent": {}, "policy": {}, "train": {}, **data}
+        if not (algorithm := agent_model(data["agent"])):
+            return data
+        if isinstance(policy := data["policy"], dict):
+            defaults = dict(algorithm.policy_defaults)
+            widths = defaults.get("width")
+            if isinstance(widths, list) and any(policy.get(key, len(widths)) != len(widths) for key in _DEPTHS):
+                defaults["width"] = widths[0]
+            data["policy"] = defaults | policy
+        if isinstance(data["train"], dict) and algorithm.off_policy:
+            data["train"] = {"envs": 1} | data["train"]
+        return data
+
     @field_validator("agent", mode="before")
     @classmethod
-    def _choose_algorithm(cls, agent: Any) -> AgentSettings:
-        return agent_model(agent).model_validate(agent)
+    def _choose_algorithm(cls, agent: Any) -> Algorithm:
+        name, model = algorithm_name(agent), agent_model(agent)
+        if model is None:
+            message = f"cannot be {name!r}. {suggest(name, ALGORITHMS)} Your own is written file.py:Class."
+            fault: Any = {"type": "value_error", "loc": ("algorithm",), "input": name, "ctx": {"error": message}}
+            raise ValidationError.from_exception_data("agent", [fault])
+        return model.model_validate(agent | {"algorithm": name} if isinstance(agent, dict) else agent)
 
     def recipe(self, code: Code, *, scoring: bool = False) -> Recipe:
         """The environment to train on, or the one to score on."""
@@ -243,6 +298,7 @@ class Settings(Section):
             Call(env.id, env.args | evaluate.env_args if scoring else env.args),
             (scoring and evaluate.max_episode_steps) or env.max_episode_steps,
             tuple(Call(wrapper.id, wrapper.args) for wrapper in env.wrappers),
+            env.action_mask,
         )
 
     def plain(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from steeple.spec.document import OVERRIDE, Document, KeyPath, entries, get, put
 from steeple.spec.yaml_text import MAX_DEPTH, parse, read_text
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Callable[..., Any]
+_TAKE_CODE = (("agent",), ("agent", "algorithm"), ("policy", "features"), ("train", "callback"))
 Overrides = Mapping[str, Any] | Sequence[str]
 
 
@@ -110,7 +111,7 @@ def _plain(value: Any, path: KeyPath, draft: Draft) -> Any:
         return str(value)
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if path[:1] == ("env",) and "args" not in path and callable(value):
+    if callable(value) and ((path[:1] == ("env",) and "args" not in path) or path[:2] in _TAKE_CODE):
         reference = reference_to(value)
         while draft.objects.setdefault(reference, value) is not value:  # Two lambdas, say.
             reference += "_"

@@ -13,11 +13,12 @@ from sqlalchemy.exc import DatabaseError
 
 from steeple.errors import InputError, StorageError
 from steeple.store import tables
-from steeple.store.provenance import now
+from steeple.store.provenance import continues, now
 from steeple.store.records import Ending, Purpose, RunRecord, TrialRecord, Usage
-from steeple.training.evaluation import Episode, Evaluation
-from steeple.training.loop import LogPoint
+from steeple.training.diagnostics import LogPoint
+from steeple.training.evaluation import Evaluation
 
+_WORTH_KEEPING = ("finished", "running", "interrupted")
 INTERRUPTED = "The command was stopped before this run ended."
 
 
@@ -35,9 +36,10 @@ class Database:
         with self._transaction() as db:
             self._prepare(db)
             last = db.execute(sql.select(tables.experiments).order_by(tables.experiments.c.id.desc())).first()
-            if last and last.identity == identity:
+            if last and continues(last.identity, identity):
                 self._experiment = last.id
-            elif last and db.scalar(sql.select(tables.jobs.c.id).where(tables.jobs.c.status == "finished")):
+                db.execute(tables.experiments.update().filter_by(id=last.id).values(identity=identity))
+            elif last and db.scalar(sql.select(tables.jobs.c.id).where(tables.jobs.c.status.in_(_WORTH_KEEPING))):
                 raise InputError(
                     f"{self._path.parent} holds results of a different experiment "
                     f"({_differences(last.identity, identity)}). Undo that, or pass another folder to --out."
@@ -54,11 +56,12 @@ class Database:
             _insert(db, tables.trials, experiment_id=self._experiment, **values)
 
     def start_job(self, trial: int, purpose: Purpose, seed: int, settings: dict[str, Any], until: int) -> str:
-        """Record that a run begins, or begins again from its first step. Returns the run's id."""
+        """Record that a run begins or goes on, and return its id. Its worker will tell its whole history."""
         with self._transaction() as db:
             trial_id = db.scalar(sql.select(tables.trials.c.id).filter_by(experiment_id=self._experiment, number=trial))
             key = {"trial_id": trial_id, "purpose": purpose, "seed": seed}
             if run_id := db.scalar(sql.select(tables.runs.c.id).filter_by(**key)):
+                db.execute(tables.runs.update().filter_by(id=run_id).values(settings=settings))
                 for table in (tables.evaluations, tables.log):
                     db.execute(table.delete().filter_by(run_id=run_id))
             else:
@@ -117,7 +120,7 @@ class Database:
             **asdict(run.ending),
             "settings": settings,
             "provenance": jobs[-1].provenance,
-            "jobs": [_pick(job, "until_step", "started", "ended", "status", "reason") for job in jobs],
+            "jobs": [_pick(job, "until_step", "started", "ended", "status", "reason", "usage") for job in jobs],
             "evaluations": [{"score": each.score, **asdict(each)} for each in run.evaluations],
             "log": [_pick(point, "step", "gradient_updates", "seconds", "metrics") for point in log],
         }
@@ -165,8 +168,7 @@ def _runs(db: sql.Connection, which: sql.ColumnElement[bool]) -> list[RunRecord]
 
     evaluations = defaultdict(list)
     for row in rows(tables.evaluations):
-        episodes = tuple(Episode(**episode) for episode in row.episodes)
-        evaluations[row.run_id].append(Evaluation(row.stream, row.step, row.actions, episodes))
+        evaluations[row.run_id].append(Evaluation.from_dict(row._asdict()))
     jobs = rows(tables.jobs, tables.trials.c.number, tables.runs.c.purpose, tables.runs.c.seed)
     return [
         RunRecord(
@@ -174,7 +176,7 @@ def _runs(db: sql.Connection, which: sql.ColumnElement[bool]) -> list[RunRecord]
             job.number,
             job.purpose,
             job.seed,
-            Ending(job.status, job.reason, Usage(**job.usage), tuple(job.warnings)),
+            Ending(job.status, job.reason, Usage(**job.usage), tuple(job.warnings), job.exact),
             tuple(evaluations[run_id]),
         )
         for run_id, job in {job.run_id: job for job in jobs}.items()

@@ -1,13 +1,13 @@
 """The output folder: what goes where, written so that a reader never sees half a file."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from steeple.errors import InputError, StorageError
+from steeple.errors import InputError
+from steeple.files import write
 from steeple.spec.experiment import Experiment
 from steeple.store.provenance import digest
 
@@ -27,6 +27,9 @@ class Folder:
 
     def run(self, run_id: str) -> Path:
         return self.path / "runs" / run_id
+
+    def checkpoints(self, run_id: str) -> Path:
+        return self.run(run_id) / "checkpoints"
 
     def policy(self, run_id: str | None = None) -> Path:
         """A run's policy, or the one that `tune` hands over."""
@@ -68,17 +71,3 @@ def default_folder(name: str, identity: dict[str, Any]) -> Path:
         "runs",
         f"{name}-{identity['the command']}-{digest(json.dumps(identity, sort_keys=True).encode())[:8]}",
     )
-
-
-def write(path: Path, content: bytes | str) -> None:
-    """Replace a file in one step."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise StorageError(path, error.strerror) from None

@@ -16,7 +16,15 @@ from steeple.spec.document import flatten
 from steeple.spec.experiment import Experiment
 
 # These change how much work is done, or where, but no single run's result.
-_ADJUSTABLE = ("env.folder", "runtime.workers", "search.timeout", "search.budget", "search.confirm_seeds")
+_ADJUSTABLE = (
+    "env.folder",
+    "runtime.workers",
+    "search.timeout",
+    "search.budget",
+    "search.confirm_seeds",
+    "train.checkpoint_seconds",
+    "train.tensorboard",
+)
 
 
 def now() -> str:
@@ -34,6 +42,13 @@ def identity(experiment: Experiment, command: str) -> dict[str, Any]:
     facts |= {f"code {name}": digest(content) for name, content in {**experiment.files, **objects}.items()}
     # As text, so that NaN equals itself and keys come back from the database as they went in.
     return {"the command": command} | {key: json.dumps(value) for key, value in facts.items()}
+
+
+def continues(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether `new` is the identity `old`, or that of the same `train` with more steps."""
+    steps = "train.steps"
+    longer = old["the command"] == "train" and int(new[steps]) > int(old[steps])
+    return old == (new | {steps: old[steps]} if longer else new)
 
 
 def digest(content: bytes) -> str:

@@ -15,7 +15,7 @@ Purpose = Literal["train", "search", "confirm"]
 
 @dataclass(frozen=True)
 class Usage:
-    """What a job has done and what that has cost."""
+    """What a run has done so far, and what its latest job has cost."""
 
     steps: int = 0
     gradient_updates: int = 0
@@ -24,6 +24,8 @@ class Usage:
     peak_memory: int = 0
     """Resident bytes of the worker's process."""
     phase_seconds: dict[str, float] = field(default_factory=dict)
+    """Of the whole run."""
+    device: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Ending:
     reason: str
     usage: Usage
     warnings: tuple[str, ...] = ()
+    exact: bool = True
+    """False if the run was resumed without all of its episodes, so that its weights will not repeat."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -84,6 +85,7 @@ jobs = Table(
     Column("reason", Text, nullable=False),
     Column("usage", JSON, nullable=False),
     Column("warnings", JSON, nullable=False),
+    Column("exact", Boolean, nullable=False),
 )
 
 evaluations = Table(

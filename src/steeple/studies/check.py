@@ -25,10 +25,10 @@ def check_experiment(experiment: Experiment) -> CheckResult:
     """Raises `InputError` if the environment is at fault with the user's own values."""
     settings, code = experiment.settings, experiment.code
     patience = settings.search.timeout + 2 * _SECONDS
-    with Child(learner_variables(settings.runtime.threads)) as child:
+    with Child(learner_variables(settings.runtime.threads, settings.runtime.device)) as child:
         try:
             checkup = child.call(check_up, settings.recipe(code), _STEPS, _SECONDS, timeout=patience)
-            cost = child.call(measure, settings, code, checkup.seconds_per_step, timeout=patience + 120)
+            cost = child.call(measure, settings.plain(), code, checkup.seconds_per_step, timeout=patience + 120)
         except Lost as lost:
             raise InputError(describe_loss(f"The process running {settings.env.id}", lost)) from None
         except SteepleError as error:
@@ -69,7 +69,7 @@ def _training_seconds(settings: Settings, checkup: Checkup, cost: Cost) -> float
     limit = evaluate.max_episode_steps or checkup.time_limit
     random_length = checkup.steps / len(checkup.returns) if checkup.returns else limit or EPISODE_CAP
     length = (random_length + (limit or random_length)) / 2
-    points = min(steps / (evaluate.every or steps / 10), steps / (settings.agent.n_steps * settings.train.envs))
+    points = min(steps / (evaluate.every or steps / 10), steps / (settings.agent.rollout_length * settings.train.envs))
     scoring_steps = length * (points * evaluate.curve_episodes + 2 * evaluate.episodes)
     return (steps + scoring_steps) * cost.exploring_per_step + steps * cost.learning_per_step
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from steeple.files import write
 from steeple.jobs.coordinator import Coordinator
 from steeple.spec.experiment import Experiment
 from steeple.spec.yaml_text import dump
 from steeple.stats import Interval, mean_interval, paired_difference
-from steeple.store.folder import write
 from steeple.store.records import RunRecord, TrialRecord
 from steeple.studies.results import (
     RunResult,
@@ -104,7 +104,9 @@ def _best_file(experiment: Experiment, winner: TrialRecord, chosen: RunRecord) -
     del data["search"]["method"], data["search"]["budget"], data["search"]["confirm_seeds"]
     # Validation episodes follow this seed too, but they do not touch the weights.
     data["seed"], data["train"]["seeds"] = chosen.seed, 1
-    data["env"]["folder"] = str(experiment.code.folder) if experiment.files or data["env"]["folder"] else None
+    data["env"]["folder"] = (
+        str(experiment.code.folder) if experiment.files or data["env"]["folder"] or data["train"]["init_from"] else None
+    )
     for name, section in data.items():
         if isinstance(section, dict):
             data[name] = {key: value for key, value in section.items() if value is not None}

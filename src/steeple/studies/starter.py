@@ -5,9 +5,9 @@ from pathlib import Path
 
 from steeple.envs.signature import Argument, Signature
 from steeple.errors import InputError
+from steeple.files import write
 from steeple.spec.inspector import Inspector
 from steeple.spec.yaml_text import dump
-from steeple.store.folder import write
 
 _REST = """\
 

@@ -3,8 +3,8 @@
 import json
 
 from steeple.errors import Interrupted, RunFailed
+from steeple.files import write
 from steeple.jobs.coordinator import Coordinator
-from steeple.store.folder import write
 from steeple.studies.results import RunResult, TrainResult, best_validating, failure_warnings, mean_test_score
 from steeple.training.seeds import training_seeds
 

@@ -1,22 +1,57 @@
-"""The environment that a learner's process needs. JAX reads these variables once, on import."""
+"""Everything that a run has to do with JAX itself. Importing this does not import JAX."""
 
 import os
 import warnings
+from typing import Any
 
 from platformdirs import user_cache_path
 
+from steeple.errors import InputError
 from steeple.processes.resources import thread_limits
 
 
-def learner_variables(threads: int) -> dict[str, str]:
-    """Fixed thread counts and hashing, for repeatable runs; and a bounded disk cache of compiled code."""
-    cache = {
+def learner_variables(threads: int, device: str = "auto") -> dict[str, str]:
+    """The environment of a learner's process. JAX reads these variables once, on import."""
+    unless_set = {
         "JAX_COMPILATION_CACHE_DIR": str(user_cache_path("steeple") / "compiled"),
         "JAX_COMPILATION_CACHE_MAX_SIZE": str(2**28),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        # Otherwise the first worker takes three quarters of a GPU's memory.
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "XLA_FLAGS": "--xla_gpu_deterministic_ops=true",
     }
-    fixed = thread_limits(threads) | {"PYTHONHASHSEED": "0", "JAX_PLATFORMS": "cpu", "JAX_ENABLE_X64": "0"}
-    return {name: os.environ.get(name, value) for name, value in cache.items()} | fixed
+    fixed = thread_limits(threads) | {"PYTHONHASHSEED": "0", "JAX_ENABLE_X64": "0"}
+    if device == "cpu":
+        fixed["JAX_PLATFORMS"] = "cpu"
+    return {name: os.environ.get(name, value) for name, value in unless_set.items()} | fixed
+
+
+def device_name() -> str:
+    import jax
+
+    return str(jax.devices()[0].device_kind)
+
+
+def require_device(device: str) -> None:
+    import jax
+
+    if device == "gpu" and jax.default_backend() != "gpu":
+        raise InputError(
+            "runtime.device is gpu, but JAX finds none. Install a build of JAX for it, as in "
+            'pip install "jax[cuda13]", or set runtime.device: auto.'
+        )
+
+
+def tree_leaves(tree: Any) -> list[Any]:
+    import jax
+
+    return jax.tree.leaves(tree)
+
+
+def tree_with_leaves(like: Any, leaves: list[Any]) -> Any:
+    import jax
+
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
 def quiet_numerics() -> None:

@@ -2,13 +2,17 @@
 
 import time
 from dataclasses import dataclass
+from typing import Any
 
+from steeple.envs.batch import EnvBatch
 from steeple.envs.recipe import Code
 from steeple.processes.resources import peak_memory
-from steeple.spec.settings import Settings
+from steeple.spec.algorithms import read_settings
+from steeple.training.assembly import build_network, memory_needed
 from steeple.training.backend import quiet_numerics
 from steeple.training.loop import Run
-from steeple.training.memory import memory_needed, require_memory
+
+_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -19,24 +23,32 @@ class Cost:
     memory: int
 
 
-def measure(settings: Settings, code: Code, env_seconds_per_step: float) -> Cost:
-    """Run the real loop, on rollouts cut down to about a second each."""
+def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> Cost:
+    """Run the real loop, on rollouts cut down to about a second each and with no wait for a replay to fill."""
     quiet_numerics()
-    started, envs = time.perf_counter(), settings.train.envs
-    length = max(1, min(settings.agent.n_steps, 4096 // envs, int(1 / (env_seconds_per_step * envs))))
+    started, settings = time.perf_counter(), read_settings(plain, code)
+    with EnvBatch(settings.recipe(code), 1, 0, settings.policy.cnn) as one:
+        network = build_network(settings, code, one)
+    agent, envs = settings.agent, settings.train.envs
+    most = 256 if network.inputs.images else 4096
+    length = max(1, min(agent.rollout_length, most // envs, int(1 / (env_seconds_per_step * envs))))
+    agent = agent.model_copy(
+        update={"learning_starts": 0, "buffer_size": most} if agent.off_policy else {"n_steps": length}
+    )
     small = settings.model_copy(
         update={
-            "agent": settings.agent.model_copy(update={"n_steps": length}),
-            "train": settings.train.model_copy(update={"steps": 1000 * length * envs}),
+            "agent": agent,
+            "train": settings.train.model_copy(update={"steps": 10**9 * agent.rollout_length * envs}),
             "evaluate": settings.evaluate.model_copy(update={"every": None}),
         }
     )
     with Run(small, code, settings.seed) as run:
         run.start()
-        require_memory(settings, run.policy.network)
-        list(run.advance(1))
+        for _ in range(1 + agent.off_policy):  # A replay has no whole step until the second.
+            run.iterate()
         startup, warm = time.perf_counter() - started, run.steps
         run.seconds.clear()
-        list(run.advance(3 * warm))
+        while sum(run.seconds.values()) < _SECONDS:
+            run.iterate()
         exploring, learning = (run.seconds[phase] / (run.steps - warm) for phase in ("exploring", "learning"))
-        return Cost(startup, exploring, learning, peak_memory() + memory_needed(settings, run.policy.network))
+        return Cost(startup, exploring, learning, peak_memory() + memory_needed(settings, network))

@@ -1,7 +1,7 @@
 """Scoring a frozen policy on given episodes."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from steeple.envs.batch import EnvBatch
 from steeple.envs.randomness import borrowed_global_generators
-from steeple.policy.inputs import first_frames, push_frame
 from steeple.policy.policy import Policy
 from steeple.spaces.layout import Array
 from steeple.training.seeds import Use, generator
@@ -39,6 +38,10 @@ class Evaluation:
     actions: str
     episodes: tuple[Episode, ...]
 
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Evaluation":
+        return cls(data["stream"], data["step"], data["actions"], tuple(Episode(**each) for each in data["episodes"]))
+
     @property
     def score(self) -> float:
         return statistics.fmean(episode.score for episode in self.episodes)
@@ -66,7 +69,7 @@ def play(
     waiting, done = iter(seeds), dict[int, Episode]()
     returns = [0.0] * len(envs.envs)
     traced = {trace.seed: trace for trace in traces}
-    rngs: dict[int, np.random.Generator] = {}
+    inputs, rngs = policy.network.inputs, [generator(0, Use.EVALUATION)] * len(envs.envs)
 
     def begin(i: int) -> bool:
         if (seed := next(waiting, None)) is not None:
@@ -78,12 +81,11 @@ def play(
 
     with borrowed_global_generators(seeds[0]):
         playing = [i for i in range(len(envs.envs)) if begin(i)]
-        stack = first_frames(envs.features(), policy.frames)
+        rows = inputs.first(envs.features())
         while playing:
-            outputs = policy.outputs(stack)
-            for i in playing if sample else ():
-                outputs[i] += policy.noise(rngs[i])
-            actions = policy.actions.decode(policy.network.distribution.greedy(outputs))
+            # A copy that has finished draws too, from its last episode's generator, and is not stepped.
+            noise = np.array([policy.noise(rng) for rng in rngs]) if sample else None
+            actions = policy.actions.decode(policy.network.distribution.choose(policy.step(rows), noise))
             noting = (
                 [i for i in playing if envs.seeds[i] in traced and envs.episode_length(i) < trace_steps]
                 if traced
@@ -94,7 +96,7 @@ def play(
                 traced[envs.seeds[i]].action.append(actions[i].copy())
 
             rewards, ended = envs.step(actions, playing)
-            stack = push_frame(stack, envs.features())
+            rows = inputs.push(rows, envs.features())
             endings: dict[int, Ending] = {}
             for i, reward in zip(playing, rewards, strict=True):
                 returns[i] += reward
@@ -107,7 +109,7 @@ def play(
             for i, ending in endings.items():
                 done[envs.seeds[i]] = Episode(envs.seeds[i], returns[i], envs.episode_length(i), ending)
                 if begin(i):
-                    stack[i] = first_frames(envs.features(), policy.frames)[i]
+                    rows[i] = inputs.first(envs.features())[i]
                 else:
                     playing.remove(i)
     return tuple(done[seed] for seed in seeds)

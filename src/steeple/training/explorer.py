@@ -1,73 +1,117 @@
 """Collecting experience. This loop is where most of a run's time goes."""
 
+from collections import deque
+from typing import Any
+
 import numpy as np
 
 from steeple.agents.protocol import Rollout
 from steeple.envs.batch import EnvBatch
-from steeple.policy.inputs import first_frames, push_frame
+from steeple.envs.snapshot import restore, snapshot
+from steeple.policy.distributions import Distribution
 from steeple.policy.policy import Policy
+from steeple.spaces.layout import Array
 from steeple.training.seeds import EpisodeSeeds, Stream, Use, generator
+
+MAX_REPLAYED_STEPS = 20_000
 
 
 class Explorer:
     """Steps a batch of environments with whatever policy it is handed. Episodes run on across rollouts."""
 
-    def __init__(self, envs: EnvBatch, frames: int, seed: int) -> None:
-        self.envs, self._frames = envs, frames
+    def __init__(self, envs: EnvBatch, policy: Policy, seed: int, *, reseed: bool) -> None:
+        self.envs, self._inputs, self._actions, self._reseed = envs, policy.network.inputs, policy.actions, reseed
         self._rng, self._seeds = generator(seed, Use.EXPLORATION), EpisodeSeeds(seed, Stream.TRAINING)
-        self.episodes = 0
-        """Episodes begun."""
+        self._episodes = 0
         self._returns = np.zeros(len(envs.envs))
+        self._choices: deque[Array] = deque()
+        """Of the latest rollouts, as far back as the episodes in progress go."""
+        self._remembered = 0
         for i in range(len(envs.envs)):
             self._reset(i)
-        self._stack = first_frames(envs.features(), frames)
+        self._rows = self._inputs.first(envs.features())
 
-    def collect(self, policy: Policy, length: int) -> tuple[Rollout, list[float]]:
+    def collect(
+        self, policy: Policy, behaviour: Distribution, length: int, assess: bool
+    ) -> tuple[Rollout, list[float]]:
         """`length` steps of every environment, and the returns of the episodes that ended in them.
 
-        Observations and rewards are not normalised.
+        Observations and rewards are not normalised. Log-probabilities are worked out only if `assess`.
         """
-        envs, stack, returns = self.envs, self._stack, self._returns
-        copies, distribution = range(len(stack)), policy.network.distribution
-        shape = (length, len(stack))
-        observation = np.empty((*shape, stack.shape[1]), np.float32)
+        envs, inputs, rows, returns = self.envs, self._inputs, self._rows, self._returns
+        copies, shape, log_std = range(len(rows)), (length, len(rows)), policy.weights["log_std"]
+        observation = np.empty((*shape, inputs.size), inputs.dtype)
         reward, terminated, truncated = np.empty(shape), np.zeros(shape, bool), np.zeros(shape, bool)
-        noise = policy.noise(self._rng, *shape)
-        outputs, choices = np.empty_like(noise), np.empty((*shape, distribution.size), np.float32)
+        noise = behaviour.noise(self._rng, shape, log_std)
+        outputs = np.empty((*shape, policy.network.distribution.outputs), np.float32)
+        choices = np.empty((*shape, behaviour.size), np.float32)
         finals, finished = [], []
 
         for t in range(length):
-            observation[t] = stack
-            outputs[t] = output = policy.outputs(stack)
-            choices[t] = choice = distribution.greedy(output + noise[t])
+            observation[t] = rows
+            outputs[t] = output = policy.step(rows)
+            choices[t] = choice = behaviour.choose(output, noise[t])
             reward[t], ended = envs.step(policy.actions.decode(choice), copies)
             returns += reward[t]
-            stack = push_frame(stack, envs.features())
+            rows = inputs.push(rows, envs.features())
             if ended:
                 for i, terminal in ended:
                     if terminal:
                         terminated[t, i] = True
                     else:
                         truncated[t, i] = True
-                        finals.append(stack[i].copy())
+                        finals.append(rows[i].copy())
                     finished.append(float(returns[i]))
-                    returns[i] = 0
-                    self._reset(i)
-                fresh = first_frames(envs.features(), self._frames)
-                for i, _ in ended:
-                    stack[i] = fresh[i]
+                self._restart(rows, [i for i, _ in ended])
 
-        self._stack = stack
-        size = reward.size
-        log_prob, _ = distribution.assess(
-            np, outputs.reshape(size, -1), policy.weights["log_std"], choices.reshape(size, -1)
-        )
-        final = np.array(finals, np.float32).reshape(len(finals), stack.shape[1])
+        self._rows = rows
+        self._remember(choices)
+        log_prob = np.zeros(size := reward.size, np.float32)
+        if assess:
+            log_prob, _ = behaviour.assess(np, outputs.reshape(size, -1), log_std, choices.reshape(size, -1))
+        final = np.array(finals, inputs.dtype).reshape(len(finals), inputs.size)
         rollout = Rollout(
-            observation, choices, log_prob.reshape(shape), reward, terminated, truncated, final, stack.copy()
+            observation, choices, log_prob.reshape(shape), reward, terminated, truncated, final, rows.copy()
         )
         return rollout, finished
 
+    def state(self) -> dict[str, Any]:
+        return {
+            "rng": self._rng,
+            "episodes": self._episodes,
+            "returns": self._returns,
+            "rows": self._rows,
+            "choices": np.concatenate(self._choices),
+            "envs": snapshot(self.envs),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> int:
+        """Go on from `state`. Returns how many episodes could not be brought back, and so begin anew."""
+        self._rng, self._episodes, self._returns = saved["rng"], saved["episodes"], saved["returns"].copy()
+        choices = saved["choices"]
+        actions = self._actions.decode(choices.reshape(-1, choices.shape[2]))
+        lost = restore(self.envs, saved["envs"], actions.reshape(*choices.shape[:2], *actions.shape[1:]), self._reseed)
+        self._remember(choices)
+        self._rows = saved["rows"].copy()
+        if lost:
+            self._restart(self._rows, lost)
+        return len(lost)
+
+    def _restart(self, rows: Array, copies: list[int]) -> None:
+        for i in copies:
+            self._reset(i)
+        fresh = self._inputs.first(self.envs.features())
+        for i in copies:
+            rows[i] = fresh[i]
+
     def _reset(self, i: int) -> None:
-        self.envs.reset(i, self._seeds[self.episodes])
-        self.episodes += 1
+        self.envs.reset(i, self._seeds[self._episodes] if self._reseed or self._episodes < len(self._returns) else None)
+        self._episodes += 1
+        self._returns[i] = 0
+
+    def _remember(self, choices: Array) -> None:
+        self._choices.append(choices)
+        self._remembered += len(choices)
+        needed = min(self.envs.clock - min(self.envs.started), MAX_REPLAYED_STEPS)
+        while len(self._choices) > 1 and self._remembered - len(self._choices[0]) >= needed:
+            self._remembered -= len(self._choices.popleft())

@@ -1,46 +1,54 @@
 """The one training loop."""
 
-import importlib
 import math
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from steeple.agents.protocol import Learner, Rollout
+from steeple.agents import ALGORITHMS, Context, Rollout
 from steeple.envs.batch import EnvBatch
+from steeple.envs.build import Env, is_atari
+from steeple.envs.faults import users_code
+from steeple.envs.locate import locate
 from steeple.envs.probe import space_warnings
-from steeple.envs.randomness import borrowed_global_generators, seed_global_generators
+from steeple.envs.randomness import (
+    borrowed_global_generators,
+    global_states,
+    restore_global_states,
+    seed_global_generators,
+)
 from steeple.envs.recipe import Code
-from steeple.errors import Diverged, InputError
-from steeple.policy.distributions import distribution_for
-from steeple.policy.network import Network
+from steeple.errors import Diverged
 from steeple.policy.policy import Policy
-from steeple.spaces.actions import Actions
 from steeple.spec.settings import Settings
+from steeple.training.assembly import first_policy, require_same_spaces
+from steeple.training.backend import require_device, tree_leaves, tree_with_leaves
+from steeple.training.diagnostics import Diagnostics, LogPoint
 from steeple.training.evaluation import EPISODE_CAP, Evaluation, Trace, play
-from steeple.training.explorer import Explorer
-from steeple.training.memory import require_memory
-from steeple.training.normalization import Moments, RewardScaler
+from steeple.training.explorer import MAX_REPLAYED_STEPS, Explorer
+from steeple.training.normalization import Scaling
 from steeple.training.seeds import EpisodeSeeds, Stream, Use, generator
 
 _LOG_POINTS = 100
+_TRACED_EPISODES = 3
 
 
 @dataclass(frozen=True)
-class LogPoint:
-    """The latest update's metrics, with the mean return of the training episodes since the last point."""
+class Moment:
+    """What `train.callback` is given: before the first step, after each update, and on resuming."""
 
     step: int
-    gradient_updates: int
-    seconds: float
-    """Since the run began."""
+    total_steps: int
+    envs: list[Env]
+    """The training environments. Those that score are left alone."""
+    policy: Policy
     metrics: dict[str, float]
+    """The update's. Numbers that are added here go into the log."""
 
 
 class Run:
@@ -49,73 +57,65 @@ class Run:
     def __init__(self, settings: Settings, code: Code, seed: int) -> None:
         self.settings, self.code, self.seed = settings, code, seed
         self.steps = self.gradient_updates = 0
+        self.history: list[LogPoint | Evaluation] = []
         self.warnings: list[str] = []
+        self.exact = True
+        """False once a resumption has had to abandon an episode."""
         self.seconds: dict[str, float] = defaultdict(float)
         """Time spent in each phase."""
         self.phase = "preparing"
         self._began = time.perf_counter()
         self._batches: list[EnvBatch] = []
         self._cleanup = ExitStack()
-        self._returns: list[float] = []
+        self._diagnostics = Diagnostics()
 
-    def start(self) -> None:
-        """Build the environments and the first policy."""
-        settings, agent = self.settings, self.settings.agent
-        first_seed = EpisodeSeeds(self.seed, Stream.TRAINING)[0]
-        with self._in("building"):
+    def start(self, saved: dict[str, Any] | None = None) -> None:
+        """Build the environments and the first policy; then, given a `state`, go on from there."""
+        settings, first_seed = self.settings, EpisodeSeeds(self.seed, Stream.TRAINING)[0]
+        require_device(settings.runtime.device)
+        with self.timing("building"):
+            self._callback = settings.train.callback and locate(settings.train.callback, self.code)
             # Twice, because a first build may import a module that draws, and a warm worker's would not.
             seed_global_generators(first_seed)
-            EnvBatch(settings.recipe(self.code), 1, first_seed).close()
-            seed_global_generators(first_seed)
-            envs = self._open(settings.train.envs, first_seed, scoring=False)
+            with EnvBatch(settings.recipe(self.code), 1, first_seed):
+                seed_global_generators(first_seed)
+            envs = self._envs = self._open(settings.train.envs, first_seed, scoring=False)
             with borrowed_global_generators(0):
                 count = min(settings.train.envs, max(settings.evaluate.episodes, settings.evaluate.curve_episodes))
                 self._scoring_envs = self._open(count, 0, scoring=True)
-        _require_same_spaces(envs, self._scoring_envs)
+        require_same_spaces(envs, self._scoring_envs)
         self.warnings += space_warnings(envs)
 
-        frames = settings.env.frame_stack
-        inputs = envs.observations.size * frames
-        network = Network(inputs, *settings.policy.hidden(), settings.policy.activation, distribution_for(envs.action))
-        require_memory(settings, network)
-        weights = network.initial_weights(
-            generator(self.seed, Use.WEIGHTS),
-            orthogonal=settings.policy.ortho_init,
-            log_std=settings.policy.log_std_init,
-        )
-        self._moments = Moments(inputs) if settings.env.normalizes("observations") else None
-        self._continuous = np.tile(envs.observations.continuous, frames)
-        self._scale_rewards = RewardScaler(len(envs.envs), agent.gamma) if settings.env.normalizes("rewards") else None
-        self.policy = Policy(
-            envs.observations,
-            Actions(envs.action, settings.policy.scale_actions),
-            network,
-            network.unflatten(weights),
-            frames,
-            self._moments.normalizer(self._continuous) if self._moments else None,
-        )
-        self._learner = cast(Learner, importlib.import_module(agent.learner))
-        self._state, self._rng = (
-            self._learner.init(agent, network, weights),
-            generator(self.seed, Use.LEARNING),
-        )
-        with self._in("exploring"):
-            self._explorer = Explorer(envs, frames, self.seed)
+        self.policy = first_policy(settings, self.code, envs, self.seed)
+        self._scaling, self._rng = Scaling(settings, self.policy), generator(self.seed, Use.LEARNING)
+        weights = self.policy.network.flatten(np, self.policy.weights)
+        with self._algorithms_code():
+            self._state = settings.agent.init(self.policy.network, weights, self._context())
+        self._adopt(weights)
+        with self.timing("exploring"):
+            self._call_back({})
+            reseed = not is_atari(envs.envs[0]) if settings.env.reseed is None else settings.env.reseed
+            self._explorer = Explorer(envs, self.policy, self.seed, reseed=reseed)
+        if saved:
+            with self.timing("resuming"):
+                self._restore(saved)
 
-    def advance(self, until: int) -> Iterator[LogPoint | Evaluation]:
-        """Train to the first update at or past step `until`. Schedules span all of `train.steps` regardless."""
-        total, evaluate = self.settings.train.total_steps, self.settings.evaluate
-        while self.steps < min(until, total):
-            before = self.steps
-            metrics = self._iterate()
-            if _crossed(before, self.steps, total / _LOG_POINTS) or self.steps == total:
-                if self._returns:
-                    metrics["episode_return"], self._returns = statistics.fmean(self._returns), []
-                yield LogPoint(self.steps, self.gradient_updates, time.perf_counter() - self._began, metrics)
-            if self.steps == total:
-                yield self.evaluate(Stream.VALIDATION, evaluate.episodes)
-            elif _crossed(before, self.steps, evaluate.every or total / 10):
-                yield self.evaluate(Stream.VALIDATION, evaluate.curve_episodes)
+    def iterate(self) -> list[LogPoint | Evaluation]:
+        """Collect one rollout and learn from it. Returns what that added to `history`."""
+        total, evaluate, before = self.settings.train.total_steps, self.settings.evaluate, self.steps
+        metrics = self._learn()
+        news: list[LogPoint | Evaluation] = []
+        if logging := _crossed(before, self.steps, total / _LOG_POINTS) or self.steps == total:
+            metrics |= self._diagnostics.take(self.policy)
+        self._call_back(metrics)
+        if logging:
+            news.append(LogPoint(self.steps, self.gradient_updates, time.perf_counter() - self._began, metrics))
+        if self.steps == total:
+            news.append(self.evaluate(Stream.VALIDATION, evaluate.episodes))
+        elif _crossed(before, self.steps, evaluate.every or total / 10):
+            news.append(self.evaluate(Stream.VALIDATION, evaluate.curve_episodes))
+        self.history += news
+        return news
 
     def evaluate(self, stream: Stream, episodes: int, traces: list[Trace] | None = None) -> Evaluation:
         """Score the present policy. Given `traces`, the first few episodes are added to it step by step.
@@ -127,84 +127,125 @@ class Run:
         stream_seeds = EpisodeSeeds(self.seed if testing else self.settings.seed, stream)
         seeds = [stream_seeds[i] for i in range(episodes)]
         if traces is not None:
-            traces += map(Trace, seeds[:3])
-        with self._in("evaluating"):
+            traces += map(Trace, seeds[:_TRACED_EPISODES])
+        with self.timing("evaluating"):
             played = play(self.policy, self._scoring_envs, seeds, sample=actions == "sampled", traces=traces or ())
         if any(episode.ending == "capped" for episode in played):
-            self._warn(
+            self.warn(
                 f"Some evaluation episodes did not end, so they were stopped at the cap of {EPISODE_CAP:,} steps "
                 "and scored up to there. Set env.max_episode_steps or evaluate.max_episode_steps."
             )
         return Evaluation("test" if testing else "validation", self.steps, actions, played)
 
+    def state(self) -> dict[str, Any]:
+        """Everything that the rest of the run depends on. It shares memory with the run."""
+        return {
+            "counts": (self.steps, self.gradient_updates, self.exact, time.perf_counter() - self._began),
+            "seconds": dict(self.seconds),
+            "warnings": self.warnings,
+            "history": [asdict(news) for news in self.history],
+            "diagnostics": self._diagnostics.totals,
+            "learner": tree_leaves(self._state),
+            "rng": self._rng,
+            "scaling": self._scaling.state(),
+            "explorer": self._explorer.state(),
+            "global_generators": global_states(),
+        }
+
     def pulse(self) -> Any:
         """A value that keeps changing unless the environment is stuck. Other threads may call this."""
-        if self.phase in ("preparing", "learning"):
+        if self.phase in ("preparing", "learning", "saving"):
             return time.monotonic()
-        return self.phase, [(batch.clock, *batch.seeds) for batch in self._batches]
+        return self.phase, [(batch.clock, batch.resets) for batch in self._batches]
 
-    def _iterate(self) -> dict[str, float]:
-        """Collect one rollout and learn from it."""
-        agent, envs, total = self.settings.agent, self.settings.train.envs, self.settings.train.total_steps
-        # If the steps are not a whole number of rollouts, the short one goes first: an update on a handful
-        # of steps cannot hurt a policy that knows nothing yet.
-        length = (total - self.steps) // envs % agent.n_steps or agent.n_steps
-        remaining = 1 - self.steps / total
-        with self._in("exploring"):
-            rollout, returns = self._explorer.collect(self.policy, length)
-        self.steps += length * envs
-        self._returns += returns
-        with self._in("learning"):
-            network = self.policy.network
-            self._state, progress = self._learner.update(
-                agent, network, self._state, self._normalized(rollout), remaining, self._rng
-            )
-            weights = np.asarray(self._state.weights)
-        self.gradient_updates += progress.gradient_updates
-        lost = [name for name, value in progress.metrics.items() if not math.isfinite(value)]
-        if lost or not np.isfinite(weights).all():
-            raise Diverged(
-                f"its {', '.join(lost) or 'weights'} stopped being finite. The environment's values were all "
-                f"finite (observations up to {np.abs(rollout.observation).max():.3g}, rewards up to "
-                f"{np.abs(rollout.reward).max():.3g})"
-            )
-        self.policy = replace(self.policy, weights=network.unflatten(weights))
-        return progress.metrics
-
-    def _normalized(self, rollout: Rollout) -> Rollout:
-        """Take the rollout into the statistics, and scale it by them, as the next policy's inputs will be."""
-        if self._scale_rewards:
-            rollout = replace(
-                rollout, reward=self._scale_rewards(rollout.reward, rollout.terminated | rollout.truncated)
-            )
-            self.policy = replace(self.policy, value_scale=self._scale_rewards.spread)
-        if self._moments:
-            self._moments.add(rollout.observation.reshape(rollout.reward.size, -1))
-            normalize = self._moments.normalizer(self._continuous)
-            self.policy = replace(self.policy, normalizer=normalize)
-            rollout = replace(
-                rollout,
-                observation=normalize(rollout.observation),
-                final_observation=normalize(rollout.final_observation),
-                next_observation=normalize(rollout.next_observation),
-            )
-        return rollout
-
-    def _open(self, count: int, seed: int, *, scoring: bool) -> EnvBatch:
-        envs = self._cleanup.enter_context(EnvBatch(self.settings.recipe(self.code, scoring=scoring), count, seed))
-        self._batches.append(envs)
-        return envs
-
-    def _warn(self, warning: str) -> None:
+    def warn(self, warning: str) -> None:
         if warning not in self.warnings:
             self.warnings.append(warning)
 
     @contextmanager
-    def _in(self, phase: str) -> Iterator[None]:
+    def timing(self, phase: str) -> Iterator[None]:
         outer, self.phase, started = self.phase, phase, time.perf_counter()
         yield  # An error leaves the phase as it was, to say where it happened.
         self.seconds[phase] += time.perf_counter() - started
         self.phase = outer
+
+    def _learn(self) -> dict[str, float]:
+        agent, network, context = self.settings.agent, self.policy.network, self._context()
+        # If the steps are not a whole number of rollouts, the short one goes first: an update on a handful
+        # of steps cannot hurt a policy that knows nothing yet.
+        length = (context.total_steps - self.steps) // context.envs % agent.rollout_length or agent.rollout_length
+        with self.timing("exploring"):
+            behaviour = agent.behaviour(network.distribution, context)
+            rollout, returns = self._explorer.collect(self.policy, behaviour, length, assess=not agent.off_policy)
+        self.steps += rollout.reward.size
+        with self.timing("learning"):
+            self._diagnostics.add(rollout, returns)
+            self._scaling.add(rollout)
+            with self._algorithms_code():
+                self._state, progress = agent.update(network, self._state, rollout, context)
+                weights, metrics = np.asarray(self._state.weights), _numbers(progress.metrics)
+            self.gradient_updates += int(progress.gradient_updates)
+            _require_finite(weights, metrics, rollout)
+            self._adopt(weights)
+        return metrics
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self.steps, self.gradient_updates, self.exact, elapsed = saved["counts"]
+        self._began -= elapsed
+        for phase, seconds in saved["seconds"].items():
+            self.seconds[phase] += seconds
+        for warning in saved["warnings"]:
+            self.warn(warning)
+        self.history = [
+            Evaluation.from_dict(news) if "stream" in news else LogPoint(**news) for news in saved["history"]
+        ]
+        self._diagnostics.totals, self._rng = saved["diagnostics"], saved["rng"]
+        self._state = tree_with_leaves(self._state, saved["learner"])
+        self._scaling.restore(saved["scaling"])
+        self._adopt(np.asarray(self._state.weights))
+        self._call_back({})
+        if lost := self._explorer.restore(saved["explorer"]):
+            self.exact = False
+            self._break_off()
+            self.warn(
+                f"The run resumed approximately at step {self.steps:,}: {lost} episode(s) could not be replayed from "
+                f"their seeds (in up to {MAX_REPLAYED_STEPS:,} steps), and began anew. For exact resumption, draw "
+                "only from self.np_random, or give the environment get_state() and set_state(state)."
+            )
+        restore_global_states(saved["global_generators"])
+
+    def _break_off(self) -> None:
+        """A replay buffer must not join the abandoned episodes to the new ones."""
+        if replay := getattr(self._state, "replay", None):
+            replay.break_off()
+
+    def _adopt(self, weights: Any) -> None:
+        self.policy = replace(
+            self.policy,
+            weights=self.policy.network.unflatten(weights),
+            normalizer=self._scaling.normalizer,
+            value_scale=self._scaling.reward_spread,
+        )
+
+    def _context(self) -> Context:
+        train, scaling = self.settings.train, self._scaling
+        return Context(train.envs, train.total_steps, self.steps, self._rng, scaling.normalize, scaling.scale_reward)
+
+    def _call_back(self, metrics: dict[str, float]) -> None:
+        if self._callback:
+            moment = Moment(self.steps, self.settings.train.total_steps, self._envs.envs, self.policy, metrics)
+            with self.timing("calling back"), users_code(f"The callback {self.settings.train.callback}"):
+                self._callback(moment)
+                metrics.update(_numbers(metrics))
+
+    def _algorithms_code(self) -> Any:
+        agent = self.settings.agent
+        return ExitStack() if agent.algorithm in ALGORITHMS else users_code(f"The algorithm {agent.algorithm}")
+
+    def _open(self, count: int, seed: int, *, scoring: bool) -> EnvBatch:
+        recipe = self.settings.recipe(self.code, scoring=scoring)
+        self._batches.append(self._cleanup.enter_context(EnvBatch(recipe, count, seed, self.settings.policy.cnn)))
+        return self._batches[-1]
 
     def __enter__(self) -> Self:
         return self
@@ -218,19 +259,15 @@ def _crossed(before: int, after: int, interval: float) -> bool:
     return after // interval > before // interval
 
 
-def _require_same_spaces(training: EnvBatch, scoring: EnvBatch) -> None:
-    """Bounds of a Box may differ; anything that changes what the network reads or writes may not."""
+def _numbers(metrics: dict[str, Any]) -> dict[str, float]:
+    return {str(name): float(value) for name, value in metrics.items()}
 
-    def form(envs: EnvBatch) -> list[Any]:
-        leaves = envs.observations.leaves
-        return [envs.action, *(replace(x, low=(), high=()) if x.kind == "Box" else x for x in leaves)]
 
-    if form(training) != form(scoring):
-        trained, scored = (
-            f"observations {', '.join(map(str, envs.observations.leaves))} and actions {envs.action}"
-            for envs in (training, scoring)
-        )
-        raise InputError(
-            f"evaluate.env_args changes the environment's spaces: training has {trained}, but scoring has "
-            f"{scored}. Pin only arguments that leave the spaces alone."
+def _require_finite(weights: Any, metrics: dict[str, float], rollout: Rollout) -> None:
+    lost = [name for name, value in metrics.items() if not math.isfinite(value)]
+    if lost or not math.isfinite(weights.dot(weights)):
+        raise Diverged(
+            f"its {', '.join(lost) or 'weights'} stopped being finite. The environment's values were all "
+            f"finite (observations up to {np.abs(rollout.observation).max():.3g}, rewards up to "
+            f"{np.abs(rollout.reward).max():.3g})"
         )

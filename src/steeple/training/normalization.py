@@ -1,9 +1,14 @@
 """Running statistics of observations and rewards. They change between rollouts, never within one."""
 
+from typing import Any
+
 import numpy as np
 
+from steeple.agents.protocol import Rollout
 from steeple.policy.inputs import CLIP, Normalizer
+from steeple.policy.policy import Policy
 from steeple.spaces.layout import Array
+from steeple.spec.settings import Settings
 
 _EPSILON = 1e-8
 
@@ -20,29 +25,60 @@ class Moments:
         within = (1 - share) * self.variance + share * rows.var(axis=0, dtype=np.float64)
         self.mean, self.variance = self.mean + share * shift, within + share * (1 - share) * shift**2
 
-    def normalizer(self, where: Array) -> Normalizer:
-        """Standardises the columns marked in `where`, and leaves the others alone."""
-        scale = np.where(where, 1 / np.sqrt(self.variance + _EPSILON), 1)
-        return Normalizer(np.where(where, self.mean, 0).astype(np.float32), scale.astype(np.float32))
 
+class Scaling:
+    """What `env.normalize` asks for. Rewards are divided by the spread of the discounted return, as in SB3."""
 
-class RewardScaler:
-    """Divides rewards by the spread of the discounted return so far, as SB3's `VecNormalize` does."""
+    def __init__(self, settings: Settings, policy: Policy) -> None:
+        inputs = self._inputs = policy.network.inputs
+        self._continuous = np.tile(policy.observations.continuous, inputs.frames)
+        self._gamma, self._running = settings.agent.gamma, np.zeros(settings.train.envs)
+        self._observations = Moments(len(self._continuous)) if settings.env.normalizes("observations") else None
+        self._returns = Moments(1) if settings.env.normalizes("rewards") else None
+        # A policy that is fine-tuned brings its statistics, which weigh as much as the steps behind them.
+        if self._observations and policy.normalizer:
+            mean, variance = (
+                policy.normalizer.mean.astype(float),
+                policy.normalizer.scale.astype(float) ** -2 - _EPSILON,
+            )
+            vars(self._observations).update(count=policy.about["steps"], mean=mean, variance=variance.clip(0))
+        if self._returns and policy.value_scale != 1:
+            vars(self._returns).update(count=policy.about["steps"], variance=np.array([policy.value_scale**2]))
+        self._refresh()
 
-    def __init__(self, envs: int, gamma: float) -> None:
-        self._gamma, self._running, self._moments = gamma, np.zeros(envs), Moments(1)
+    def add(self, rollout: Rollout) -> None:
+        if self._observations:
+            self._observations.add(self._inputs.vectors(rollout.observation.reshape(rollout.reward.size, -1)))
+        if self._returns:
+            returns, decay = np.empty(rollout.reward.shape), self._gamma * ~(rollout.terminated | rollout.truncated)
+            for t, reward in enumerate(rollout.reward):
+                returns[t] = self._running + reward
+                self._running = returns[t] * decay[t]
+            self._returns.add(returns.reshape(-1, 1))
+        self._refresh()
 
-    @property
-    def spread(self) -> float:
+    def normalize(self, rows: Array) -> Array:
+        return self.normalizer(rows) if self.normalizer else rows
+
+    def scale_reward(self, reward: Array) -> Array:
+        return np.clip(reward / self.reward_spread, -CLIP, CLIP) if self._returns else reward
+
+    def state(self) -> list[Any]:
+        return [self._running, *(moments and vars(moments) for moments in (self._observations, self._returns))]
+
+    def restore(self, saved: list[Any]) -> None:
+        self._running = saved[0]
+        for moments, values in zip((self._observations, self._returns), saved[1:], strict=True):
+            if moments:
+                vars(moments).update(values)
+        self._refresh()
+
+    def _refresh(self) -> None:
+        self.normalizer: Normalizer | None = None
+        if moments := self._observations:
+            mean = np.where(self._continuous, moments.mean, 0).astype(np.float32)
+            scale = np.where(self._continuous, 1 / np.sqrt(moments.variance + _EPSILON), 1).astype(np.float32)
+            self.normalizer = Normalizer(self._inputs, mean, scale)
         # Returns that have not varied yet say nothing about their scale.
-        variance = float(self._moments.variance[0])
-        return variance**0.5 if variance > _EPSILON**2 else 1.0
-
-    def __call__(self, reward: Array, ended: Array) -> Array:
-        """Take in one `[T, N]` rollout and return its scaled rewards."""
-        returns, decay = np.empty(reward.shape), self._gamma * ~ended
-        for t in range(len(reward)):
-            returns[t] = self._running + reward[t]
-            self._running = returns[t] * decay[t]
-        self._moments.add(returns.reshape(-1, 1))
-        return np.clip(reward / self.spread, -CLIP, CLIP)
+        variance = float(self._returns.variance[0]) if self._returns else 0.0
+        self.reward_spread = variance**0.5 if variance > _EPSILON**2 else 1.0

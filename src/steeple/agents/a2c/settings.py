@@ -1,0 +1,29 @@
+"""A2C's settings, with Stable-Baselines3's names and defaults."""
+
+from typing import ClassVar
+
+from steeple.agents.families import OnPolicy
+from steeple.agents.protocol import Ranges
+from steeple.fields import Count, Flag, NonNegative, Positive
+
+
+class A2C(OnPolicy):
+    """Advantage actor-critic."""
+
+    learner: ClassVar[str | None] = "steeple.agents.a2c.learner"
+    ranges: ClassVar[Ranges] = {**OnPolicy.ranges, "n_steps": {"choose": [5, 8, 20, 50, 100]}}
+    searched_by_default: ClassVar[tuple[str, ...]] = (
+        "learning_rate",
+        "n_steps",
+        "gamma",
+        "gae_lambda",
+        "ent_coef",
+        "vf_coef",
+    )
+
+    learning_rate: NonNegative = 7e-4
+    n_steps: Count = 5
+    use_rms_prop: Flag = True
+    """Use RMSprop, or else Adam."""
+    rms_prop_eps: Positive = 1e-5
+    """What the optimiser adds to its divisor."""

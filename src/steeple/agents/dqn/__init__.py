@@ -1,0 +1,1 @@
+"""Deep Q-networks (Mnih et al., Nature 518, 2015)."""

@@ -1,0 +1,79 @@
+"""DQN's settings, with Stable-Baselines3's names and defaults."""
+
+from dataclasses import replace
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from steeple.agents.families import OffPolicy
+from steeple.agents.protocol import Context, Ranges
+from steeple.fields import Count, Flag, Fraction, NonNegative, Positive, Real
+from steeple.policy.distributions import Distribution, EpsilonGreedy
+from steeple.policy.network import Critic
+from steeple.spaces.layout import Kind, Leaf
+
+
+class DQN(OffPolicy):
+    """Deep Q-learning."""
+
+    learner: ClassVar[str | None] = "steeple.agents.dqn.learner"
+    actions: ClassVar[tuple[Kind, ...]] = ("Discrete",)
+    ranges: ClassVar[Ranges] = {
+        **OffPolicy.ranges,
+        "learning_starts": {"choose": [0, 100, 1000, 10_000, 100_000]},
+        "tau": {"tune": [0.005, 1.0], "log": True},
+        "batch_size": {"choose": [32, 64, 128]},
+        "target_update_interval": {"tune": [10, 10_000], "log": True},
+        "exploration_fraction": {"tune": [0.02, 0.5]},
+        "exploration_final_eps": {"tune": [0.005, 0.2], "log": True},
+        **{switch: {"choose": [False, True]} for switch in ("double", "dueling", "prioritized_replay")},
+    }
+    searched_by_default: ClassVar[tuple[str, ...]] = (
+        "learning_rate",
+        "gamma",
+        "batch_size",
+        "buffer_size",
+        "target_update_interval",
+        "exploration_fraction",
+        "exploration_final_eps",
+        "n_steps",
+        "double",
+    )
+
+    learning_rate: NonNegative = 1e-4
+    batch_size: Count = 32
+    tau: Annotated[Real, Field(gt=0, le=1)] = 1.0
+    train_freq: Count = 4
+    target_update_interval: Count = 10_000
+    """Environment steps between updates of the target network."""
+    exploration_fraction: Fraction = 0.1
+    """The share of `train.steps` over which the chance of a random action falls."""
+    exploration_initial_eps: Fraction = 1.0
+    """That chance at the start."""
+    exploration_final_eps: Fraction = 0.05
+    """That chance from then on."""
+    max_grad_norm: Positive = 10.0
+    """Gradients longer than this are shortened."""
+    double: Flag = False
+    """Pick a target's action with the learnt network, and value it with the target network."""
+    dueling: Flag = False
+    """Learn a state's value apart from its actions' advantages."""
+    prioritized_replay: Flag = False
+    """Replay steps with large errors more often."""
+    prioritized_replay_alpha: Fraction = 0.6
+    """How strongly: 0 is uniform replay."""
+    prioritized_replay_beta0: Fraction = 0.4
+    """How much of the resulting bias is corrected at the start. It rises to 1 over `train.steps`."""
+
+    def heads(self, action: Leaf) -> tuple[Distribution, Critic, int]:
+        return EpsilonGreedy((action.inputs,), self.exploration_final_eps), "dueling" if self.dueling else "outputs", 1
+
+    def behaviour(self, distribution: Distribution, context: Context) -> Distribution:
+        assert isinstance(distribution, EpsilonGreedy)
+        return replace(distribution, epsilon=self.epsilon(context))
+
+    def epsilon(self, context: Context) -> float:
+        if context.step < self.learning_starts:
+            return 1.0
+        done = min(1.0, (1 - context.remaining) / self.exploration_fraction) if self.exploration_fraction else 1.0
+        return self.exploration_initial_eps + done * (self.exploration_final_eps - self.exploration_initial_eps)

@@ -1,0 +1,111 @@
+"""The update that DQN, SAC and TD3 share: fill the replay, sample tables from it, and step through them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from steeple.agents.compiled import compile_with, table_capacity
+from steeple.agents.families import OffPolicy
+from steeple.agents.protocol import Context, Progress, Rollout
+from steeple.agents.replay import Replay, Shape
+from steeple.policy.network import Network
+from steeple.spaces.layout import Array
+
+
+class State(NamedTuple):
+    learnt: Any
+    """What the compiled steps carry."""
+    replay: Replay
+
+    @property
+    def weights(self) -> Any:
+        return self.learnt.weights
+
+
+class Batch(NamedTuple):
+    """One minibatch, inside compiled code."""
+
+    observation: Any
+    next_observation: Any
+    reward: Any
+    discount: Any
+    importance: Any
+    choice: Any
+    noise: Any
+    """Standard normals, twice as many a row as the choice has elements."""
+
+
+class Method(NamedTuple):
+    """An algorithm's gradient step. It returns what is learnt, its metrics, and each row's error."""
+
+    step: Callable[[Network, Any, Batch, dict[str, Any]], tuple[Any, Sequence[Any], Any]]
+    coefficients: tuple[str, ...]
+    metrics: tuple[str, ...]
+
+
+def init(settings: OffPolicy, network: Network, learnt: Any, context: Context, prioritized: bool = False) -> State:
+    # A run adds at most two frames a step: its own, and a truncated episode's last.
+    size = max(min(settings.buffer_size, 2 * context.total_steps), 2 * context.envs)
+    shape = Shape(network.inputs, network.distribution.size, context.envs, size, settings.train_freq, prioritized)
+    return State(learnt, Replay(shape))
+
+
+def learn(
+    settings: OffPolicy,
+    method: Method,
+    network: Network,
+    state: State,
+    rollout: Rollout,
+    context: Context,
+    given: Array,
+    priority: tuple[float, float] | None = None,
+) -> tuple[State, Progress]:
+    """`given` has the method's coefficients, and `priority` prioritised replay's alpha and beta."""
+    learnt, replay = state
+    replay.add(rollout)
+    if context.step + rollout.reward.size <= settings.learning_starts:
+        return state, Progress(0, {})
+    wanted = rollout.reward.size if settings.gradient_steps < 0 else settings.gradient_steps
+    batch, inputs, width = settings.batch_size, network.inputs, network.distribution.size
+    noises = 2 * width * (network.critic == "action")
+    capacity = table_capacity(batch, 2 * inputs.size * inputs.dtype.itemsize + 4 * (3 + width + noises))
+    totals, age = np.zeros(len(method.metrics)), 0.0
+    for done in range(0, wanted, capacity):
+        count = min(capacity, wanted - done)
+        if (slots := replay.pick(context.rng, count * batch)) is None:
+            return state, Progress(0, {})
+        steps = replay.steps(slots, settings.n_steps, settings.gamma, context.scale_reward)
+        rows = np.empty((2, capacity * batch, inputs.size), inputs.dtype)
+        rows[0, : len(slots)], rows[1, : len(slots)] = map(context.normalize, steps[:2])
+        numbers = np.empty((capacity * batch, 3 + width + noises), np.float32)
+        used = numbers[: len(slots)]
+        used[:, 0], used[:, 1], used[:, 3 : 3 + width] = steps.reward, steps.discount, steps.choice
+        used[:, 2] = replay.importance(slots.reshape(count, batch), priority[1]).ravel() if priority else 1
+        used[:, 3 + width :] = context.rng.standard_normal((len(slots), noises), np.float32)
+        tables = rows.reshape(2, capacity, batch, -1), numbers.reshape(capacity, batch, -1)
+        learnt, sums, errors = _steps(method, network, learnt, *tables, count, given)
+        totals, age = totals + np.asarray(sums), age + count * replay.age(slots)
+        if priority and np.isfinite(totals).all():
+            replay.reprioritize(slots, np.asarray(errors)[:count].ravel(), priority[0])
+    metrics = dict(zip(method.metrics, (totals / wanted).tolist(), strict=True))
+    return State(learnt, replay), Progress(wanted, metrics | {"replay_age": age / wanted})
+
+
+@partial(compile_with, static_argnums=(0, 1))
+def _steps(
+    method: Method, network: Network, learnt: Any, rows: Any, numbers: Any, count: Any, values: Any
+) -> tuple[Any, Any, Any]:
+    given, end = dict(zip(method.coefficients, values, strict=True)), 3 + network.distribution.size
+
+    def step(i: Any, carry: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        learnt, totals, errors = carry
+        table = numbers[i]
+        batch = Batch(rows[0, i], rows[1, i], table[:, 0], table[:, 1], table[:, 2], table[:, 3:end], table[:, end:])
+        learnt, metrics, error = method.step(network, learnt, batch, given)
+        return learnt, totals + jnp.stack(metrics), errors.at[i].set(error)
+
+    return jax.lax.fori_loop(0, count, step, (learnt, jnp.zeros(len(method.metrics)), jnp.zeros(numbers.shape[:2])))  # type: ignore[no-any-return]

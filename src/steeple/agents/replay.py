@@ -1,0 +1,166 @@
+"""The replay buffer. Each frame is kept once, as it came: uint8 pixels stay uint8.
+
+Every frame has an ever-rising id and lives in slot `id % capacity`. It links to the frames before and after
+it in its episode, and stacks and n-step returns are put together along those links when they are sampled.
+A truncated episode's last frame has a slot too, but no step starts from it.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from steeple.agents.priorities import SumTree
+from steeple.agents.protocol import Rollout
+from steeple.policy.inputs import Inputs
+from steeple.spaces.layout import Array
+
+_NONE = -1
+
+
+class Steps(NamedTuple):
+    """Sampled steps. The target of each is `reward + discount * value(next_observation)`."""
+
+    observation: Array
+    next_observation: Array
+    choice: Array
+    reward: Array
+    discount: Array
+
+
+@dataclass(frozen=True)
+class Shape:
+    inputs: Inputs
+    choice_size: int
+    envs: int
+    size: int
+    """Only the newest this many frames are sampled."""
+    rollout_length: int
+    prioritized: bool = False
+
+    @property
+    def capacity(self) -> int:
+        """A margin keeps the frames that the oldest sampled stacks reach back to."""
+        return self.size + 2 * self.envs * self.rollout_length * self.inputs.frames
+
+
+@jax.tree_util.register_pytree_node_class
+class Replay:
+    """Changed in place. As a tree of arrays, for checkpoints, it is only the part that has been filled."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.count = shape, 0
+        capacity = shape.capacity
+        self._frame = np.zeros((capacity, shape.inputs.frame_size), shape.inputs.dtype)
+        self._choice = np.zeros((capacity, shape.choice_size), np.float32)
+        self._reward, self._terminated = np.zeros(capacity, np.float32), np.zeros(capacity, bool)
+        self._before, self._after = np.zeros(capacity, np.int64), np.zeros(capacity, np.int64)
+        self._open = np.full(shape.envs, _NONE)
+        """Each environment's newest frame, if its episode goes on. It is sampled once the next has come."""
+        self._priorities = SumTree(capacity if shape.prioritized else 1)
+        self._top_priority = 1.0
+
+    def add(self, rollout: Rollout) -> None:
+        newest, size, start = self.shape.inputs.newest, rollout.reward.size, self.count
+        ids = np.arange(start, start + size + len(rollout.final_observation))
+        steps, finals = ids[:size].reshape(rollout.reward.shape), ids[size:]
+        ended, slots = rollout.terminated | rollout.truncated, ids % self.shape.capacity
+        if self.shape.prioritized:
+            oldest = self._oldest()
+        self.count += len(ids)
+
+        going_on = np.where(ended, _NONE, steps)
+        before = np.concatenate([self._open, going_on[:-1].ravel(), steps[rollout.truncated]])
+        self._open = going_on[-1]
+        self._before[slots], self._after[slots] = before, _NONE
+        linked = before != _NONE
+        self._after[before[linked] % self.shape.capacity] = ids[linked]
+        self._frame[slots[:size]] = newest(rollout.observation).reshape(size, -1)
+        self._choice[slots[:size]] = rollout.choice.reshape(size, -1)
+        self._reward[slots[:size]], self._terminated[slots[:size]] = rollout.reward.ravel(), rollout.terminated.ravel()
+        if len(finals):
+            self._frame[slots[size:]], self._terminated[slots[size:]] = newest(rollout.final_observation), False
+        if self.shape.prioritized:
+            whole = np.concatenate([before[linked], steps[rollout.terminated]])
+            self._priorities.set(np.arange(oldest, self._oldest()) % self.shape.capacity, 0)
+            self._priorities.set(whole[whole >= self._oldest()] % self.shape.capacity, self._top_priority)
+
+    def break_off(self) -> None:
+        """The next rollout does not continue the episodes in progress."""
+        self._open[:] = _NONE
+
+    def pick(self, rng: np.random.Generator, count: int) -> Array | None:
+        """The slots of `count` steps, evenly or by priority. None if no step is whole yet."""
+        if self.shape.prioritized:
+            return self._priorities.draw(rng, count) if self._priorities.total else None
+        slots = rng.integers(self._oldest(), self.count, count) % self.shape.capacity
+        for attempt in range(1, 10**6):
+            if not len(again := np.flatnonzero(~self._whole(slots))):
+                break
+            if attempt == 16 and not self._whole(np.arange(self._oldest(), self.count) % self.shape.capacity).any():
+                return None
+            slots[again] = rng.integers(self._oldest(), self.count, len(again)) % self.shape.capacity
+        return slots
+
+    def steps(self, slots: Array, n: int, gamma: float, scale_reward: Any) -> Steps:
+        """The steps in `slots`, each with its rewards summed over up to `n` steps of its own episode."""
+        reward, discount = np.zeros(len(slots)), np.ones(len(slots))
+        last, going = slots, np.ones(len(slots), bool)
+        for later in range(n):
+            if later:
+                going &= (discount > 0) & self._whole(last)
+            reward += going * discount * scale_reward(self._reward[last])
+            ends = self._terminated[last]
+            discount = np.where(going, discount * gamma * ~ends, discount)
+            last = np.where(going & ~ends, self._after[last] % self.shape.capacity, last)
+        return Steps(self._stack(slots), self._stack(last), self._choice[slots], reward, discount)
+
+    def age(self, slots: Array) -> float:
+        """How many frames ago, on average, these were added."""
+        return float(((self.count - 1 - slots) % self.shape.capacity).sum()) / len(slots)
+
+    def importance(self, slots: Array, beta: float) -> Array:
+        """Weights that undo the bias of drawing `[minibatches, rows]` by priority; each minibatch's largest is 1."""
+        weights = self._priorities[slots] ** -beta
+        return np.asarray(weights / weights.max(axis=-1, keepdims=True))
+
+    def reprioritize(self, slots: Array, errors: Array, alpha: float) -> None:
+        """Proportional priorities (Schaul et al., arXiv:1511.05952). New steps get the highest so far."""
+        priorities = (np.abs(errors).astype(np.float64) + 1e-6) ** alpha
+        self._priorities.set(slots, priorities)
+        self._top_priority = max(self._top_priority, float(priorities.max()))
+
+    def _oldest(self) -> int:
+        return max(0, self.count - self.shape.size)
+
+    def _whole(self, slots: Array) -> Array:
+        return np.asarray((self._after[slots] != _NONE) | self._terminated[slots])
+
+    def _stack(self, slots: Array) -> Array:
+        chain = [slots]
+        for _ in range(self.shape.inputs.frames - 1):
+            before = self._before[chain[-1]]
+            chain.append(np.where(before == _NONE, chain[-1], before % self.shape.capacity))
+        return self._frame.take(np.stack(chain[::-1], axis=1) if len(chain) > 1 else slots, axis=0).reshape(
+            len(slots), -1
+        )
+
+    def _columns(self) -> tuple[Array, ...]:
+        return self._frame, self._choice, self._reward, self._terminated, self._before, self._after
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], Shape]:
+        filled = min(self.count, self.shape.capacity)
+        priorities = self._priorities[np.arange(filled * self.shape.prioritized)]
+        scalars = np.array(self.count), np.array(self._top_priority)
+        return (*scalars, self._open, priorities, *(column[:filled] for column in self._columns())), self.shape
+
+    @classmethod
+    def tree_unflatten(cls, shape: Shape, leaves: tuple[Any, ...]) -> Self:
+        replay = cls(shape)
+        count, top, still_open, priorities, *columns = leaves
+        replay.count, replay._top_priority, replay._open = int(count), float(top), np.array(still_open)
+        replay._priorities.set(np.arange(len(priorities)), priorities)
+        for column, saved in zip(replay._columns(), columns, strict=True):
+            column[: len(saved)] = saved
+        return replay

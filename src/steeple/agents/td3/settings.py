@@ -1,0 +1,48 @@
+"""TD3's and DDPG's settings, with Stable-Baselines3's names and defaults."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from steeple.agents.families import Continuous
+from steeple.agents.protocol import Ranges
+from steeple.fields import Count, NonNegative
+from steeple.policy.distributions import Deterministic, Distribution
+from steeple.policy.network import Critic
+from steeple.spaces.layout import Leaf
+
+
+class TD3(Continuous):
+    """Twin delayed deep deterministic policy gradients."""
+
+    learner: ClassVar[str | None] = "steeple.agents.td3.learner"
+    policy_defaults: ClassVar[Mapping[str, Any]] = {**Continuous.policy_defaults, "width": [400, 300]}
+    ranges: ClassVar[Ranges] = {
+        **Continuous.ranges,
+        "action_noise": {"tune": [0.02, 0.6], "log": True},
+        "policy_delay": {"tune": [1, 4]},
+        "target_policy_noise": {"tune": [0.0, 0.4]},
+    }
+    searched_by_default: ClassVar[tuple[str, ...]] = ("learning_rate", "gamma", "batch_size", "tau", "action_noise")
+
+    learning_rate: NonNegative = 1e-3
+    action_noise: NonNegative | None = None
+    """The spread of the normal noise that explores, where 1 is half an action's range. None by default."""
+    policy_delay: Count = 2
+    """Gradient steps of the critics for each of the actor and the targets."""
+    target_policy_noise: NonNegative = 0.2
+    """The spread of the noise on a target's action."""
+    target_noise_clip: NonNegative = 0.5
+    """The limit of that noise."""
+
+    def heads(self, action: Leaf) -> tuple[Distribution, Critic, int]:
+        return Deterministic(action.size, self.action_noise or 0.0), "action", self.n_critics
+
+
+class DDPG(TD3):
+    """TD3 with one critic, no delay and no noise on targets."""
+
+    n_critics: Annotated[Count, Field(le=32)] = 1
+    policy_delay: Count = 1
+    target_policy_noise: NonNegative = 0.0

@@ -1,0 +1,72 @@
+"""What SAC and TD3 share: an actor and critics with an optimiser each, and the critics' step.
+
+Layers that both read, such as a CNN, are trained by the critics alone.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from steeple.agents.compiled import adam_state, descend, gradient_of, perceive
+from steeple.agents.off_policy import Batch
+from steeple.policy.layers import Weights
+from steeple.policy.network import Features, Network
+from steeple.spaces.layout import Array
+
+CRITIC_METRICS = ("value_loss", "value_size", "td_error", "critic_disagreement", "gradient_norm")
+
+
+class Trained(NamedTuple):
+    """A flat vector of weights, with its optimiser's moments."""
+
+    weights: Any
+    moments: Any
+
+    @classmethod
+    def of(cls, weights: Array) -> "Trained":
+        return cls(weights, adam_state(weights))
+
+    def moved(self, gradient: Any, rate: Any) -> tuple["Trained", Any]:
+        weights, moments, norm = descend(self.weights, gradient, self.moments, rate)
+        return Trained(weights, moments), norm
+
+
+class Learnt(NamedTuple):
+    actor: Trained
+    critic: Trained
+    target_critic: Any
+    extra: Any
+    """SAC's temperature, or TD3's target actor."""
+
+    @property
+    def weights(self) -> Array:
+        return np.concatenate([self.actor.weights, self.critic.weights])
+
+
+def split_weights(network: Network, weights: Array) -> tuple[Trained, Trained]:
+    named = network.unflatten(weights)
+    return Trained.of(network.flatten(np, named, "policy")), Trained.of(network.flatten(np, named, "critic"))
+
+
+def step_critics(
+    network: Network, critic: Trained, batch: Batch, target: Any, rate: Any, weight: float
+) -> tuple[Trained, Features, tuple[Any, ...], Any]:
+    """Regress every critic on `target`. Returns them, the batch's features, `CRITIC_METRICS`, and the errors."""
+
+    def loss(weights: Weights) -> tuple[Any, Any]:
+        features = perceive(network, weights, batch.observation)
+        q = network.action_values(jnp, weights, features, batch.choice)
+        total = weight * ((q - target) ** 2).mean(axis=1).sum()
+        return total, (total, q, features)
+
+    gradient, (total, q, features) = gradient_of(loss, network, critic.weights, "critic")
+    critic, norm = critic.moved(gradient, rate)
+    error = jnp.abs(q - target).mean(axis=0)
+    metrics = total, jnp.abs(q).mean(), error.mean(), (q.max(axis=0) - q.min(axis=0)).mean(), norm
+    return critic, jax.lax.stop_gradient(features), metrics, error
+
+
+def follow(target: Any, weights: Any, tau: Any) -> Any:
+    return target + tau * (weights - target)

@@ -1,0 +1,67 @@
+"""The layers that networks are made of. `xp` is `numpy` or `jax.numpy`."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from steeple.spaces.images import Image
+from steeple.spaces.layout import Array
+
+Weights = Mapping[str, Any]
+Shapes = dict[str, tuple[int, ...]]
+
+ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "tanh": lambda xp, x: xp.tanh(x),
+    "relu": lambda xp, x: x * (x > 0),  # `maximum` would have a gradient of one half at zero
+    "leaky_relu": lambda xp, x: xp.where(x > 0, x, 0.01 * x),
+    "elu": lambda xp, x: xp.where(x > 0, x, xp.expm1(xp.where(x > 0, 0, x))),
+}
+
+
+def convolutions(image: Image) -> tuple[tuple[int, int, int], ...]:
+    """Each layer's kernel, stride and filters. From 36 pixels a side this is DQN's (Mnih et al., 2015)."""
+    side = min(image.height, image.width)
+    if side >= 36:
+        return (8, 4, 32), (4, 2, 64), (3, 1, 64)
+    return ((4, 2, 16), (3, 1, 32)) if side >= 16 else ((3, 1, 16), (3, 1, 32))
+
+
+def convolve(xp: Any, x: Any, kernel: Any, stride: int) -> Any:
+    """An unpadded convolution of `[rows, height, width, channels]` by `[size, size, channels, filters]`.
+
+    It is one matrix product with the input's patches, which on a CPU beats XLA's own convolution. Folding
+    each `stride` × `stride` block into the channels first makes every patch a few plain slices.
+    """
+    size, _, channels, filters = kernel.shape
+    reach, rows = size // stride, len(x)
+    height, width = ((side - size) // stride + 1 for side in x.shape[1:3])
+    down, across = height + reach - 1, width + reach - 1
+    blocks = x[:, : down * stride, : across * stride].reshape(rows, down, stride, across, stride * channels)
+    blocks = blocks.transpose(0, 1, 3, 2, 4).reshape(rows, down, across, stride * stride * channels)
+    slices = [blocks[:, i : i + height, j : j + width] for i in range(reach) for j in range(reach)]
+    patches = xp.concatenate(slices, axis=3).reshape(rows * height * width, size * size * channels)
+    matrix = kernel.reshape(reach, stride, reach, stride * channels, filters).transpose(0, 2, 1, 3, 4)
+    return patches.astype(np.float32).dot(matrix.reshape(-1, filters)).reshape(rows, height, width, filters)
+
+
+def gru(xp: Any, weights: Weights, x: Any, memory: Any) -> Any:
+    """The next memory of a gated recurrent unit (Cho et al., arXiv:1406.1078), gated as PyTorch's is."""
+    size = memory.shape[1]
+    seen = x.dot(weights["gru.input.weight"]) + weights["gru.input.bias"]
+    held = memory.dot(weights["gru.memory.weight"]) + weights["gru.memory.bias"]
+    gates = 0.5 + 0.5 * xp.tanh(0.5 * (seen[:, : 2 * size] + held[:, : 2 * size]))  # the sigmoid
+    reset, keep = gates[:, :size], gates[:, size:]
+    return keep * memory + (1 - keep) * xp.tanh(seen[:, 2 * size :] + reset * held[:, 2 * size :])
+
+
+def draw_layer(rng: np.random.Generator, shape: tuple[int, ...], gain: float | None) -> tuple[Array, Array]:
+    """A weight and its bias: orthogonal with this gain (arXiv:1312.6120), or else as PyTorch draws them."""
+    rows, columns = math.prod(shape[:-1]), shape[-1]
+    if gain is None:
+        drawn = rng.uniform(-1, 1, (rows + 1, columns)) / math.sqrt(rows)
+        return drawn[:-1].reshape(shape), drawn[-1]
+    q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+    q = q * np.sign(np.diag(r))
+    return gain * (q if rows >= columns else q.T).reshape(shape), np.zeros(columns)

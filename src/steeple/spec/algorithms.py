@@ -1,0 +1,29 @@
+"""The user's own algorithms.
+
+Their settings are classes, so whichever process validates an experiment has to import them.
+"""
+
+from typing import Any
+
+from steeple.agents import Algorithm
+from steeple.envs.locate import locate
+from steeple.envs.recipe import Code
+from steeple.errors import InputError
+from steeple.spec.settings import OWN_ALGORITHMS, Settings
+
+
+def register(reference: str, found: Any) -> None:
+    """Make `agent.algorithm: reference` valid in this process."""
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        raise InputError(f"{reference} is not a subclass of steeple.agents.Algorithm. Inherit from that.")
+    missing = [name for name in ("init", "update") if getattr(found, name) is getattr(Algorithm, name)]
+    if missing and not found.learner:
+        raise InputError(f"{reference} has no {' and no '.join(missing)} method. An algorithm needs both.")
+    OWN_ALGORITHMS[reference] = found
+
+
+def read_settings(plain: dict[str, Any], code: Code) -> Settings:
+    """Settings that another process has checked and sent."""
+    if ":" in (reference := plain["agent"]["algorithm"]):
+        register(reference, locate(reference, code))
+    return Settings.model_validate(plain)

@@ -1,0 +1,43 @@
+"""Settings that are each legal, but do not go with each other or with the environment's actions."""
+
+from steeple.agents import ALGORITHMS
+from steeple.spaces.actions import Actions
+from steeple.spaces.layout import Leaf
+from steeple.spec.settings import PolicySettings, Settings
+
+
+def pairing_problems(settings: Settings, action: Leaf | None) -> dict[tuple[str, ...], str]:
+    """By the key to change. Without `action`, only those that do not depend on it."""
+    agent, policy, problems = settings.agent, settings.policy, dict[tuple[str, ...], str]()
+    name = agent.algorithm
+    if policy.memory == "gru" and not agent.recurrent:
+        able = ", ".join(key for key, kind in ALGORITHMS.items() if kind.recurrent)
+        problems["policy", "memory"] = f"cannot be trained by {name}. Use one of {able}, or env.frame_stack."
+    if policy.memory == "none" and policy.memory_size != PolicySettings().memory_size:
+        problems["policy", "memory_size"] = "has no effect without a memory. Add `memory: gru`."
+    if agent.off_policy and policy.log_std_init:
+        problems["policy", "log_std_init"] = f"has no effect on {name}. Remove it."
+    if action is None:
+        return problems
+
+    bounded = action.kind != "Box" or Actions(action, scale=True).all_scaled
+    if action.kind not in agent.actions or (agent.off_policy and not bounded):
+        fitting = (
+            key for key, kind in ALGORITHMS.items() if action.kind in kind.actions and (bounded or not kind.off_policy)
+        )
+        problems["agent", "algorithm"] = (
+            f"is {name}, which cannot choose this environment's actions ({action}). Use one of: {', '.join(fitting)}."
+        )
+        return problems
+    critic = agent.heads(action)[1]
+    if critic == "action" and not policy.scale_actions:
+        problems["policy", "scale_actions"] = f"cannot be false for {name}, whose outputs run from -1 to 1. Remove it."
+    if critic == "outputs" and len(set(policy.hidden())) > 1:
+        problems["policy", "value_width"] = (
+            f"and value_layers have no effect, as {name} has no value network. Remove them."
+        )
+    if settings.env.action_mask and not action.categorical:
+        problems["env", "action_mask"] = (
+            f"needs Discrete or MultiDiscrete actions, and these are {action.kind}. Remove it."
+        )
+    return problems

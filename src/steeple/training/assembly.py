@@ -1,0 +1,111 @@
+"""Putting a run's first policy together from its settings and its environment's spaces."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from steeple.envs.batch import EnvBatch
+from steeple.envs.faults import users_code
+from steeple.envs.locate import locate
+from steeple.envs.recipe import Code
+from steeple.errors import InputError
+from steeple.policy.custom import CustomFeatures
+from steeple.policy.file import load_policy
+from steeple.policy.inputs import Inputs
+from steeple.policy.network import Network, flat_size
+from steeple.policy.policy import Policy
+from steeple.processes.resources import usable_memory
+from steeple.spaces.actions import Actions
+from steeple.spec.pairing import pairing_problems
+from steeple.spec.settings import Settings
+from steeple.training.seeds import Use, generator
+
+
+def build_network(settings: Settings, code: Code, envs: EnvBatch) -> Network:
+    """Refuses settings that do not suit these spaces, or that would not fit in memory."""
+    if problems := pairing_problems(settings, envs.action):
+        raise InputError(*(f"{'.'.join(path)} {message}" for path, message in problems.items()))
+    policy, observations = settings.policy, envs.observations
+    memory = policy.memory_size if policy.memory == "gru" else 0
+    inputs = Inputs(observations.size, observations.images, envs.mask_size, settings.env.frame_stack, memory)
+    custom = None
+    if policy.features:
+        with users_code(f"The feature network {policy.features}"):
+            custom = CustomFeatures.measure(policy.features, locate(policy.features, code), flat_size(inputs))
+    (widths, value_widths), (distribution, critic, critics) = policy.hidden(), settings.agent.heads(envs.action)
+    network = Network(
+        inputs, widths, value_widths, policy.activation, distribution, critic, critics, policy.cnn_features, custom
+    )
+    needed, available = memory_needed(settings, network), usable_memory()
+    if needed > available:
+        culprit = "agent.buffer_size" if settings.agent.off_policy else "agent.n_steps, train.envs"
+        raise InputError(
+            f"One run would need about {needed / 2**30:,.1f} GiB of memory and this machine has "
+            f"{available / 2**30:,.1f} GiB. Each stored step takes {_frame_bytes(network):,} bytes. "
+            f"Lower {culprit} or policy.width, or make the observation smaller."
+        )
+    return network
+
+
+def first_policy(settings: Settings, code: Code, envs: EnvBatch, seed: int) -> Policy:
+    network, chosen = build_network(settings, code, envs), settings.policy
+    weights = network.initial_weights(
+        generator(seed, Use.WEIGHTS), orthogonal=chosen.ortho_init, log_std=chosen.log_std_init
+    )
+    fresh = Policy(envs.observations, Actions(envs.action, chosen.scale_actions), network, network.unflatten(weights))
+    if not settings.train.init_from:
+        return fresh
+    earlier = load_policy(code.folder / settings.train.init_from, network.custom.kind if network.custom else None)
+    have, want = _form(earlier, bool(earlier.normalizer)), _form(fresh, settings.env.normalizes("observations"))
+    if differing := [f"{key} is {have[key]} there and {want[key]} here" for key in want if have[key] != want[key]]:
+        raise InputError(f"train.init_from must be a policy of the same form, but {'; '.join(differing)}.")
+    return replace(earlier, observations=fresh.observations, network=network)
+
+
+def memory_needed(settings: Settings, network: Network) -> int:
+    """Bytes for the experience that is held with the learner's copies of it, and for the weights with theirs."""
+    agent, train, inputs = settings.agent, settings.train, network.inputs
+    rows = min(agent.rollout_length * train.envs, train.total_steps)
+    working = 2 * max(network.value_widths, default=0) + 4 * network.distribution.outputs + 24
+    held = rows * (3 * inputs.size * inputs.dtype.itemsize + 4 * working)
+    stored = min(getattr(agent, "buffer_size", 0), train.total_steps)
+    replay = stored * (_frame_bytes(network) + 4 * network.distribution.size + 21)
+    return int(held + replay + 40 * sum(map(math.prod, network.shapes.values())))
+
+
+def require_same_spaces(training: EnvBatch, scoring: EnvBatch) -> None:
+    trained, scored = (_spaces(envs.observations.leaves, envs.action) for envs in (training, scoring))
+    if trained != scored or training.action != scoring.action:
+        raise InputError(
+            f"evaluate.env_args changes the environment's spaces: training has {trained}, but scoring has "
+            f"{scored}. Pin only arguments that leave the spaces alone."
+        )
+
+
+def _frame_bytes(network: Network) -> int:
+    return network.inputs.frame_size * network.inputs.dtype.itemsize
+
+
+def _spaces(leaves: Any, action: Any) -> str:
+    """All that decides what a network reads and writes, which an observed Box's bounds do not."""
+    seen = (f"{leaf.path or ''}Box of shape {leaf.shape}" if leaf.kind == "Box" else str(leaf) for leaf in leaves)
+    return f"observations {', '.join(seen)} and actions {action}"
+
+
+def _form(policy: Policy, normalized: bool) -> dict[str, Any]:
+    network = policy.network
+    return {
+        "the pair of spaces": _spaces(policy.observations.leaves, policy.actions.leaf),
+        "env.frame_stack": network.inputs.frames,
+        "env.action_mask": bool(network.inputs.mask),
+        "the normalising of observations": normalized,
+        "the algorithm's kind": f"{type(network.distribution).__name__}, {network.critics} {network.critic} critic(s)",
+        "policy.width": list(network.policy_widths),
+        "policy.value_width": list(network.value_widths),
+        "policy.activation": network.activation,
+        "policy.memory_size": network.inputs.memory,
+        "policy.scale_actions": policy.actions.scale,
+        "the number of weights": int(np.sum([math.prod(shape) for shape in network.shapes.values()])),
+    }

@@ -1,0 +1,114 @@
+"""Checkpoint files: a tree of plain values and arrays, as safetensors with JSON. Nothing is pickled."""
+
+import json
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from steeple.errors import InputError
+from steeple.files import replacing
+from steeple.spaces.layout import Array
+
+FORMAT = 1
+_KEPT = 2
+
+
+def save(folder: Path, step: int, tree: Any) -> None:
+    """Write a checkpoint. Older ones go only once it is safely there, and the one before it stays."""
+    arrays: dict[str, Array] = {}
+    text = json.dumps(_encode(tree, arrays))
+    header = json.dumps({"format": FORMAT, "checksum": _checksum(text, arrays)})
+    with replacing(folder / f"step-{step:012d}.safetensors") as partial:
+        safetensors.numpy.save_file(arrays, partial, {"steeple": header, "tree": text})
+    whole = _newest_first(folder)
+    for stale in {*folder.iterdir()} - {*whole[:_KEPT], *folder.glob("*.damaged")}:
+        stale.unlink()
+
+
+def load_latest(folder: Path, warn: Callable[[str], None]) -> Any:
+    """The newest checkpoint that is whole, or None. A damaged one is set aside, with a warning."""
+    for path in _newest_first(folder):
+        try:
+            return _load(path)
+        except InputError:
+            raise
+        except (SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
+            path.replace(path.with_suffix(".damaged"))
+            instead = "the one before it" if _newest_first(folder) else "the start"
+            warn(f"The checkpoint {path} is damaged ({error}), so the run goes on from {instead}.")
+    return None
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-*.safetensors"), reverse=True)
+
+
+def _load(path: Path) -> Any:
+    with safe_open(path, "numpy") as file:
+        metadata = file.metadata() or {}
+        header = json.loads(metadata["steeple"])
+        if header["format"] > FORMAT:
+            raise InputError(
+                f"{path} has checkpoint format {header['format']}, and this Steeple reads up to {FORMAT}. "
+                "Upgrade Steeple to continue this run."
+            )
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if _checksum(metadata["tree"], arrays) != header["checksum"]:
+        raise ValueError("its checksum does not match")
+    return _decode(json.loads(metadata["tree"]), arrays)
+
+
+def _checksum(text: str, arrays: dict[str, Array]) -> int:
+    checksum = zlib.crc32(text.encode())
+    for _, array in sorted(arrays.items()):
+        checksum = zlib.crc32(f"{array.dtype}{array.shape}".encode(), checksum)
+        checksum = zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)
+    return checksum
+
+
+def _encode(value: Any, arrays: dict[str, Array]) -> Any:
+    """JSON in which each container and array is `{kind: contents}`, so that it comes back as the same type."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, dict):
+        return {"dict": [[_encode(key, arrays), _encode(item, arrays)] for key, item in value.items()]}
+    for kind in (list, tuple, set):
+        if isinstance(value, kind):
+            return {kind.__name__: [_encode(item, arrays) for item in value]}
+    if isinstance(value, np.random.Generator):
+        return {"generator": _encode(dict(value.bit_generator.state), arrays)}
+    array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else value
+    if not hasattr(array, "__array__") or (array := np.asarray(array, order="C")).dtype.kind not in "biuf":
+        raise InputError(
+            f"A checkpoint cannot hold a {type(value).__name__}. An environment's get_state may return numbers, "
+            "text, bytes, arrays of numbers, NumPy generators, and dicts, lists, tuples and sets of those."
+        )
+    arrays[name := str(len(arrays))] = array
+    return {"bytes" if isinstance(value, bytes) else "scalar" if isinstance(value, np.generic) else "array": name}
+
+
+def _decode(value: Any, arrays: dict[str, Array]) -> Any:
+    match value:
+        case {"dict": pairs}:
+            return {_decode(key, arrays): _decode(item, arrays) for key, item in pairs}
+        case {"list": items} | {"tuple": items} | {"set": items}:
+            kind = {"list": list, "tuple": tuple, "set": set}[next(iter(value))]
+            return kind(_decode(item, arrays) for item in items)
+        case {"generator": encoded}:
+            state = _decode(encoded, arrays)
+            kinds = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}
+            bits = kinds[state["bit_generator"]](0)
+            bits.state = state
+            return np.random.Generator(bits)
+        case {"array": name}:
+            return arrays[name]
+        case {"scalar": name}:
+            return arrays[name][()]
+        case {"bytes": name}:
+            return arrays[name].tobytes()
+    return value

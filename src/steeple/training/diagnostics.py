@@ -1,0 +1,67 @@
+"""The training log: metrics gathered between its points."""
+
+import statistics
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from steeple.agents.protocol import Rollout
+from steeple.policy.policy import Policy
+from steeple.spaces.layout import Array
+
+_SAMPLE_ROWS = 512
+
+
+@dataclass(frozen=True)
+class LogPoint:
+    """The latest update's metrics, and those of the experience since the last point."""
+
+    step: int
+    gradient_updates: int
+    seconds: float
+    """Since the run began."""
+    metrics: dict[str, float]
+
+
+class Diagnostics:
+    """Counts cheaply at every rollout, and does its arithmetic only when asked."""
+
+    def __init__(self) -> None:
+        self.totals: dict[str, Any] = dict.fromkeys(("steps", "terminated", "truncated", "returns"), 0)
+        self._sample: deque[tuple[Array, Array]] = deque(maxlen=_SAMPLE_ROWS)
+
+    def add(self, rollout: Rollout, returns: list[float]) -> None:
+        totals, cut = self.totals, len(rollout.final_observation)
+        totals["steps"] += rollout.reward.size
+        totals["terminated"] += len(returns) - cut
+        totals["truncated"] += cut
+        totals["returns"] += sum(returns)
+        self._sample.append((rollout.observation, rollout.choice))
+        while len(self._sample) > max(1, _SAMPLE_ROWS // rollout.reward.size):
+            self._sample.popleft()
+
+    def take(self, policy: Policy) -> dict[str, float]:
+        totals, self.totals = self.totals, dict.fromkeys(self.totals, 0)
+        metrics = {f"{ending}_fraction": totals[ending] / totals["steps"] for ending in ("terminated", "truncated")}
+        if episodes := totals["terminated"] + totals["truncated"]:
+            metrics["episode_return"] = totals["returns"] / episodes
+        weights = policy.weights.values()
+        metrics["parameter_norm"] = sum(float(np.vdot(array, array)) for array in weights) ** 0.5
+
+        rows, choices = (_thinned(part) for part in zip(*self._sample, strict=True))
+        vector, images, *_ = policy.network.inputs.split(rows)
+        seen = [part for part in (vector, *images) if part.size]
+        metrics["observation_mean"] = statistics.fmean(float(part.mean(dtype=float)) for part in seen)
+        metrics["observation_std"] = statistics.fmean(float(part.std(axis=0, dtype=float).mean()) for part in seen)
+        metrics["observation_max"] = max(float(np.abs(part).max()) for part in seen)
+        if policy.actions.leaf.kind == "Box":
+            metrics["action_saturation"] = policy.actions.saturation(choices)
+        return metrics
+
+
+def _thinned(parts: tuple[Array, ...]) -> Array:
+    """Some rows from `[T, N, ...]` arrays, evenly spaced in time."""
+    stride = 1 + parts[0].shape[0] * parts[0].shape[1] // (_SAMPLE_ROWS + 1)
+    return np.concatenate([part[::stride].reshape(-1, part.shape[2]) for part in parts])

@@ -1,0 +1,33 @@
+"""Advancing a run from its latest checkpoint, and leaving checkpoints on the way."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from steeple.training import checkpoint
+from steeple.training.diagnostics import LogPoint
+from steeple.training.evaluation import Evaluation
+from steeple.training.loop import Run
+
+_WORK_PER_SAVE = 10
+"""However large a checkpoint grows, training goes on for this many times as long as the last took to write."""
+
+
+def advance(run: Run, until: int, folder: Path, *, keep: bool) -> Iterator[LogPoint | Evaluation]:
+    """Train to the first update at or past `until`, yielding the run's whole history from its first step.
+
+    Schedules span all of `train.steps` regardless. With `keep`, there is a checkpoint of the last step too.
+    """
+    saved = checkpoint.load_latest(folder, run.warn)
+    run.start(saved)
+    del saved  # It can be as large as the replay buffer.
+    yield from list(run.history)
+    interval, end = run.settings.train.checkpoint_seconds, min(until, run.settings.train.total_steps)
+    due = time.monotonic() + interval
+    while run.steps < end:
+        yield from run.iterate()
+        started = time.monotonic()
+        if keep if run.steps >= end else started >= due:
+            with run.timing("saving"):
+                checkpoint.save(folder, run.steps, run.state())
+            due = time.monotonic() + max(interval, _WORK_PER_SAVE * (time.monotonic() - started))

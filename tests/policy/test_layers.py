@@ -1,0 +1,80 @@
+"""Our layers beside PyTorch's, and the compiled forms beside the NumPy ones."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+
+from steeple.agents.compiled import native_convolve, perceive, unroll
+from steeple.policy.distributions import Categorical
+from steeple.policy.inputs import Inputs
+from steeple.policy.layers import convolve, gru
+from steeple.policy.network import Network
+from steeple.spaces.images import Image, as_image
+from steeple.spaces.layout import Leaf
+
+RNG = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RNG.normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(8, 4), (4, 2), (3, 1)])
+@pytest.mark.parametrize(
+    ("xp", "function"), [(np, convolve), (jnp, convolve), (jnp, native_convolve)], ids=["numpy", "jax", "gpu"]
+)
+def test_a_convolution_is_pytorchs(size, stride, xp, function):
+    x, kernel = normal(2, 19, 22, 3), normal(size, size, 3, 5)
+    theirs = torch.conv2d(torch.tensor(x).permute(0, 3, 1, 2), torch.tensor(kernel).permute(3, 2, 0, 1), stride=stride)
+    np.testing.assert_allclose(
+        function(xp, xp.asarray(x), xp.asarray(kernel), stride), theirs.permute(0, 2, 3, 1), atol=1e-4
+    )
+
+
+def test_the_gru_is_pytorchs():
+    cell, x, memory = torch.nn.GRUCell(3, 4).requires_grad_(False), normal(2, 3), normal(2, 4)
+    weights = {
+        f"gru.{ours}.{kind}": getattr(cell, f"{kind}_{theirs}").numpy().T
+        for ours, theirs in (("input", "ih"), ("memory", "hh"))
+        for kind in ("weight", "bias")
+    }
+    np.testing.assert_allclose(gru(np, weights, x, memory), cell(torch.tensor(x), torch.tensor(memory)), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "expected"),
+    [
+        ((84, 84, 4), "uint8", (84, 84, 4, False)),
+        ((4, 84, 96), "uint8", (84, 96, 4, True)),
+        ((7, 7, 20), "float32", (7, 7, 20, False)),
+        ((20, 7, 7), "float32", (7, 7, 20, True)),
+        ((9, 7), "uint8", (9, 7, 1, False)),
+        ((9, 7), "float32", None),
+        ((6, 9, 3), "uint8", None),
+        ((128,), "uint8", None),
+    ],
+)
+def test_what_counts_as_an_image(shape, dtype, expected):
+    image = as_image(Leaf("Box", shape, dtype, (0,), (255,)))
+    assert (image and (image.height, image.width, image.channels, image.channels_first)) == expected
+
+
+def test_the_learner_sees_a_sequence_as_the_actor_did_step_by_step():
+    inputs = Inputs(2, (Image(7, 7, 1, False, True, 1 / 255),), frames=2, memory=3)
+    network = Network(inputs, (), (), "tanh", Categorical((2,)), image_features=4)
+    weights = network.unflatten(network.initial_weights(RNG, orthogonal=False, log_std=0))
+    rows, acted, fresh = [], [], np.arange(20) % 10 % 7 == 0
+    for starts in fresh:
+        frame = np.concatenate([normal(1, 2).view(np.uint8), RNG.integers(256, size=(1, 52), dtype=np.uint8)], axis=1)
+        row = inputs.first(frame) if starts else inputs.push(row, frame)  # noqa: F821
+        rows.append(row.copy())
+        acted.append((features := network.features(np, weights, row)).values)
+        inputs.memories(row)[:] = features.memory
+    rows = np.concatenate(rows)
+    np.testing.assert_allclose(
+        perceive(network, weights, jnp.asarray(rows)).values, np.concatenate(acted)[:, :-3], atol=1e-5
+    )
+    inputs.memories(rows)[:] = 0  # So they can only come from the unrolling.
+    unrolled = unroll(network, weights, jnp.asarray(rows), jnp.asarray(fresh), 10).values
+    np.testing.assert_allclose(unrolled, np.concatenate(acted), atol=1e-5)
