@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark benchmark-learning
 
 demo: .venv/core
 	$(BIN)/steeple tune examples/forager.yaml
@@ -18,6 +18,9 @@ lint: .venv/dev
 
 benchmark: .venv/dev .venv-peers/ready
 	$(BIN)/python benchmarks/train.py --peers .venv-peers/bin/python $(ARGS)
+
+benchmark-learning: .venv/dev .venv-peers/ready
+	$(BIN)/python benchmarks/learning.py --peers .venv-peers/bin/python $(ARGS)
 
 .venv/core: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Steeple needs Python 3.11 or later. Try: make PYTHON=python3.11")'

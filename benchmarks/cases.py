@@ -5,17 +5,22 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Case:
+    algorithm: str
     env: str
     envs: int
     agent: dict = field(default_factory=dict)
-    """A value such as `lin_0.001` falls linearly to zero."""
-    algorithm: str = "ppo"
+    """A value such as `lin_0.001` falls linearly to zero. `action_noise` is the spread of normal noise."""
+    widths: tuple = (64, 64)
+    libraries: tuple = ("Steeple", "SB3", "SBX")
+    pixels: bool = False
+    """Whether the hidden layers, of ReLU, follow the Nature CNN."""
 
 
-# Those named "zoo" have the values of the RL Baselines3 Zoo's ppo.yml.
+# Those named "zoo" have the RL Baselines3 Zoo's values.
 CASES = {
-    "cartpole-defaults": Case("CartPole-v1", 8),
-    "cartpole-zoo": Case(
+    "ppo-cartpole-defaults": Case("ppo", "CartPole-v1", 8),
+    "ppo-cartpole-zoo": Case(
+        "ppo",
         "CartPole-v1",
         8,
         {
@@ -28,9 +33,54 @@ CASES = {
             "clip_range": "lin_0.2",
         },
     ),
-    "lunarlander-zoo": Case(
+    "ppo-lunarlander-zoo": Case(
+        "ppo",
         "LunarLander-v3",
         16,
         {"n_steps": 1024, "batch_size": 64, "gae_lambda": 0.98, "gamma": 0.999, "n_epochs": 4, "ent_coef": 0.01},
+    ),
+    # The Zoo's Atari settings. SBX's CNN is another network.
+    "ppo-pixels": Case(
+        "ppo",
+        "catch:Catch-v0",
+        8,
+        {
+            "n_steps": 128,
+            "batch_size": 256,
+            "n_epochs": 4,
+            "learning_rate": "lin_2.5e-4",
+            "clip_range": "lin_0.1",
+            "ent_coef": 0.01,
+        },
+        widths=(),
+        libraries=("Steeple", "SB3"),
+        pixels=True,
+    ),
+    "a2c-cartpole-zoo": Case("a2c", "CartPole-v1", 8, libraries=("Steeple", "SB3")),
+    "impala-cartpole-defaults": Case("impala", "CartPole-v1", 8, libraries=("Steeple",)),
+    "dqn-cartpole-zoo": Case(
+        "dqn",
+        "CartPole-v1",
+        1,
+        {
+            "learning_rate": 2.3e-3,
+            "batch_size": 64,
+            "buffer_size": 100_000,
+            "learning_starts": 1000,
+            "target_update_interval": 10,
+            "train_freq": 256,
+            "gradient_steps": 128,
+            "exploration_fraction": 0.16,
+            "exploration_final_eps": 0.04,
+        },
+        widths=(256, 256),
+    ),
+    "sac-pendulum-zoo": Case("sac", "Pendulum-v1", 1, {"learning_rate": 1e-3}, widths=(256, 256)),
+    "td3-pendulum-zoo": Case(
+        "td3",
+        "Pendulum-v1",
+        1,
+        {"learning_rate": 1e-3, "gamma": 0.98, "buffer_size": 200_000, "learning_starts": 10_000, "action_noise": 0.1},
+        widths=(400, 300),
     ),
 }

@@ -8,11 +8,13 @@ import json
 import sys
 import time
 
+import numpy as np
 import torch
 from cases import CASES
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.noise import NormalActionNoise
 
 
 class Clock(BaseCallback):
@@ -44,7 +46,12 @@ def main(library, name, steps, seed, episodes):
         importlib.import_module({"SB3": "stable_baselines3", "SBX": "sbx"}[library]), case.algorithm.upper()
     )
     settings = {key: scheduled(value) for key, value in case.agent.items()}
-    model = algorithm("MlpPolicy", make_vec_env(case.env, case.envs, seed=seed), seed=seed, device="cpu", **settings)
+    envs = make_vec_env(case.env, case.envs, seed=seed)
+    if spread := settings.get("action_noise"):
+        shape = envs.action_space.shape
+        settings["action_noise"] = NormalActionNoise(np.zeros(shape), np.full(shape, spread))
+    settings["policy_kwargs"] = {"net_arch": list(case.widths)}
+    model = algorithm("CnnPolicy" if case.pixels else "MlpPolicy", envs, seed=seed, device="cpu", **settings)
     model.learn(int(steps), callback=(clock := Clock()))
     score = None
     if int(episodes):

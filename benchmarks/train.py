@@ -1,91 +1,71 @@
-"""Steeple beside Stable-Baselines3 and SBX: speed on one core, and what is learnt per step.
+"""Steeple beside Stable-Baselines3 and SBX: speed on one core. And whether Steeple's memory stays flat.
 
 Needs Linux. Nothing else should be running. docs/performance.md has the method and the figures.
 """
 
 import argparse
-import os
-import queue
 import statistics
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from trainers import train
+from cases import CASES
+from tables import row, spread, table
+from trainers import CORES, train
 
-from steeple.stats import mean_interval
-
-WARM_UP = 16_384
-STEADY = {"cartpole-defaults": 6 * WARM_UP, "cartpole-zoo": 4 * WARM_UP, "lunarlander-zoo": 6 * WARM_UP}
-WHOLE = ("cartpole-defaults", 300_000)
-LEARNING = {"cartpole-zoo": 100_000, "lunarlander-zoo": 1_000_000}
-CORES = sorted(os.sched_getaffinity(0))
-
-
-def row(*cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def table(title, *header):
-    print(f"\n{title}\n")
-    row(*header)
-    row(*["---"] * len(header))
-
-
-def spread(values, form):
-    return f"{statistics.median(values):{form}} ({min(values):{form}}–{max(values):{form}})"
+# The steps at which timing starts and ends.
+STEADY = {
+    "ppo-cartpole-defaults": (16_384, 65_536),
+    "ppo-cartpole-zoo": (8192, 49_152),
+    "ppo-lunarlander-zoo": (16_384, 65_536),
+    "ppo-pixels": (1024, 4096),
+    "a2c-cartpole-zoo": (10_000, 100_000),
+    "dqn-cartpole-zoo": (2048, 10_240),
+    "sac-pendulum-zoo": (300, 1300),
+    "td3-pendulum-zoo": (10_200, 11_200),
+}
+WHOLE = ("ppo-cartpole-defaults", 300_000)
+# The usual length, and what makes a replay buffer full by then: one that is filling must grow.
+MEMORY = {"ppo-cartpole-zoo": (100_000, {}), "dqn-cartpole-zoo": (50_000, {"agent.buffer_size": 50_000})}
 
 
-def steady(run, repeats):
-    libraries = ("Steeple", "SB3", "SBX")
-    table("Steady steps a second: median (range)", "Case", *libraries, "× SB3", "× SBX")
-    for name, steps in STEADY.items():
-        rates = {library: [] for library in libraries}
-        for seed in range(repeats):  # In turns, so that a slow spell of the machine hits all alike.
-            for library in libraries:
-                rates[library].append(run(library, name, steps, core=CORES[-1], seed=seed).steady_rate(WARM_UP))
-        ours, *theirs = (statistics.median(rates[library]) for library in libraries)
-        row(name, *(spread(values, ",.0f") for values in rates.values()), *(f"{ours / peer:.1f}" for peer in theirs))
+def steady(run, options):
+    table("Steady steps a second: median (range)", "Case", "Steeple", "SB3", "SBX", "× SB3", "× SBX")
+    for name in options.cases:
+        (start, end), rates = STEADY[name], {library: [] for library in CASES[name].libraries}
+        for seed in range(options.repeats):  # In turns, so that a slow spell of the machine hits all alike.
+            for library, values in rates.items():
+                values.append(run(library, name, end, seed=seed).steady_rate(start))
+        ours, *theirs = map(statistics.median, rates.values())
+        absent = [""] * (2 - len(theirs))
+        cells = [spread(values, ",.0f") for values in rates.values()]
+        row(name, *cells, *absent, *(f"{ours / peer:.2f}" for peer in theirs), *absent)
 
 
-def whole(run, repeats):
+def whole(run, options):
     table(f"Seconds for the whole process, {WHOLE[1]:,} steps of {WHOLE[0]}", "Library", "Seconds", "× SB3")
     times = {"SB3": [], "Steeple, first run": [], "Steeple, compiled code cached": []}
-    for seed in range(repeats):
+    for seed in range(options.repeats):
         with tempfile.TemporaryDirectory() as cache:
             for label, seconds in times.items():
-                seconds.append(run(label.split(",")[0], *WHOLE, core=CORES[-1], seed=seed, cache=cache).seconds)
+                seconds.append(run(label.split(",")[0], *WHOLE, seed=seed, cache=cache).seconds)
     for label, seconds in times.items():
         row(label, spread(seconds, ".1f"), f"{statistics.median(times['SB3']) / statistics.median(seconds):.1f}")
 
 
-def learning(run, _):
-    table("Return over 100 greedy episodes, seeds 0 to 4", "Case", "Steps", "Library", "Mean (95% interval)", "By seed")
-    free = queue.Queue()
-    for core in CORES:
-        free.put(core)
-
-    def score(library, name, seed):
-        core = free.get()
-        try:
-            return run(library, name, LEARNING[name], core=core, seed=seed, episodes=100).score
-        finally:
-            free.put(core)
-
-    with ThreadPoolExecutor(len(CORES)) as pool:
-        arms = [(library, name) for name in LEARNING for library in ("SB3", "Steeple")]
-        for (library, name), results in {arm: pool.map(partial(score, *arm), range(5)) for arm in arms}.items():
-            mean = mean_interval(scores := list(results))
-            summary = f"{mean.value:.1f} ({mean.low:.1f} to {mean.high:.1f})"
-            row(name, f"{LEARNING[name]:,}", library, summary, ", ".join(f"{each:.0f}" for each in scores))
+def memory(run, _):
+    table("Peak MiB of Steeple's worker", "Case", "Usual steps", "At those", "At ten times those")
+    for name, (steps, changes) in MEMORY.items():
+        peaks = [run("Steeple", name, times * steps, changes=changes).peak_memory for times in (1, 10)]
+        row(name, f"{steps:,}", *(f"{peak / 2**20:.0f}" for peak in peaks))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (steady, whole, learning)}
+    parts = {part.__name__: part for part in (steady, whole, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="the Python that has benchmarks/peers.txt installed")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--cases", nargs="+", choices=STEADY, default=list(STEADY), help="for the steady rates")
     parser.add_argument("--repeats", type=int, default=3, help="of each timing")
     options = parser.parse_args()
     for part in options.only:
-        parts[part](partial(train, peers=options.peers), options.repeats)
+        parts[part](partial(train, peers=options.peers, core=CORES[-1]), options)

@@ -13,6 +13,8 @@ from cases import CASES
 
 from steeple.processes.resources import thread_limits
 
+CORES = sorted(os.sched_getaffinity(0))
+
 
 @dataclass(frozen=True)
 class Training:
@@ -21,6 +23,7 @@ class Training:
     marks: list
     """`(step, time)` after updates."""
     score: float | None
+    peak_memory: int | None = None
 
     def steady_rate(self, after):
         """Steps a second from the first mark at or past step `after`, so without start-up and compilation."""
@@ -28,10 +31,10 @@ class Training:
         return (last_step - first_step) / (last_time - first_time)
 
 
-def train(library, name, steps, *, peers, core, seed=0, episodes=0, cache=None):
+def train(library, name, steps, *, peers, core, seed=0, episodes=0, cache=None, changes=None):
     """Steeple runs as its real command, with coordinator, guards, records and a first compilation.
 
-    Given `cache`, a folder, it keeps compiled code there from one call to the next.
+    Given `cache`, a folder, it keeps compiled code there from one call to the next. `changes` overrides its settings.
     """
     case = CASES[name]
     with tempfile.TemporaryDirectory() as scratch:
@@ -40,13 +43,15 @@ def train(library, name, steps, *, peers, core, seed=0, episodes=0, cache=None):
             # Without `episodes`, scoring is kept to the least that the command allows, as the peers do none.
             experiment = {
                 "seed": seed,
-                "env": case.env,
+                "env": {"id": case.env, "folder": str(Path(__file__).resolve().parent)},
+                "policy": {"width": case.widths} | ({"activation": "relu"} if case.pixels else {}),
                 "agent": {"algorithm": case.algorithm, **case.agent},
                 "train": {"steps": steps, "envs": case.envs},
                 "evaluate": {"every": steps, "episodes": episodes or 1},
             }
             (file := Path(scratch, "experiment.yaml")).write_text(json.dumps(experiment))
             command = [sys.executable, "-m", "steeple", "train", file, "--json", "--out", Path(scratch, "out")]
+            command += [f"--set={key}={value}" for key, value in (changes or {}).items()]
             variables["JAX_COMPILATION_CACHE_DIR"] = cache or str(Path(scratch, "compiled"))
         else:
             command = [peers, Path(__file__).with_name("peer.py"), library, name, steps, seed, episodes]
@@ -60,5 +65,6 @@ def train(library, name, steps, *, peers, core, seed=0, episodes=0, cache=None):
         result = json.loads(done.stdout.splitlines()[-1])
         if library != "Steeple":
             return Training(seconds, result["marks"], result["score"])
-        log = json.loads(Path(result["policy"]).with_name("record.json").read_text())["log"]
-        return Training(seconds, [(point["step"], point["seconds"]) for point in log], result["score"]["value"])
+        record = json.loads(Path(result["policy"]).with_name("record.json").read_text())
+        marks = [(point["step"], point["seconds"]) for point in record["log"]]
+        return Training(seconds, marks, result["score"]["value"], record["usage"]["peak_memory"])

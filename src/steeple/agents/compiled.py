@@ -1,24 +1,24 @@
 """What all learners' compiled code shares."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from steeple.agents.protocol import Algorithm
 from steeple.policy.layers import Weights, gru
-from steeple.policy.network import Features, Network, Part
+from steeple.policy.network import Features, Network
 from steeple.spaces.layout import Array
 
 compile_with = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 """`jax.jit`, free to use the widest vectors that a CPU has."""
 
 _TABLE_ROWS, _TABLE_BYTES = 8192, 2**19
-_IMAGES_AT_ONCE = 8
+_PIXELS_AT_ONCE = 2**14
 
 
 def table_capacity(batch: int, row_bytes: int) -> int:
@@ -29,30 +29,6 @@ def table_capacity(batch: int, row_bytes: int) -> int:
 def coefficients(settings: Algorithm, names: Sequence[str], remaining: float, **others: float) -> Array:
     """Settings as one vector. As data and not constants, they cost no compilation when they change."""
     return np.array([others[n] if n in others else settings.scheduled(n, remaining) for n in names], np.float32)
-
-
-def adam_state(weights: Array) -> Any:
-    return optax.ScaleByAdamState(np.zeros((), np.int32), np.zeros_like(weights), np.zeros_like(weights))
-
-
-def descend(
-    weights: Any, gradient: Any, moments: Any, rate: Any, scaler: Any = None, max_norm: Any = None
-) -> tuple[Any, Any, Any]:
-    """One step, by default of Adam as PyTorch has it. Returns the weights, moments and gradient's length."""
-    norm = jnp.sqrt(gradient @ gradient)
-    if max_norm is not None:
-        gradient = gradient * jnp.minimum(1, max_norm / (norm + 1e-6))
-    direction, moments = (scaler or optax.scale_by_adam()).update(gradient, moments)
-    return weights - rate * direction, moments, norm
-
-
-def gradient_of(
-    loss: Callable[[Weights], tuple[Any, Any]], network: Network, flat: Any, part: Part = "all"
-) -> tuple[Any, Any]:
-    """A loss's gradient as a flat vector, and the second thing that the loss returns."""
-    # Differentiating through `unflatten` would pad and add every array: a quarter of a small step's time.
-    parts, extra = jax.grad(loss, has_aux=True)(network.unflatten(flat, part))
-    return network.flatten(jnp, parts, part), extra
 
 
 def perceive(network: Network, weights: Weights, rows: Any) -> Features:
@@ -86,6 +62,14 @@ def native_convolve(xp: Any, x: Any, kernel: Any, stride: int) -> Any:
 
 
 def _scan_image(network: Network, xp: Any, weights: Weights, i: int, pixels: Any) -> Any:
+    """On a CPU, a few images at a time: their patches then stay in its cache, and are remade for the gradient."""
     if jax.default_backend() != "cpu":
         return network.scan_image(xp, weights, i, pixels, native_convolve)
-    return network.scan_image(xp, weights, i, pixels)
+    scan = partial(network.scan_image, xp, weights, i)
+    rows, few = len(pixels), max(1, _PIXELS_AT_ONCE // math.prod(pixels.shape[1:3]))
+    if rows <= 2 * few:
+        return scan(pixels)
+    parts = -(-rows // few)
+    padded = jnp.pad(pixels, ((0, -rows % parts), (0, 0), (0, 0), (0, 0))).reshape(parts, -1, *pixels.shape[1:])
+    maps = jax.lax.map(jax.checkpoint(scan, policy=jax.checkpoint_policies.dots_saveable, prevent_cse=False), padded)
+    return maps.reshape(-1, maps.shape[2])[:rows]

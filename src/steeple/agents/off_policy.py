@@ -95,7 +95,7 @@ def learn(
     return State(learnt, replay), Progress(wanted, metrics | {"replay_age": age / wanted})
 
 
-@partial(compile_with, static_argnums=(0, 1))
+@partial(compile_with, static_argnums=(0, 1), donate_argnums=2)
 def _steps(
     method: Method, network: Network, learnt: Any, rows: Any, numbers: Any, count: Any, values: Any
 ) -> tuple[Any, Any, Any]:

@@ -15,16 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from steeple.agents.compiled import (
-    adam_state,
-    coefficients,
-    compile_with,
-    descend,
-    gradient_of,
-    perceive,
-    table_capacity,
-    unroll,
-)
+from steeple.agents.compiled import coefficients, compile_with, perceive, table_capacity, unroll
+from steeple.agents.descent import Blocks, Trained, gradient_of, named, to_blocks
 from steeple.agents.families import OnPolicy
 from steeple.agents.protocol import Context, Progress, Rollout
 from steeple.agents.returns import gae
@@ -49,11 +41,6 @@ _SHARE, _ADVANTAGE, _TARGET, _VALUE, _LOG_PROB, _FRESH, _CHOICE = range(7)
 _IMAGE_ROWS = 32
 
 
-class State(NamedTuple):
-    weights: Any
-    moments: Any
-
-
 class Plan(NamedTuple):
     """How a rollout is learnt from."""
 
@@ -74,17 +61,17 @@ class Estimates(NamedTuple):
     log_prob: Array | None
 
 
-def init(weights: Array, plan: Plan) -> State:
-    return State(weights, optax.ScaleByRmsState(np.zeros_like(weights)) if plan.rms_prop else adam_state(weights))
+def init(network: Network, weights: Array, plan: Plan) -> Trained:
+    return Trained.of(to_blocks(np, network, network.unflatten(weights)), rms_prop=plan.rms_prop)
 
 
-def estimate(network: Network, flat: Any, rollout: Rollout, *, log_prob: bool = False) -> Estimates:
+def estimate(network: Network, blocks: Blocks, rollout: Rollout, *, log_prob: bool = False) -> Estimates:
     shape, size = rollout.reward.shape, rollout.reward.size
     rows = np.concatenate([rollout.observation.reshape(size, -1), rollout.next_observation, rollout.final_observation])
-    weights = network.unflatten(np.asarray(flat))
+    weights = named(network, [np.asarray(block) for block in blocks])
     if network.inputs.images:  # Worth a call into compiled code, and onto the GPU if there is one.
         padded = np.pad(rows, ((0, -len(rows) % _IMAGE_ROWS), (0, 0))).reshape(-1, _IMAGE_ROWS, rows.shape[1])
-        values, outputs = map(np.concatenate, zip(*(_look(network, flat, part) for part in padded), strict=True))
+        values, outputs = map(np.concatenate, zip(*(_look(network, blocks, part) for part in padded), strict=True))
     else:
         features = network.features(np, weights, rows)
         values = network.value(np, weights, features)
@@ -98,10 +85,10 @@ def estimate(network: Network, flat: Any, rollout: Rollout, *, log_prob: bool = 
 
 
 def learn_with_gae(
-    settings: OnPolicy, plan: Plan, network: Network, state: State, rollout: Rollout, context: Context
-) -> tuple[State, Progress]:
+    settings: OnPolicy, plan: Plan, network: Network, state: Trained, rollout: Rollout, context: Context
+) -> tuple[Trained, Progress]:
     rollout = context.normalized(rollout)
-    value, next_value, _ = estimate(network, state.weights, rollout)
+    value, next_value, _ = estimate(network, state.blocks, rollout)
     ends = rollout.terminated, rollout.truncated
     advantage = gae(rollout.reward, value, next_value, *ends, settings.gamma, settings.gae_lambda)
     return learn(settings, plan, network, state, rollout, context, advantage, advantage + value, value)
@@ -111,13 +98,13 @@ def learn(
     settings: OnPolicy,
     plan: Plan,
     network: Network,
-    state: State,
+    state: Trained,
     rollout: Rollout,
     context: Context,
     advantage: Array,
     target: Array,
     value: Array,
-) -> tuple[State, Progress]:
+) -> tuple[Trained, Progress]:
     """Take the plan's gradient steps on a normalised rollout, given its `[T, N]` advantages and value targets."""
     size = rollout.reward.size
     numbers = np.ones((size + 1, _CHOICE + network.distribution.size), np.float32)
@@ -192,8 +179,8 @@ def _tables(settings: OnPolicy, order: Array, numbers: Array, rows: Array) -> It
 
 
 @partial(compile_with, static_argnums=0)
-def _look(network: Network, flat: Any, rows: Any) -> tuple[Any, Any]:
-    weights = network.unflatten(flat)
+def _look(network: Network, blocks: Blocks, rows: Any) -> tuple[Any, Any]:
+    weights = named(network, blocks)
     features = perceive(network, weights, rows)
     if network.inputs.memory:
         features = network.recall(jnp, features, gru(jnp, weights, features.values, features.memory))
@@ -229,12 +216,12 @@ def _steps(
     clipped: bool,
     rms_prop: bool,
     length: int,
-    state: State,
+    state: Trained,
     numbers: Any,
     rows: Any,
     count: Any,
     values: Any,
-) -> tuple[State, Any]:
+) -> tuple[Trained, Any]:
     """Step through the first `count` minibatches, unless the policy moves too far first.
 
     Returns the state and a vector: summed metrics, minibatches tried, and whether it stopped.
@@ -249,12 +236,10 @@ def _steps(
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         state, totals, i, _ = carry
         loss = partial(_loss, network, clipped, length, numbers[i], rows[i], given)
-        gradient, metrics = gradient_of(loss, network, state.weights)
-        *moved, norm = descend(
-            state.weights, gradient, state.moments, given["learning_rate"], scaler, given["max_grad_norm"]
-        )
+        gradient, metrics = gradient_of(loss, network, state.blocks)
+        moved, norm = state.moved(gradient, given["learning_rate"], scaler, given["max_grad_norm"])
         stop = metrics[_METRICS.index("approx_kl")] > 1.5 * given["target_kl"]
-        kept = jax.tree.map(partial(jnp.where, stop), state, State(*moved))
+        kept = jax.tree.map(partial(jnp.where, stop), state, moved)
         return kept, totals + jnp.append(metrics, norm), i + 1, stop
 
     start = (state, jnp.zeros(len(_METRICS)), 0, False)

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from steeple.agents.compiled import adam_state, descend, gradient_of, perceive
+from steeple.agents.compiled import perceive
+from steeple.agents.descent import Blocks, Trained, gradient_of, to_blocks
 from steeple.agents.off_policy import Batch
 from steeple.policy.layers import Weights
 from steeple.policy.network import Features, Network
@@ -18,36 +19,21 @@ from steeple.spaces.layout import Array
 CRITIC_METRICS = ("value_loss", "value_size", "td_error", "critic_disagreement", "gradient_norm")
 
 
-class Trained(NamedTuple):
-    """A flat vector of weights, with its optimiser's moments."""
-
-    weights: Any
-    moments: Any
-
-    @classmethod
-    def of(cls, weights: Array) -> "Trained":
-        return cls(weights, adam_state(weights))
-
-    def moved(self, gradient: Any, rate: Any) -> tuple["Trained", Any]:
-        weights, moments, norm = descend(self.weights, gradient, self.moments, rate)
-        return Trained(weights, moments), norm
-
-
 class Learnt(NamedTuple):
     actor: Trained
     critic: Trained
-    target_critic: Any
+    target_critic: Blocks
     extra: Any
     """SAC's temperature, or TD3's target actor."""
 
     @property
     def weights(self) -> Array:
-        return np.concatenate([self.actor.weights, self.critic.weights])
+        return np.concatenate([*self.actor.blocks, *self.critic.blocks])
 
 
-def split_weights(network: Network, weights: Array) -> tuple[Trained, Trained]:
-    named = network.unflatten(weights)
-    return Trained.of(network.flatten(np, named, "policy")), Trained.of(network.flatten(np, named, "critic"))
+def split_weights(network: Network, flat: Array) -> tuple[Trained, Trained]:
+    actor, critic = (to_blocks(np, network, network.unflatten(flat), part) for part in ("policy", "critic"))
+    return Trained.of(actor), Trained.of(critic)
 
 
 def step_critics(
@@ -61,12 +47,8 @@ def step_critics(
         total = weight * ((q - target) ** 2).mean(axis=1).sum()
         return total, (total, q, features)
 
-    gradient, (total, q, features) = gradient_of(loss, network, critic.weights, "critic")
+    gradient, (total, q, features) = gradient_of(loss, network, critic.blocks, "critic")
     critic, norm = critic.moved(gradient, rate)
     error = jnp.abs(q - target).mean(axis=0)
     metrics = total, jnp.abs(q).mean(), error.mean(), (q.max(axis=0) - q.min(axis=0)).mean(), norm
     return critic, jax.lax.stop_gradient(features), metrics, error
-
-
-def follow(target: Any, weights: Any, tau: Any) -> Any:
-    return target + tau * (weights - target)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -35,8 +35,8 @@ class Features(NamedTuple):
 class Network:
     """A shape, without weights. Equal networks share compiled code.
 
-    Weights travel as one flat float32 vector, which makes an optimiser step a handful of operations. The
-    policy's own layers come first; the shared ones count as the critic's.
+    Weights travel as one flat float32 vector. The policy's own layers come first; the shared ones count
+    as the critic's.
     """
 
     inputs: Inputs
@@ -87,18 +87,12 @@ class Network:
         return {p: [(f"{p}.{i}.weight", f"{p}.{i}.bias") for i in range(depth + 1)] for p, depth in depths.items()}
 
     @cached_property
-    def _spans(self) -> dict[Part, dict[str, slice]]:
-        policy = [name for name in self.shapes if name.startswith("policy.")]
-        parts: dict[Part, list[str]] = {
-            "all": [*self.shapes],
-            "policy": policy,
-            "critic": [*self.shapes][len(policy) :],
-        }
-        spans: dict[Part, dict[str, slice]] = {}
-        for part, names in parts.items():
-            edges = np.cumsum([0, *(math.prod(self.shapes[name]) for name in names)]).tolist()
-            spans[part] = {name: slice(*span) for name, span in zip(names, pairwise(edges), strict=True)}
-        return spans
+    def _spans(self) -> dict[str, slice]:
+        edges = accumulate(map(math.prod, self.shapes.values()), initial=0)
+        return {name: slice(*span) for name, span in zip(self.shapes, pairwise(edges), strict=True)}
+
+    def names(self, part: Part) -> list[str]:
+        return [name for name in self.shapes if part == "all" or name.startswith("policy.") == (part == "policy")]
 
     def initial_weights(self, rng: np.random.Generator, *, orthogonal: bool, log_std: float) -> Array:
         """A flat vector drawn as in Stable-Baselines3, with or without its `ortho_init`."""
@@ -116,12 +110,12 @@ class Network:
             weights |= {PREFIX + name: np.asarray(array) for name, array in own.items()}
         return np.asarray(self.flatten(np, weights))
 
-    def flatten(self, xp: Any, weights: Weights, part: Part = "all") -> Any:
-        return xp.concatenate([weights[name].ravel() for name in self._spans[part]], dtype=np.float32)
+    def flatten(self, xp: Any, weights: Weights) -> Any:
+        return xp.concatenate([weights[name].ravel() for name in self._spans], dtype=np.float32)
 
-    def unflatten(self, flat: Any, part: Part = "all") -> dict[str, Any]:
+    def unflatten(self, flat: Any) -> dict[str, Any]:
         """Named views of a flat vector."""
-        return {name: flat[span].reshape(self.shapes[name]) for name, span in self._spans[part].items()}
+        return {name: flat[span].reshape(self.shapes[name]) for name, span in self._spans.items()}
 
     def features(self, xp: Any, weights: Weights, rows: Any) -> Features:
         """One step on from the memory in each row."""

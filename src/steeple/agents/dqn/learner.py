@@ -8,7 +8,8 @@ import numpy as np
 import optax
 
 from steeple.agents import off_policy
-from steeple.agents.compiled import adam_state, coefficients, descend, gradient_of, perceive
+from steeple.agents.compiled import coefficients, perceive
+from steeple.agents.descent import Blocks, Trained, follow, gradient_of, named, to_blocks
 from steeple.agents.dqn.settings import DQN
 from steeple.agents.off_policy import Batch, Method, State
 from steeple.agents.protocol import Context, Progress, Rollout
@@ -18,13 +19,17 @@ from steeple.spaces.layout import Array
 
 
 class Learnt(NamedTuple):
-    weights: Any
-    target: Any
-    moments: Any
+    online: Trained
+    target: Blocks
+
+    @property
+    def weights(self) -> Array:
+        return self.online.weights
 
 
 def init(settings: DQN, network: Network, weights: Array, context: Context) -> State:
-    learnt = Learnt(weights, weights, adam_state(weights))
+    blocks = to_blocks(np, network, network.unflatten(weights))
+    learnt = Learnt(Trained.of(blocks), blocks)
     return off_policy.init(settings, network, learnt, context, settings.prioritized_replay)
 
 
@@ -32,10 +37,8 @@ def update(settings: DQN, network: Network, state: State, rollout: Rollout, cont
     # The target follows environment steps, so it moves before the gradient steps and not among them.
     interval, learnt = max(settings.target_update_interval // context.envs, 1) * context.envs, state.learnt
     if moves := (context.step + rollout.reward.size) // interval - context.step // interval:
-        stays = np.float32((1 - settings.tau) ** moves)
-        target = (
-            stays * np.asarray(learnt.target) + (1 - stays) * np.asarray(learnt.weights) if stays else learnt.weights
-        )
+        target, online = ([np.array(block) for block in side] for side in (learnt.target, learnt.online.blocks))
+        target = follow(target, online, 1 - (1 - settings.tau) ** moves) if settings.tau < 1 else online
         state = state._replace(learnt=learnt._replace(target=target))
     beta = 1 - context.remaining * (1 - settings.prioritized_replay_beta0)
     method = _METHODS[settings.double]
@@ -60,9 +63,9 @@ def _step(double: bool, network: Network, learnt: Learnt, batch: Batch, given: d
     def pick(q: Any, action: Any) -> Any:
         return jnp.where(action == jnp.arange(q.shape[1]), q, 0).sum(axis=1)
 
-    following = q_values(network.unflatten(learnt.target), batch.next_observation)
+    following = q_values(named(network, learnt.target), batch.next_observation)
     if double:
-        greedy = q_values(network.unflatten(learnt.weights), batch.next_observation).argmax(axis=1, keepdims=True)
+        greedy = q_values(named(network, learnt.online.blocks), batch.next_observation).argmax(axis=1, keepdims=True)
     target = batch.reward + batch.discount * (pick(following, greedy) if double else following.max(axis=1))
 
     def loss(weights: Weights) -> tuple[Any, Any]:
@@ -70,12 +73,10 @@ def _step(double: bool, network: Network, learnt: Learnt, batch: Batch, given: d
         total = (batch.importance * optax.huber_loss(q, target)).mean()
         return total, (total, q)
 
-    gradient, (total, q) = gradient_of(loss, network, learnt.weights)
-    weights, moments, norm = descend(
-        learnt.weights, gradient, learnt.moments, given["learning_rate"], max_norm=given["max_grad_norm"]
-    )
+    gradient, (total, q) = gradient_of(loss, network, learnt.online.blocks)
+    online, norm = learnt.online.moved(gradient, given["learning_rate"], max_norm=given["max_grad_norm"])
     metrics = total, jnp.abs(q).mean(), jnp.abs(target - q).mean(), norm
-    return Learnt(weights, learnt.target, moments), metrics, target - q
+    return Learnt(online, learnt.target), metrics, target - q
 
 
 _METHODS = {

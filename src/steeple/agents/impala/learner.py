@@ -4,6 +4,7 @@ import numpy as np
 
 from steeple.agents import on_policy
 from steeple.agents.a2c.learner import init, one_step
+from steeple.agents.descent import Trained
 from steeple.agents.impala.settings import IMPALA
 from steeple.agents.protocol import Context, Progress, Rollout
 from steeple.agents.returns import vtrace
@@ -13,10 +14,10 @@ __all__ = ["init", "update"]
 
 
 def update(
-    settings: IMPALA, network: Network, state: on_policy.State, rollout: Rollout, context: Context
-) -> tuple[on_policy.State, Progress]:
+    settings: IMPALA, network: Network, state: Trained, rollout: Rollout, context: Context
+) -> tuple[Trained, Progress]:
     rollout = context.normalized(rollout)
-    value, next_value, log_prob = on_policy.estimate(network, state.weights, rollout, log_prob=True)
+    value, next_value, log_prob = on_policy.estimate(network, state.blocks, rollout, log_prob=True)
     target, advantage = vtrace(
         rollout.reward,
         value,

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from steeple.agents import off_policy
-from steeple.agents.compiled import coefficients, gradient_of, perceive
+from steeple.agents.compiled import coefficients, perceive
+from steeple.agents.descent import Trained, follow, gradient_of, named
 from steeple.agents.off_policy import Batch, Method, State
 from steeple.agents.protocol import Context, Progress, Rollout
 from steeple.agents.sac.settings import SAC
-from steeple.agents.twin_critics import CRITIC_METRICS, Learnt, Trained, follow, split_weights, step_critics
+from steeple.agents.twin_critics import CRITIC_METRICS, Learnt, split_weights, step_critics
 from steeple.fields import as_number
 from steeple.policy.distributions import SquashedGaussian
 from steeple.policy.layers import Weights
@@ -23,8 +24,8 @@ def init(settings: SAC, network: Network, weights: Array, context: Context) -> S
     actor, critic = split_weights(network, weights)
     given = settings.ent_coef
     first = as_number(given.partition("_")[2] or 1) if isinstance(given, str) else max(given, 1e-30)
-    log_temperature = Trained.of(np.array([math.log(first)], np.float32))
-    return off_policy.init(settings, network, Learnt(actor, critic, critic.weights, log_temperature), context)
+    log_temperature = Trained.of([np.array([math.log(first)], np.float32)])
+    return off_policy.init(settings, network, Learnt(actor, critic, critic.blocks, log_temperature), context)
 
 
 def update(settings: SAC, network: Network, state: State, rollout: Rollout, context: Context) -> tuple[State, Progress]:
@@ -37,14 +38,14 @@ def update(settings: SAC, network: Network, state: State, rollout: Rollout, cont
 def _step(network: Network, learnt: Learnt, batch: Batch, given: dict[str, Any]) -> tuple[Any, ...]:
     distribution, rate = cast(SquashedGaussian, network.distribution), given["learning_rate"]
     noise, next_noise = jnp.split(batch.noise, 2, axis=1)
-    temperature = jnp.exp(learnt.extra.weights[0])
+    temperature = jnp.exp(learnt.extra.blocks[0][0])
 
     # The actor reads the learnt shared layers, and the target critics their own copy.
     actor, targets = (
-        network.unflatten(learnt.actor.weights, "policy"),
-        network.unflatten(learnt.target_critic, "critic"),
+        named(network, learnt.actor.blocks, "policy"),
+        named(network, learnt.target_critic, "critic"),
     )
-    seen = perceive(network, network.unflatten(learnt.critic.weights, "critic"), batch.next_observation)
+    seen = perceive(network, named(network, learnt.critic.blocks, "critic"), batch.next_observation)
     choice, log_prob = distribution.sample(jnp, network.outputs(jnp, actor, seen), next_noise)
     following = network.action_values(jnp, targets, perceive(network, targets, batch.next_observation), choice)
     target = batch.reward + batch.discount * (following.min(axis=0) - temperature * log_prob)
@@ -52,17 +53,17 @@ def _step(network: Network, learnt: Learnt, batch: Batch, given: dict[str, Any])
 
     def loss(weights: Weights) -> tuple[Any, Any]:
         choice, log_prob = distribution.sample(jnp, network.outputs(jnp, weights, features), noise)
-        q = network.action_values(jnp, network.unflatten(critic.weights, "critic"), features, choice).min(axis=0)
+        q = network.action_values(jnp, named(network, critic.blocks, "critic"), features, choice).min(axis=0)
         total = (temperature * log_prob - q).mean()
         return total, (total, -log_prob.mean())
 
-    gradient, (policy_loss, entropy) = gradient_of(loss, network, learnt.actor.weights, "policy")
-    log_temperature, _ = learnt.extra.moved((entropy - given["target_entropy"])[None], rate * given["automatic"])
+    gradient, (policy_loss, entropy) = gradient_of(loss, network, learnt.actor.blocks, "policy")
+    log_temperature, _ = learnt.extra.moved([(entropy - given["target_entropy"])[None]], rate * given["automatic"])
     due = learnt.critic.moments.count % given["target_update_interval"].astype(jnp.int32) == 0
     moved = Learnt(
         learnt.actor.moved(gradient, rate)[0],
         critic,
-        follow(learnt.target_critic, critic.weights, given["tau"] * due),
+        follow(learnt.target_critic, critic.blocks, given["tau"] * due),
         log_temperature,
     )
     return moved, (*metrics, policy_loss, entropy, temperature), error

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 
 from steeple.agents import off_policy
-from steeple.agents.compiled import coefficients, gradient_of, perceive
+from steeple.agents.compiled import coefficients, perceive
+from steeple.agents.descent import follow, gradient_of, named
 from steeple.agents.off_policy import Batch, Method, State
 from steeple.agents.protocol import Context, Progress, Rollout
 from steeple.agents.td3.settings import TD3
-from steeple.agents.twin_critics import CRITIC_METRICS, Learnt, follow, split_weights, step_critics
+from steeple.agents.twin_critics import CRITIC_METRICS, Learnt, split_weights, step_critics
 from steeple.policy.layers import Weights
 from steeple.policy.network import Network
 from steeple.spaces.layout import Array
@@ -18,7 +19,7 @@ from steeple.spaces.layout import Array
 
 def init(settings: TD3, network: Network, weights: Array, context: Context) -> State:
     actor, critic = split_weights(network, weights)
-    return off_policy.init(settings, network, Learnt(actor, critic, critic.weights, actor.weights), context)
+    return off_policy.init(settings, network, Learnt(actor, critic, critic.blocks, actor.blocks), context)
 
 
 def update(settings: TD3, network: Network, state: State, rollout: Rollout, context: Context) -> tuple[State, Progress]:
@@ -28,7 +29,7 @@ def update(settings: TD3, network: Network, state: State, rollout: Rollout, cont
 
 def _step(network: Network, learnt: Learnt, batch: Batch, given: dict[str, Any]) -> tuple[Any, ...]:
     rate, limit = given["learning_rate"], given["target_noise_clip"]
-    targets = network.unflatten(learnt.extra, "policy") | network.unflatten(learnt.target_critic, "critic")
+    targets = named(network, learnt.extra, "policy") | named(network, learnt.target_critic, "critic")
     seen = perceive(network, targets, batch.next_observation)
     noise = jnp.clip(given["target_policy_noise"] * batch.noise[:, : network.distribution.size], -limit, limit)
     choice = jnp.clip(jnp.tanh(network.outputs(jnp, targets, seen)) + noise, -1, 1)
@@ -37,14 +38,12 @@ def _step(network: Network, learnt: Learnt, batch: Batch, given: dict[str, Any])
 
     def loss(weights: Weights) -> tuple[Any, None]:
         choice = jnp.tanh(network.outputs(jnp, weights, features))
-        return -network.action_values(
-            jnp, network.unflatten(critic.weights, "critic"), features, choice, 1
-        ).mean(), None
+        return -network.action_values(jnp, named(network, critic.blocks, "critic"), features, choice, 1).mean(), None
 
     def improve_actor() -> tuple[Any, Any, Any]:
-        actor, _ = learnt.actor.moved(gradient_of(loss, network, learnt.actor.weights, "policy")[0], rate)
+        actor, _ = learnt.actor.moved(gradient_of(loss, network, learnt.actor.blocks, "policy")[0], rate)
         tau = given["tau"]
-        return actor, follow(learnt.target_critic, critic.weights, tau), follow(learnt.extra, actor.weights, tau)
+        return actor, follow(learnt.target_critic, critic.blocks, tau), follow(learnt.extra, actor.blocks, tau)
 
     due = critic.moments.count % given["policy_delay"].astype(jnp.int32) == 0
     actor, *followers = jax.lax.cond(due, improve_actor, lambda: (learnt.actor, learnt.target_critic, learnt.extra))
