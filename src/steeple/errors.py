@@ -47,9 +47,12 @@ class StorageError(SteepleError):
     """Results could not be read or written."""
 
     def __init__(self, path: object, cause: object) -> None:
-        super().__init__(
-            f"{path} cannot be used ({cause}). Check the disk's space and permissions, then run the same "
-            "command again: finished runs are kept. If the file is damaged, pass another folder to --out."
+        super().__init__(str(path), str(cause))
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} cannot be used ({self.args[1]}). Check the disk's space and permissions, then run the "
+            "same command again: runs and checkpoints are kept. If the file is damaged, pass another folder to --out."
         )
 
 

@@ -1,9 +1,11 @@
 """Writing a file so that nobody ever sees half of it."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 
@@ -25,6 +27,11 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def strict_json(data: Any) -> Any:
+    """Data that any JSON parser takes: paths, and numbers that are not finite, become text."""
+    return json.loads(json.dumps(data, default=str), parse_constant=str)
 
 
 def write(path: Path, content: bytes | str) -> None:

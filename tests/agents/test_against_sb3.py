@@ -158,15 +158,16 @@ def replaying_weights_of(model):
 
 
 @pytest.mark.parametrize("name", ["dqn", "sac", "td3", "ddpg"])
-def test_gradient_steps_from_a_replay_agree(name, monkeypatch):
+@pytest.mark.parametrize("widths", [(16, 8), (140, 120)], ids=["one_block", "several_blocks"])
+def test_gradient_steps_from_a_replay_agree(name, widths, monkeypatch):
     """Both libraries get one fixed minibatch, and the same number wherever they would draw noise."""
     space = gym.spaces.Discrete(3) if name == "dqn" else gym.spaces.Box(-1, 1, (2,))
     given = {"batch_size": 32, "gradient_steps": 6, "learning_rate": 3e-3, "learning_starts": 0, "tau": 0.3}
     envs = make_vec_env(Noise, ENVS, env_kwargs={"action_space": space})
-    model = getattr(sb3, name.upper())("MlpPolicy", envs, policy_kwargs={"net_arch": [16, 8]}, seed=0, **given)
+    model = getattr(sb3, name.upper())("MlpPolicy", envs, policy_kwargs={"net_arch": [*widths]}, seed=0, **given)
     model.set_logger(Logger(None, []))
     settings = ALGORITHMS[name](**given)
-    network = Network(Inputs(INPUTS), (16, 8), (16, 8), "relu", *settings.heads(action_leaf(space)))
+    network = Network(Inputs(INPUTS), widths, widths, "relu", *settings.heads(action_leaf(space)))
     before, rng = network.flatten(np, replaying_weights_of(model)), np.random.default_rng(0)
     seen, reached = rng.normal(size=(2, 32, INPUTS)).astype(np.float32)
     choice = rng.integers(3, size=(32, 1)) if name == "dqn" else rng.uniform(-1, 1, (32, 2)).astype(np.float32)
@@ -189,7 +190,8 @@ def test_gradient_steps_from_a_replay_agree(name, monkeypatch):
 
     theirs = network.flatten(np, replaying_weights_of(model))
     assert (progress.gradient_updates, np.abs(theirs - before).max() > 5e-3) == (6, True)
-    np.testing.assert_allclose(state.weights, theirs, atol=5e-6, rtol=0)
+    # Adam magnifies the rounding of a gradient that is all but zero, and a wide network has a few.
+    np.testing.assert_allclose(state.weights, theirs, atol=5e-6 if widths == (16, 8) else 1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["ppo", "a2c", "dqn", "sac", "td3", "ddpg"])

@@ -98,6 +98,6 @@ def test_a_stacked_image_costs_one_byte_a_pixel_a_step():
     run, _ = trained(
         quick(probe("Picture"), "dqn", env__args=args, env__frame_stack=4, policy__cnn_features=8, train__steps=256)
     )
-    assert run.policy.network.inputs == Inputs(0, (Image(8, 8, 1, False, True, 1 / 255),), frames=4)
+    assert run.policy.network.inputs == Inputs(0, (Image(1, 8, 8, 1, True, 1 / 255),), frames=4)
     largest = max(jax.tree.leaves(run._state.replay), key=np.size)
     assert (largest.shape, largest.dtype) == ((256, 64), np.uint8)

@@ -14,6 +14,8 @@ import numpy as np
 from awkward_envs import Match
 from gymnasium import spaces
 
+from steeple.training.seeds import EpisodeSeeds, Stream
+
 STEPS = {
     "nan_reward": lambda o: (o, float("nan"), False, False, {}),
     "infinite_reward": lambda o: (o, np.float32("inf"), False, False, {}),
@@ -206,3 +208,29 @@ class Scaled(gym.RewardWrapper):
 
     def reward(self, reward):
         return reward * self.by
+
+
+class Nested(Match):
+    def __init__(self, weights={"risk": 0.1, 2: [1.0, 2.0]}, cap=float("inf"), word="tune"):  # noqa: B006
+        self.weights = weights
+
+
+class SlowToBuild(Match):
+    def __init__(self):
+        time.sleep(0.6)
+
+
+class Tempting(Match):
+    """With `bold` it pays a hundred more, and from some seeds it fails."""
+
+    def __init__(self, bold=False):
+        self.bold = bold
+
+    def reset(self, *, seed=None, options=None):
+        if self.bold and seed == EpisodeSeeds(1000, Stream.TRAINING)[0]:
+            raise RuntimeError("too bold")
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + 100 * self.bold, *rest

@@ -209,3 +209,18 @@ class KeptWear(Wear):
 
     def set_state(self, state):
         self.worn, (self.sign, _) = state["worn"], state["rest"]
+
+
+class Boredom(SignedCoin):
+    """Pays less with every step that this copy has ever taken, and does not show that."""
+
+    worn = 0
+
+    def step(self, action):
+        self.worn += 1
+        return self.observe(), 1 / self.worn, False, False, {}
+
+
+class Unsavable(KeptWear):
+    def get_state(self):
+        return range(self.worn)

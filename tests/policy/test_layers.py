@@ -1,5 +1,6 @@
 """Our layers beside PyTorch's, and the compiled forms beside the NumPy ones."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -45,11 +46,14 @@ def test_the_gru_is_pytorchs():
 @pytest.mark.parametrize(
     ("shape", "dtype", "expected"),
     [
-        ((84, 84, 4), "uint8", (84, 84, 4, False)),
-        ((4, 84, 96), "uint8", (84, 96, 4, True)),
-        ((7, 7, 20), "float32", (7, 7, 20, False)),
-        ((20, 7, 7), "float32", (7, 7, 20, True)),
-        ((9, 7), "uint8", (9, 7, 1, False)),
+        ((84, 84, 4), "uint8", (1, 84, 84, 4)),
+        ((4, 84, 96), "uint8", (4, 84, 96, 1)),
+        ((7, 7, 20), "float32", (1, 7, 7, 20)),
+        ((20, 7, 7), "float32", (20, 7, 7, 1)),
+        ((4, 16, 16, 3), "uint8", (4, 16, 16, 3)),
+        ((4, 3, 16, 20), "uint8", (12, 16, 20, 1)),
+        ((9, 7), "uint8", (1, 9, 7, 1)),
+        ((84, 84), "float32", (1, 84, 84, 1)),
         ((9, 7), "float32", None),
         ((6, 9, 3), "uint8", None),
         ((128,), "uint8", None),
@@ -57,11 +61,23 @@ def test_the_gru_is_pytorchs():
 )
 def test_what_counts_as_an_image(shape, dtype, expected):
     image = as_image(Leaf("Box", shape, dtype, (0,), (255,)))
-    assert (image and (image.height, image.width, image.channels, image.channels_first)) == expected
+    assert (image and (image.planes, image.height, image.width, image.depth)) == expected
+
+
+def test_a_gradient_taken_a_few_images_at_a_time_is_that_of_all_at_once():
+    inputs = Inputs(0, (Image(1, 60, 60, 1, True, 1 / 255),))
+    network = Network(inputs, (), (), "tanh", Categorical((2,)), image_features=4)
+    weights = network.unflatten(network.initial_weights(RNG, orthogonal=True, log_std=0))
+    rows = jnp.asarray(RNG.integers(256, size=(13, 3600), dtype=np.uint8))
+    in_parts = jax.grad(lambda w: (perceive(network, w, rows).values ** 2).sum())(weights)
+    at_once = jax.grad(lambda w: (network.perceive(jnp, w, rows).values ** 2).sum())(weights)
+    assert np.abs(at_once["cnn0.0.weight"]).max() > 0.01
+    for name in weights:
+        np.testing.assert_allclose(in_parts[name], at_once[name], atol=1e-4)
 
 
 def test_the_learner_sees_a_sequence_as_the_actor_did_step_by_step():
-    inputs = Inputs(2, (Image(7, 7, 1, False, True, 1 / 255),), frames=2, memory=3)
+    inputs = Inputs(2, (Image(1, 7, 7, 1, True, 1 / 255),), frames=2, memory=3)
     network = Network(inputs, (), (), "tanh", Categorical((2,)), image_features=4)
     weights = network.unflatten(network.initial_weights(RNG, orthogonal=False, log_std=0))
     rows, acted, fresh = [], [], np.arange(20) % 10 % 7 == 0
@@ -78,3 +94,10 @@ def test_the_learner_sees_a_sequence_as_the_actor_did_step_by_step():
     inputs.memories(rows)[:] = 0  # So they can only come from the unrolling.
     unrolled = unroll(network, weights, jnp.asarray(rows), jnp.asarray(fresh), 10).values
     np.testing.assert_allclose(unrolled, np.concatenate(acted), atol=1e-5)
+
+
+def test_a_stack_of_colour_images_becomes_channels_at_the_same_pixels():
+    image = as_image(Leaf("Box", (2, 7, 9, 3), "float32", (0,), (1,)))
+    stack = normal(2, 7, 9, 3)
+    (seen,) = Inputs(0, (image,)).split(stack.reshape(1, -1)).images
+    np.testing.assert_array_equal(seen[0], np.concatenate(stack, axis=2))

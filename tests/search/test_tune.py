@@ -7,7 +7,7 @@ import pytest
 import steeple
 from steeple.stats import mean_interval, paired_difference
 
-from helpers import awkward, quick
+from helpers import awkward, faulty, quick
 
 SPACE = {"agent__learning_rate": {"tune": [1e-4, 1e-3], "log": True, "default": 1e-7}, "train__steps": 1024}
 
@@ -121,3 +121,27 @@ def test_several_seeds_a_trial_share_the_budget():
     scores = [r["evaluations"][-1]["score"] for r in records(result) if (r["purpose"], r["trial"]) == ("search", 1)]
     assert (len(result.trials), len(scores)) == (2, 2)
     assert result.trials[1].validation_score == statistics.fmean(scores)
+
+
+def test_a_winner_that_fails_on_more_seeds_than_the_baseline_has_not_helped():
+    search = {"budget": 2, "confirm_seeds": 4}
+    result = tune(faulty("Tempting"), env__args={"bold": {"choose": [False, True]}}, train__steps=256, search=search)
+    assert result.difference.low > 0
+    assert not result.helped
+    assert "failed on 1 of 4 unseen seeds" in result.verdict
+
+
+def test_values_that_json_cannot_hold_survive_a_continued_search():
+    args = {"weights": {"choose": [{1: 2}, {1: 3}], "default": {1: 2}}, "cap": {"choose": [1.0, float("inf")]}}
+    for _ in range(2):
+        result = tune(
+            faulty("Nested"), "out", env__args=args, train__steps=64, search={"budget": 2, "confirm_seeds": 1}
+        )
+        assert result.trials[0].params == {"env.args.weights": {1: 2}, "env.args.cap": float("inf")}
+    for path in (result.folder / "result.json", *result.folder.glob("runs/*/record.json")):
+        json.loads(path.read_text(), parse_constant=pytest.fail)
+
+
+def test_slow_constructors_are_not_taken_for_a_hang():
+    data = quick(faulty("SlowToBuild"), train={"steps": 64, "envs": 4}, search={"timeout": 3})
+    assert steeple.train(data, progress=False).runs[0].status == "finished"

@@ -1,5 +1,7 @@
+import gymnasium as gym
 import pytest
 
+import steeple
 from steeple import InputError
 from steeple.spec.load import load_experiment
 from steeple.spec.space import Choice, Range
@@ -256,3 +258,50 @@ def test_settings_with_little_or_no_effect_are_pointed_out():
         "batch_size",
         "every",
     ]
+
+
+def test_your_own_value_and_its_type_come_from_inside_the_constructors_default():
+    experiment = load(
+        typed("{weights: {risk: {tune: [0, 10]}, 2: [{tune: [0, 8]}, 2]}, cap: {tune: [1, 9]}}", "Nested")
+    )
+    assert list(experiment.own_params.values()) == [0.1, 1.0, float("inf")]
+    assert not any(domain.integer for domain in domains(experiment).values())
+
+
+def test_a_starter_file_with_awkward_defaults_loads_as_they_are():
+    experiment = load_experiment(steeple.init(faulty("Nested")))
+    assert experiment.settings.env.args == {"weights": {"risk": 0.1, 2: [1.0, 2.0]}, "cap": float("inf")}
+
+
+@pytest.mark.parametrize("wrapper", ["NormalizeReward", "NormalizeObservation"])
+def test_wrappers_whose_statistics_would_spoil_the_score_are_refused(wrapper):
+    assert "set env.normalize" in problems(f"env: {{id: CartPole-v1, wrappers: [{wrapper}]}}")["env.id"].message
+
+
+def test_a_pin_that_changes_the_spaces_is_refused_before_any_work():
+    found = problems("env: FrozenLake-v1\nevaluate: {env_args: {map_name: 8x8}}")
+    assert "changes the environment's spaces" in found["evaluate.env_args"].message
+
+
+def test_a_setting_without_effect_draws_a_warning_and_cannot_be_searched():
+    policy = {"log_std_init": -1, "cnn_features": 8, "memory_size": 8, "value_width": 8}
+    data = {"env": "CartPole-v1", "agent": {"algorithm": "dqn", "prioritized_replay_alpha": 0.1}, "policy": policy}
+    said = {warning.split(": ")[1] for warning in load(data).warnings if "has no effect" in warning}
+    assert said == {"agent.prioritized_replay_alpha", *(f"policy.{key}" for key in policy)}
+    assert load("env: Pendulum-v1\nagent: td3").warnings == ()
+    assert list(problems("env: CartPole-v1\npolicy: {memory_size: tune}", searching=True)) == ["policy.memory_size"]
+    both = load("env: CartPole-v1\npolicy: {memory: tune, memory_size: tune}", searching=True)
+    assert both.with_params({"policy.memory": "none", "policy.memory_size": 32}).policy.memory == "none"
+
+
+def test_the_likely_slips_in_python_get_one_clear_problem_each():
+    slips = {
+        "can only name an environment": lambda: steeple.init(gym.Env),
+        "no policy to load": lambda: steeple.load_policy(None),
+        "pass {'env': 'CartPole-v1'}": lambda: steeple.train("CartPole-v1"),
+        "Give the environment as its class": lambda: steeple.train({"env": gym.make("CartPole-v1")}),
+    }
+    for words, slip in slips.items():
+        with pytest.raises(InputError) as caught:
+            slip()
+        assert [words in problem.message for problem in caught.value.problems] == [True]

@@ -1,8 +1,10 @@
 import contextlib
 import hashlib
 import json
+import os
 import sqlite3
 import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -94,6 +96,62 @@ def test_changed_settings_or_code_never_mix_with_stored_results(project):
     with pytest.raises(steeple.InputError, match=r"helper\.py has changed"):
         train(project)
     assert first.policy.exists()
+
+
+@pytest.mark.parametrize("size", [1, 11 * 2**20], ids=["small", "too_large_to_copy"])
+def test_data_that_the_environment_reads_or_imports_late_counts_as_its_code(size):
+    reader = """
+        from gymnasium.envs.classic_control import CartPoleEnv
+
+        class Pole(CartPoleEnv):
+            steps = 0
+
+            def step(self, action):
+                self.steps += 1
+                if self.steps == 30:
+                    import late
+                    open("table.bin", "rb").close()
+                    open("log.txt", "a").write("x")
+                    open("log.txt").close()
+                return super().step(action)
+    """
+    write("reader.py", reader)
+    write("late.py", "")
+    write("table.bin", "a" * size)
+    data = quick("reader.py:Pole", train__steps=256)
+    train(data)
+    assert {path.name for path in Path("out/source").iterdir()} == {
+        "reader.py",
+        "late.py",
+        *["table.bin"] * (size == 1),
+    }
+    write("table.bin", "b" * size)
+    with pytest.raises(steeple.InputError, match=r"\(code table\.bin has changed\)"):
+        train(data)
+
+
+def test_a_script_continues_its_folder_whatever_order_its_sets_are_in():
+    script = """
+        import sys, steeple
+        from gymnasium.envs.classic_control import CartPoleEnv
+
+        KINDS = {"alpha", "beta", "gamma", sys.argv[1]}
+
+        class Pole(CartPoleEnv):
+            def step(self, action):
+                assert "alpha" in KINDS and "x" in {"x", "y", "z"}
+                return super().step(action)
+
+        steeple.train({"env": Pole, "train": {"steps": 8}, "evaluate": {"episodes": 1}}, out="out")
+    """
+
+    def run(hash_seed, kind):
+        command, variables = [sys.executable, write("script.py", script), kind], {"PYTHONHASHSEED": hash_seed}
+        return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True).stderr
+
+    assert "Nothing was trained" not in run("1", "delta")
+    assert "Nothing was trained" in run("2", "delta")
+    assert "Pole has changed" in run("2", "omega")
 
 
 def test_the_default_folder_follows_the_experiment(project):

@@ -91,6 +91,34 @@ def test_fine_tuning_starts_from_the_policy_and_its_statistics(algorithm):
         trained(data | {"policy": {"width": 8}})
 
 
+def test_fine_tuning_refuses_a_critic_of_other_units_and_other_features_as_bad_input():
+    earlier = str(steeple.train(quick(awkward("Match"), env__normalize=True, train__steps=256), progress=False).policy)
+    data = quick(awkward("Match"), env__normalize="observations", train__init_from=earlier)
+    with pytest.raises(steeple.InputError, match="learnt from normalised rewards"):
+        steeple.train(data, progress=False)
+    with pytest.raises(steeple.InputError, match=r"of your own\. policy\.features must be the same as it was there\.$"):
+        trained(data | {"policy": {"features": f"{EXAMPLES / 'fourier.py'}:Fourier"}})
+
+
+def test_a_feature_network_that_calls_numpy_is_told_to_call_xp():
+    write("f.py", (EXAMPLES / "fourier.py").read_text().replace("xp.sin", "np.sin"))
+    with pytest.raises(steeple.InputError, match="Call xp wherever NumPy would stand"):
+        trained(quick(awkward("Match"), policy={"features": "f.py:Fourier"}))
+
+
+def test_a_number_that_a_callback_adds_between_log_points_is_logged_once():
+    write("back.py", "def back(moment):\n    if moment.step == 32: moment.metrics['level'] = float('nan')")
+    result = steeple.train(quick(awkward("Match"), "a2c", train__callback="back.py:back"), progress=False)
+    assert [(p["step"], p["metrics"]["level"]) for p in log_of(result) if "level" in p["metrics"]] == [(64, "NaN")]
+
+
+@pytest.mark.parametrize("algorithm", ["a2c", "impala"])
+def test_the_kl_of_a_single_step_is_measured_after_it(algorithm):
+    runs = (trained(quick(awkward("Match"), algorithm, agent__learning_rate=r, train__steps=64))[0] for r in (0, 0.01))
+    still, moved = (run.history[0].metrics["approx_kl"] for run in runs)
+    assert still < 1e-9 < 1e-4 < moved
+
+
 def test_a_mask_that_allows_nothing_is_the_environments_fault():
     with pytest.raises(EnvFault, match="allows no action"):
         trained(quick(probe("Doors"), env__args={"style": "stuck"}, env__action_mask=True))

@@ -26,7 +26,11 @@ def in_parts(data, stops=(600, 1300)):
 
 SHORT = {"train__steps": 2048, "evaluate__episodes": 2}
 PIXELS = {"env__args": {"shape": [7, 7]}, "policy__cnn_features": 8}
+STACK = {"id": "FrameStackObservation", "args": {"stack_size": 2}}
 CASES = {
+    "own-state-wrapped": quick(
+        probe("KeptWear"), env__wrappers=[{"id": "FlattenObservation"}], env__max_episode_steps=50, **SHORT
+    ),
     "ppo": quick("LunarLander-v3", env__normalize=True, agent__learning_rate="lin_0.003", **SHORT),
     "ppo-memory": quick("CartPole-v1", policy__memory="gru", env__frame_stack=2, **SHORT),
     "ppo-masks": quick(probe("Doors"), env__action_mask=True, **SHORT),
@@ -47,7 +51,7 @@ def test_a_resumed_run_ends_with_the_same_weights_and_one_continuous_curve(case)
     resumed, whole = in_parts(CASES[case]), trained(CASES[case])[0]
     assert same_weights(resumed.policy, whole.policy)
     assert (resumed.exact, resumed.warnings, resumed.gradient_updates) == (True, [], whole.gradient_updates)
-    if case != "own-state":  # Its scoring copies wear too, and they are not part of a checkpoint.
+    if not case.startswith("own-state"):  # Its scoring copies wear too, and they are not part of a checkpoint.
         ours, theirs = ([n for n in run.history if not isinstance(n, LogPoint)] for run in (resumed, whole))
         assert ours == theirs
     assert [news.step for news in resumed.history] == [news.step for news in whole.history]
@@ -60,8 +64,10 @@ def test_a_resumed_run_ends_with_the_same_weights_and_one_continuous_curve(case)
         quick(probe("Wear"), "dqn", env__max_episode_steps=50, **SHORT),
         quick(awkward("GlobalRandom"), **SHORT),
         quick("CartPole-v1", env__reseed=False, **SHORT),
+        quick(probe("KeptWear"), env__max_episode_steps=50, env__wrappers=[STACK], **SHORT),
+        quick(probe("Boredom"), env__max_episode_steps=50, **SHORT),
     ],
-    ids=["state_across_episodes", "with_replay", "global_generator", "not_reseeded"],
+    ids=["state_across_episodes", "with_replay", "global_generator", "not_reseeded", "wrapper", "rewards_only"],
 )
 def test_what_cannot_be_replayed_goes_on_and_is_marked_approximate(data):
     run = in_parts(data)

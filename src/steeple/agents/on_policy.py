@@ -58,7 +58,8 @@ class Estimates(NamedTuple):
 
     value: Array
     next_value: Array
-    log_prob: Array | None
+    log_prob: Array
+    """Empty unless it was asked for."""
 
 
 def init(network: Network, weights: Array, plan: Plan) -> Trained:
@@ -79,7 +80,7 @@ def estimate(network: Network, blocks: Blocks, rollout: Rollout, *, log_prob: bo
     next_value = values[shape[1] : size + shape[1]].reshape(shape).copy()
     next_value[rollout.truncated] = values[size + shape[1] : len(rows)]
     if not log_prob:
-        return Estimates(values[:size].reshape(shape), next_value, None)
+        return Estimates(values[:size].reshape(shape), next_value, np.empty(0))
     now, _ = network.distribution.assess(np, outputs[:size], weights["log_std"], rollout.choice.reshape(size, -1))
     return Estimates(values[:size].reshape(shape), next_value, now.reshape(shape))
 
@@ -132,7 +133,13 @@ def learn(
             break
     metrics = dict(zip(_METRICS, (totals / seen).tolist(), strict=True))
     if not plan.clipped:
-        del metrics["clip_fraction"]
+        # The only step was taken where the policy had not yet moved.
+        del metrics["clip_fraction"], metrics["approx_kl"]
+        if context.watched:
+            log_ratio = np.minimum(
+                estimate(network, state.blocks, rollout, log_prob=True).log_prob - rollout.log_prob, 20
+            )
+            metrics["approx_kl"] = float((np.expm1(log_ratio) - log_ratio).mean())
     if (spread := _variance(target)) > 1e-12:
         metrics["explained_variance"] = 1 - _variance(target - value) / spread
     return state, Progress(steps, metrics)

@@ -55,6 +55,8 @@ class Context:
     normalize: Callable[[Array], Array] = _unchanged
     """Makes input rows what the next policy will see. Rollouts come raw, so that they can be replayed."""
     scale_reward: Callable[[Array], Array] = _unchanged
+    watched: bool = True
+    """Whether anyone will see this update's metrics. If not, costly ones can be left out."""
 
     @property
     def remaining(self) -> float:
@@ -124,6 +126,11 @@ class Algorithm(Section):
     def behaviour(self, distribution: Distribution, context: Context) -> Distribution:
         """What the next rollout's actions are drawn from."""
         return distribution
+
+    @property
+    def has_schedule(self) -> bool:
+        """Whether what is done at a step depends on how many are left."""
+        return any(name.endswith("_schedule") and value != "constant" for name, value in vars(self).items())
 
     def scheduled(self, name: str, remaining: float) -> float:
         """A setting's value with `remaining` of the training left. One that is not set is infinite."""

@@ -12,7 +12,7 @@ from steeple.envs.faults import RESET_CONTRACT, STEP_CONTRACT, BrokenContract, u
 from steeple.envs.recipe import Recipe
 from steeple.errors import EnvFault
 from steeple.spaces.describe import action_leaf, observation_leaves
-from steeple.spaces.layout import Array
+from steeple.spaces.layout import Array, Spaces
 from steeple.spaces.masks import as_masks
 from steeple.spaces.observations import Mismatch, Observations
 
@@ -30,17 +30,23 @@ class EnvBatch:
     to be read, and the caller then calls `reset`.
     """
 
+    built = 0
+    """Environments that this process has made."""
+
     def __init__(self, recipe: Recipe, count: int, seed: int, images: bool = True) -> None:
         self.name = recipe.env.id
         self.envs: list[Env] = []
         try:
-            self.envs.extend(build_env(recipe, seed + 2 * i) for i in range(count))
+            for i in range(count):
+                self.envs.append(build_env(recipe, seed + 2 * i))
+                EnvBatch.built += 1
             leaves, self.left_out = observation_leaves(self.envs[0].observation_space)
             self.action = action_leaf(self.envs[0].action_space)
         except BaseException:
             self.close()
             raise
         self.observations = Observations(leaves, images)
+        self.spaces = Spaces(self.observations.leaves, self.action)
         self.time_limit = time_limit(self.envs[0])
         self.raw = self.observations.empty(count)
         self.clock = 0

@@ -34,6 +34,7 @@ def build_env(recipe: Recipe, seed: int) -> Env:
         for wrapper, call in wrappers:
             env = _checked(wrapper(env, **_arguments(wrapper, call, wrapper=True)), call.id)
         _seed_spaces(_checked(env, recipe.env.id), seed)
+        _refuse_running_statistics(env)
     except SteepleError:
         raise
     except (Exception, SystemExit) as error:
@@ -88,6 +89,15 @@ def _checked(env: Any, name: str) -> Env:
     else:
         return env
     raise BrokenContract(f"{name} {problem}.")
+
+
+def _refuse_running_statistics(env: Env) -> None:
+    for kind, what in ((gym.wrappers.NormalizeObservation, "observations"), (gym.wrappers.NormalizeReward, "rewards")):
+        if any(isinstance(wrapper, kind) for wrapper in wrappers_of(env)):
+            raise BrokenContract(
+                f"The wrapper {kind.__name__} keeps statistics that differ from copy to copy and are not saved, so "
+                f"scores would be wrong. Remove it, and set env.normalize: {what} (or true for both kinds)."
+            )
 
 
 def _seed_spaces(env: Env, seed: int) -> None:

@@ -1,13 +1,9 @@
 """Trying an environment with random actions before anything is trained on it. Runs in a child process."""
 
 import itertools
-import site
-import sys
-import sysconfig
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -16,10 +12,11 @@ from steeple.envs.faults import BrokenContract
 from steeple.envs.randomness import global_states, seed_global_generators
 from steeple.envs.recipe import Recipe
 from steeple.errors import EnvFault, InputError
-from steeple.spaces.layout import Array, Leaf
+from steeple.spaces.layout import Array, Leaf, Spaces
 
 _LARGE = 100.0
 _REPLAY_STEPS = 50
+_TRY_OUT_STEPS, _TRY_OUT_SECONDS = 200, 1.0
 
 
 @dataclass(frozen=True)
@@ -35,34 +32,23 @@ class Checkup:
     warnings: list[str]
 
 
-def try_out(recipe: Recipe) -> Leaf | None:
+def try_out(recipe: Recipe) -> Spaces | None:
     """Refuse an environment that could never train. Faults that a seed or setting may cause are let by.
 
-    Returns its action space, if it could be built.
+    Returns its spaces, if it could be built.
     """
-    action = None
+    spaces = None
     try:
         with EnvBatch(recipe, 1, seed=0) as envs:
-            action = envs.action
-            next(_play(envs, seed=0))
+            spaces, deadline = envs.spaces, time.monotonic() + _TRY_OUT_SECONDS
+            for _ in itertools.islice(_play(envs, seed=0), _TRY_OUT_STEPS):
+                if time.monotonic() > deadline:
+                    break
     except BrokenContract as error:
         raise InputError(str(error)) from None
     except EnvFault:
         pass
-    return action
-
-
-def loaded_user_files() -> list[Path]:
-    """The source of every imported module that is neither installed nor part of Python or Steeple."""
-    installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    roots = [path.resolve() for path in (*map(Path, installed), Path(__file__).parents[1])]
-    names = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    paths = {Path(name).resolve() for name in names if isinstance(name, str) and name.endswith(".py")}
-    return sorted(
-        path
-        for path in paths
-        if path.is_file() and "site-packages" not in path.parts and not any(map(path.is_relative_to, roots))
-    )
+    return spaces
 
 
 def check_up(recipe: Recipe, steps: int, seconds: float) -> Checkup:

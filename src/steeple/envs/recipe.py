@@ -1,6 +1,9 @@
 """How to build an environment, as plain data that another process can act on."""
 
+import hashlib
 import inspect
+import io
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -69,6 +72,18 @@ def source_text(live: Any) -> str | None:
     except (OSError, TypeError):
         return None
     return f"class {creator.__name__}:  # its methods only\n" + "\n".join(methods) if methods else None
+
+
+def fingerprint(live: Any) -> str:
+    """A checksum of an object's code and of the values that it uses, which is the same in every process."""
+
+    class Steady(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: Any) -> str | None:
+            return repr(sorted(map(repr, value))) if isinstance(value, set | frozenset) else None
+
+    Steady(file := io.BytesIO()).dump(live)
+    # cloudpickle tags each class with a random hexadecimal id, which is no part of the code.
+    return hashlib.sha256(re.sub(rb"[0-9a-f]{32}", b"", file.getvalue())).hexdigest()
 
 
 def pack(reference: str, live: Any) -> bytes:

@@ -29,6 +29,13 @@ class Argument:
     """Whether there is a default that a YAML file could state."""
     default: Any = None
 
+    def part(self, key: str | int) -> "Argument":
+        """An item of a list or a mapping, as far as the default tells of it."""
+        try:
+            return _with_default(Argument(), self.default[key]) if type(self.default) in (list, dict) else Argument()
+        except (LookupError, TypeError):
+            return Argument()
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -99,7 +106,9 @@ def _with_default(argument: Argument, value: Any) -> Argument:
 def _is_plain(value: Any) -> bool:
     if type(value) in (list, tuple):
         return all(_is_plain(item) and type(item) is not tuple for item in value)
-    return value is None or type(value) in (int, bool, str) or (type(value) is float and math.isfinite(value))
+    if type(value) is dict:
+        return all(type(key) in (int, str) for key in value) and _is_plain(list(value.values()))
+    return value is None or type(value) in (int, bool, str) or (type(value) is float and not math.isnan(value))
 
 
 def _annotated_kind(annotation: Any) -> Kind | None:

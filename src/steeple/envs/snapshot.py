@@ -4,6 +4,7 @@ Box2D and MuJoCo pickle as fresh simulators, without a word. So an episode is re
 its actions, unless the environment has `get_state` and `set_state` of its own.
 """
 
+from itertools import takewhile
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +14,16 @@ from steeple.envs.batch import EnvBatch
 from steeple.envs.build import Env, wrappers_of
 from steeple.envs.faults import users_code
 from steeple.spaces.layout import Array
+
+_UNDERSTOOD = (
+    gym.wrappers.TimeLimit,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+    gym.wrappers.TransformObservation,
+    gym.wrappers.TransformAction,
+    gym.wrappers.TransformReward,
+)
+"""Wrappers that remember nothing, or only the step."""
 
 
 def snapshot(envs: EnvBatch) -> dict[str, Any]:
@@ -24,28 +35,47 @@ def snapshot(envs: EnvBatch) -> dict[str, Any]:
     return {"clock": envs.clock, "started": [*envs.started], "seeds": [*envs.seeds], "raw": envs.raw, "own": own}
 
 
-def restore(envs: EnvBatch, saved: dict[str, Any], actions: Array, reseeded: bool) -> list[int]:
-    """Restore every copy, given the latest `[steps, copies, ...]` actions. Returns those that could not be."""
+def restore(envs: EnvBatch, saved: dict[str, Any], actions: Array | None, returns: Array) -> list[int]:
+    """Restore every copy, and return those that could not be.
+
+    `actions` are the latest `[steps, copies, ...]`, or None if episodes had no seeds of their own. `returns`
+    are those of the episodes so far.
+    """
     lost, envs.clock = [], saved["clock"]
     for i, (env, own) in enumerate(zip(envs.envs, saved["own"], strict=True)):
         length = saved["clock"] - saved["started"][i]
         envs.reset(i, saved["seeds"][i])
-        limits = [wrapper for wrapper in wrappers_of(env) if isinstance(wrapper, gym.wrappers.TimeLimit)]
-        exact = False
-        # An environment's own state does not cover wrappers that remember, so those still need the replay.
-        if reseeded and length <= len(actions) and (own is None or len(limits) < len(wrappers_of(env))):
-            unbroken = not any(envs.step(row, [i])[1] for row in actions[len(actions) - length :])
-            exact = unbroken and np.array_equal(envs.raw[i], saved["raw"][i])
+        # A state of the environment's own covers no wrapper around its owner, and those may remember too.
+        exact = own is not None and all(isinstance(each, _UNDERSTOOD) for each in _around_the_owner(env))
+        if not exact and actions is not None and length <= len(actions):
+            exact = _replay(envs, i, actions[len(actions) - length :]) == returns[i]
+            exact = exact and np.array_equal(envs.raw[i], saved["raw"][i])
         if own is not None:
             with users_code(f"set_state of {envs.name}"):
                 env.get_wrapper_attr("set_state")(own[0])
             env.unwrapped.np_random, envs.raw[i] = own[1], saved["raw"][i]
-            for limit in limits:
-                limit._elapsed_steps = length
-        elif not exact:
+            for wrapper in wrappers_of(env):
+                if isinstance(wrapper, gym.wrappers.TimeLimit):
+                    wrapper._elapsed_steps = length
+        if not exact:
             lost.append(i)
     envs.clock, envs.started[:] = saved["clock"], saved["started"]
     return lost
+
+
+def _replay(envs: EnvBatch, i: int, actions: Array) -> float | None:
+    """The return of these actions, or None if the episode ends among them."""
+    total = 0.0
+    for row in actions:
+        (reward,), ended = envs.step(row, [i])
+        if ended:
+            return None
+        total += reward
+    return total
+
+
+def _around_the_owner(env: Env) -> list[Env]:
+    return list(takewhile(lambda wrapper: not hasattr(wrapper, "get_state"), wrappers_of(env)))
 
 
 def _keeps_state(env: Env) -> bool:

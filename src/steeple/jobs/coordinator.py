@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from steeple.errors import InputError
-from steeple.files import write
+from steeple.errors import InputError, StorageError
+from steeple.files import strict_json, write
 from steeple.jobs.pool import News, Pool
 from steeple.jobs.watcher import Activity, Watcher
 from steeple.jobs.worker import Job, Outcome
@@ -58,9 +58,13 @@ class Coordinator:
             self.folder.acquire()
             cleanup.callback(self.folder.release)
             cleanup.callback(self._database.close)
-            self._database.launch(self.experiment.name, self._identity, self.provenance)
+            steps, saved = self.experiment.settings.train.total_steps, self.folder.furthest_checkpoint()
+            self._database.launch(self.experiment.name, self._identity, self.provenance, steps, saved)
             self.folder.keep_source(self.experiment)
             self.trials = self._database.trials()
+            for trial in self.trials.values():
+                if self.provenance["command"] == "tune":
+                    trial.params = self.experiment.from_json(trial.params)
             cleanup.callback(self.stop)
             self._cleanup = cleanup.pop_all()
         self.watcher.note(f"{'Continuing in' if self.trials else 'Writing to'} {self.folder.path}")
@@ -69,6 +73,8 @@ class Coordinator:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+        if self._kept and not self._ended:
+            self.watcher.note("Nothing was trained: the folder has every run. To train anew, pass another to --out.")
 
     @property
     def workers(self) -> int:
@@ -161,6 +167,9 @@ class Coordinator:
                     activity.score = news.score
             case Outcome():
                 self._end(job.run_id, news)
+                # A full disk would fail every other run too, and so would settings that all runs of `train` share.
+                if isinstance(news.error, StorageError) or (news.error and activity.purpose == "train"):
+                    raise news.error
 
     def _end(self, run_id: str, outcome: Outcome) -> None:
         # Files first, so that a run is never marked finished without them.
@@ -181,7 +190,7 @@ class Coordinator:
         record = self._database.full_record(run_id)
         record["warnings"] = [*self.experiment.warnings, *record["warnings"]]
         record["policy_sha256"] = outcome.policy and digest(outcome.policy)
-        write(folder / "record.json", json.dumps(record, indent=1))
+        write(folder / "record.json", json.dumps(strict_json(record), indent=1))
         self.watcher.ended(run)
         self._pass_on_warnings(run)
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from steeple.envs.recipe import Code
-from steeple.errors import Diverged, SteepleError
+from steeple.errors import Diverged, InputError, SteepleError, StorageError
 from steeple.policy.file import policy_bytes
 from steeple.processes.resources import cpu_seconds, peak_memory, reset_peak_memory
 from steeple.processes.serve import emit
@@ -54,6 +54,8 @@ class Outcome:
     ending: Ending
     policy: bytes | None = None
     traces: bytes | None = None
+    error: InputError | StorageError | None = None
+    """What ended the job, if it was no fault of this one run."""
 
 
 def perform(job: Job) -> Outcome:
@@ -64,6 +66,7 @@ def perform(job: Job) -> Outcome:
     meter = _Meter(run, device)
     status: Status = "finished"
     policy = traces = None
+    refusal: InputError | StorageError | None = None
     with meter.beating(), _collecting_warnings(run.warnings), run:
         try:
             for news in advance(run, job.until, job.checkpoints, keep=job.keep):
@@ -77,11 +80,14 @@ def perform(job: Job) -> Outcome:
                 f"The learner diverged by step {run.steps:,} of seed {job.seed}: {error}. Lower "
                 "agent.learning_rate, or set env.normalize: true if observations or rewards are large."
             )
+        except StorageError as error:
+            status, reason, refusal = "interrupted", str(error), error
         except SteepleError as error:
+            refusal = error if isinstance(error, InputError) else None
             status, reason = "failed", f"While {run.phase} in the run with seed {job.seed}: {error}"
         except Exception:
             status, reason = "failed", f"Steeple itself failed while {run.phase}:\n{traceback.format_exc()}"
-    return Outcome(Ending(status, reason, meter.usage(), tuple(run.warnings), run.exact), policy, traces)
+    return Outcome(Ending(status, reason, meter.usage(), tuple(run.warnings), run.exact), policy, traces, refusal)
 
 
 def _deliver(run: Run) -> tuple[bytes, bytes]:

@@ -52,6 +52,8 @@ def load_policy(path: str | os.PathLike[str], features: type[FeatureNetwork] | N
 
     A file never makes us import anything. If the policy has your own feature network, pass its class.
     """
+    if path is None:
+        raise InputError("There is no policy to load: the run that would have made it did not finish. See its error.")
     path = Path(path).expanduser()
     if not path.is_file():
         raise InputError(f"There is no file at {path}. Pass the path of a policy.safetensors file.")

@@ -102,11 +102,8 @@ class Inputs:
             start = starts[image.packed]
             starts[image.packed] += image.size
             flat = (self._frames(rows) if image.packed else self.floats(rows))[:, :, start : start + image.size]
-            lead, sides = (len(rows), self.frames), (image.height, image.width)
-            if image.channels_first:
-                stacked = flat.reshape(*lead, image.channels, *sides).transpose(0, 3, 4, 1, 2)
-            else:
-                stacked = flat.reshape(*lead, *sides, image.channels).transpose(0, 2, 3, 1, 4)
+            sides = image.height, image.width
+            stacked = flat.reshape(len(rows), self.frames * image.planes, *sides, image.depth).transpose(0, 2, 3, 1, 4)
             images.append(stacked.reshape(len(rows), *sides, self.frames * image.channels))
         mask = self.floats(rows)[:, -1, -self.mask :] if self.mask else None
         return Parts(self.vectors(rows), images, mask, self.memories(rows) if self.memory else None)

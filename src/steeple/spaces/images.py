@@ -5,20 +5,26 @@ from dataclasses import dataclass
 from steeple.spaces.layout import Leaf
 
 SMALLEST_SIDE = 7
+_LARGEST_TABLE = 35
+"""A matrix that is not of bytes, with a side no longer than this, is taken for a table of features."""
 
 
 @dataclass(frozen=True)
 class Image:
-    """One image within a frame."""
+    """One image within a frame, laid out as `[planes, height, width, depth]`."""
 
+    planes: int
     height: int
     width: int
-    channels: int
-    channels_first: bool
+    depth: int
     packed: bool
     """Whether it is kept as bytes. Images of any other type than uint8 are kept as float32."""
     scale: float
     """What brings its values to between 0 and 1."""
+
+    @property
+    def channels(self) -> int:
+        return self.planes * self.depth
 
     @property
     def size(self) -> int:
@@ -26,15 +32,15 @@ class Image:
 
 
 def as_image(leaf: Leaf) -> Image | None:
-    """A Box is an image if it has two sides of 7 or more, and is uint8 or has an axis of channels too."""
+    """A Box with two sides of 7 or more is an image, with or without channels, and perhaps one of a stack."""
     packed = leaf.dtype == "uint8"
-    if leaf.kind != "Box" or len(leaf.shape) not in ((2, 3) if packed else (3,)):
+    if leaf.kind != "Box" or not 2 <= len(leaf.shape) <= 4:
         return None
-    a, b, c = (*leaf.shape, 1)[:3]
+    stack, a, b, c = (1, *leaf.shape, 1) if len(leaf.shape) == 2 else (1, *leaf.shape)[-4:]
     # Two equal axes are the sides. Otherwise the channels are the shorter end.
-    first = len(leaf.shape) == 3 and a != b and (b == c or a < c)
-    height, width, channels = (b, c, a) if first else (a, b, c)
-    if min(height, width) < SMALLEST_SIDE:
+    first = len(leaf.shape) > 2 and a != b and (b == c or a < c)
+    planes, height, width, depth = (stack * a, b, c, 1) if first else (stack, a, b, c)
+    if min(height, width) < (SMALLEST_SIDE if packed or len(leaf.shape) > 2 else _LARGEST_TABLE + 1):
         return None
     bounded = min(leaf.low) >= 0 and 0 < max(leaf.high) <= 2**16
-    return Image(height, width, channels, first, packed, 1 / max(leaf.high) if bounded else 1.0)
+    return Image(planes, height, width, depth, packed, 1 / max(leaf.high) if bounded else 1.0)

@@ -63,6 +63,24 @@ class Leaf:
         return f"{where}{self.kind}{shape} from {min(self.low):g} to {max(self.high):g}"
 
 
+@dataclass(frozen=True)
+class Spaces:
+    """An environment's two spaces. As text, it is all that decides what a network reads and writes."""
+
+    observation: tuple[Leaf, ...]
+    action: Leaf
+
+    def __str__(self) -> str:
+        seen = (
+            f"{subscripts(leaf.path)} Box of shape {leaf.shape}".strip() if leaf.kind == "Box" else str(leaf)
+            for leaf in self.observation
+        )
+        return f"observations {', '.join(seen)} and actions {self.action}"
+
+    def fits(self, other: "Spaces") -> bool:
+        return str(self) == str(other) and self.action == other.action
+
+
 def subscripts(path: tuple[str | int, ...]) -> str:
     """A path as Python would index it, such as `['seen'][0]`."""
     return "".join(f"[{key!r}]" for key in path)

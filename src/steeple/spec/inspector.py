@@ -1,6 +1,7 @@
 """Asking questions of the user's code in a child process, where it cannot hang, crash or pollute ours."""
 
 import contextlib
+import hashlib
 import os
 import re
 import sys
@@ -8,15 +9,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from steeple.envs import probe
+from steeple.envs import probe, user_files
 from steeple.envs.faults import describe_loss
 from steeple.envs.locate import is_built_in, locate, require
-from steeple.envs.recipe import Code, Recipe, live_object, pack, source_text
+from steeple.envs.recipe import Code, Recipe, fingerprint, live_object, pack, source_text
 from steeple.envs.signature import Signature, describe
 from steeple.errors import InputError
 from steeple.processes.child import Child, Lost
 from steeple.processes.resources import thread_limits
-from steeple.spaces.layout import Leaf
+from steeple.spaces.layout import Spaces
 
 T = TypeVar("T")
 _IMPORT_SECONDS = 300
@@ -32,8 +33,10 @@ class Inspector:
         self._objects: dict[str, bytes] = {}
         self._texts: dict[str, bytes] = {}
         self.code = Code(folder, self._objects)
+        self.checksums: dict[str, str] = {}
+        """Of each such object and, once `files` has been called, of each file."""
         self._sources: set[Path] = set()
-        self._child = Child(thread_limits(1))
+        self._child = self._new_child()
 
     def signature(self, reference: str, *, wrapper: bool) -> Signature:
         """Import what `reference` names and read its arguments."""
@@ -49,30 +52,38 @@ class Inspector:
         with contextlib.redirect_stdout(sys.stderr):
             return self._given.get(reference) or locate(reference, self.code)
 
-    def try_out(self, recipes: list[Recipe], timeout: float) -> Leaf | None:
-        """Refuse environments that could never train, and return their action space.
+    def try_out(self, recipe: Recipe, timeout: float) -> Spaces | None:
+        """Refuse an environment that could never train, and return its spaces.
 
         One that is slow or dies is left for a run to record.
         """
-        action = None
-        with contextlib.suppress(Lost):
-            for recipe in recipes:
-                action = self._child.call(probe.try_out, recipe, timeout=min(timeout, _TRY_OUT_SECONDS))
+        try:
+            spaces = self._child.call(probe.try_out, recipe, timeout=min(timeout, _TRY_OUT_SECONDS))
             self._note_sources()
-        return action
+        except Lost:
+            self._child = self._new_child()
+            return None
+        return spaces
 
     def files(self, values: list[object]) -> dict[str, bytes]:
-        """The user's source files, and any small file that one of `values` names."""
+        """The user's source, the files that it has read and those that `values` name. Large ones are left out."""
         paths = set(self._sources)
         for value in values:
             with contextlib.suppress(OSError, ValueError):
                 if isinstance(value, str) and (path := self.code.folder / value).is_file():
-                    paths |= {path.resolve()} if path.stat().st_size <= _LARGEST_COPY else set()
+                    paths.add(path.resolve())
         files = dict(self._texts)
         for path in sorted(paths):
-            with contextlib.suppress(OSError):
-                files[self._name(path)] = path.read_bytes()
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                self.checksums[self._name(path)] = hashlib.file_digest(file, "sha256").hexdigest()
+                if file.tell() <= _LARGEST_COPY:
+                    files[self._name(path)] = path.read_bytes()
         return files
+
+    def _new_child(self) -> Child:
+        child = Child(thread_limits(1))
+        child.call(user_files.watch, timeout=_IMPORT_SECONDS)
+        return child
 
     def _ask(self, question: Callable[..., T], reference: str, *args: Any) -> T:
         try:
@@ -81,14 +92,14 @@ class Inspector:
             answer = self._child.call(question, reference, self.code, *args, timeout=_IMPORT_SECONDS)
             self._note_sources()
         except Lost as lost:
-            self._child = Child(thread_limits(1))
+            self._child = self._new_child()
             raise InputError(describe_loss(f"The process importing {reference}", lost)) from None
         return answer
 
     def _ship(self, reference: str, live: Any) -> None:
         packed = pack(reference, live)
         if not self._child.call(is_built_in, reference, packed, timeout=_IMPORT_SECONDS):
-            self._objects[reference] = packed
+            self._objects[reference], self.checksums[reference] = packed, fingerprint(live)
             if text := source_text(live):
                 self._texts[re.sub(r"\W+", "_", reference) + ".txt"] = text.encode()
 
@@ -102,7 +113,7 @@ class Inspector:
         return "/".join("_up" if part == ".." else part for part in parts)
 
     def _note_sources(self) -> None:
-        self._sources.update(self._child.call(probe.loaded_user_files, timeout=_IMPORT_SECONDS))
+        self._sources.update(self._child.call(user_files.used, self.code.folder, timeout=_IMPORT_SECONDS))
 
     def __enter__(self) -> Self:
         return self

@@ -8,16 +8,17 @@ from typing import Any
 
 from steeple.envs.signature import Signature
 from steeple.errors import InputError
-from steeple.spaces.layout import Leaf
+from steeple.spaces.layout import Leaf, Spaces
 from steeple.spec.algorithms import register
 from steeple.spec.arguments import check_names, convert_all, not_taken
 from steeple.spec.cautions import training_cautions
 from steeple.spec.document import Document, KeyPath, entries, flatten, get, put
 from steeple.spec.experiment import Experiment
 from steeple.spec.explain import validate
+from steeple.spec.idle import report_idle_settings
 from steeple.spec.inspector import Inspector
 from steeple.spec.markers import Signatures, mark_built_in_space, take_markers
-from steeple.spec.pairing import pairing_problems
+from steeple.spec.pairing import pairing_problems, pin_problem
 from steeple.spec.settings import Settings
 from steeple.spec.source import Overrides, Source, read_source
 
@@ -50,7 +51,9 @@ def load_experiment(source: Source, overrides: Overrides = (), *, searching: boo
             _check_whole(settings, None, document, folder)
         document.raise_problems()
         assert settings
-        _check_whole(settings, _try_out(settings, document, inspector, signatures), document, folder)
+        spaces = _try_out(settings, document, inspector, signatures)
+        _check_whole(settings, spaces.action if spaces else None, document, folder)
+        report_idle_settings(document, marked, settings, spaces, searching=searching)
         document.raise_problems()
         space = marked.dimensions(settings)
         values = [*flatten(settings.env.args).values(), *settings.evaluate.env_args.values(), settings.train.init_from]
@@ -58,7 +61,9 @@ def load_experiment(source: Source, overrides: Overrides = (), *, searching: boo
 
     name = draft.name or re.sub(r"[^\w.-]+", "", re.split(r"[:/]", settings.env.id)[-1])
     warnings = (*document.warnings, *training_cautions(settings))
-    return Experiment(name, settings, space, marked.template, inspector.code, draft.text, files, warnings)
+    return Experiment(
+        name, settings, space, marked.template, inspector.code, draft.text, files, inspector.checksums, warnings
+    )
 
 
 def _read_signatures(document: Document, inspector: Inspector) -> Signatures:
@@ -111,10 +116,11 @@ def _references(data: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
             yield place, reference
 
 
-def _try_out(settings: Settings, document: Document, inspector: Inspector, signatures: Signatures) -> Leaf | None:
+def _try_out(settings: Settings, document: Document, inspector: Inspector, signatures: Signatures) -> Spaces | None:
     training, scoring = settings.recipe(inspector.code), settings.recipe(inspector.code, scoring=True)
     try:
-        return inspector.try_out([training] if training == scoring else [training, scoring], settings.search.timeout)
+        spaces = inspector.try_out(training, settings.search.timeout)
+        scored = spaces if training == scoring else inspector.try_out(scoring, settings.search.timeout)
     except InputError as error:
         # Only calling a constructor shows what its **kwargs will not take.
         name = next(iter(re.findall(r"unexpected keyword argument '(\w+)'", str(error))), None)
@@ -122,3 +128,6 @@ def _try_out(settings: Settings, document: Document, inspector: Inspector, signa
             if name in (get(document.data, path) or {}):
                 raise InputError(document.at((*path, str(name)), not_taken(name, signature))) from None
         raise InputError(document.at(("env", "id"), str(error))) from None
+    if spaces and scored and (problem := pin_problem(spaces, scored)):
+        document.report(_PINNED_ARGS, problem)
+    return spaces

@@ -4,6 +4,7 @@ import contextlib
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -95,8 +96,11 @@ def _read(path: KeyPath, marker: Any, settled: Any, signatures: Signatures) -> t
             domain = Choice(tuple(_as_read(option, field) for option in domain.options))
         return domain, _as_read(default, field)
 
-    signature = signatures.get(path[:-1])
-    argument = signature.arguments.get(str(path[-1]), Argument()) if signature else Argument()
+    argument = Argument()
+    for args, signature in signatures.items():
+        if path[: len(args)] == args and path != args:
+            name, *inside = path[len(args) :]
+            argument = reduce(Argument.part, inside, signature.arguments.get(str(name), argument))
     domain = read_domain(marker, "int" if path[0] == "policy" else argument.kind)
     converted = tuple(convert(value, argument) for value in domain.examples())
     domain = Choice(converted) if isinstance(domain, Choice) else domain

@@ -2,8 +2,8 @@
 
 from steeple.agents import ALGORITHMS
 from steeple.spaces.actions import Actions
-from steeple.spaces.layout import Leaf
-from steeple.spec.settings import PolicySettings, Settings
+from steeple.spaces.layout import Leaf, Spaces
+from steeple.spec.settings import Settings
 
 
 def pairing_problems(settings: Settings, action: Leaf | None) -> dict[tuple[str, ...], str]:
@@ -13,10 +13,6 @@ def pairing_problems(settings: Settings, action: Leaf | None) -> dict[tuple[str,
     if policy.memory == "gru" and not agent.recurrent:
         able = ", ".join(key for key, kind in ALGORITHMS.items() if kind.recurrent)
         problems["policy", "memory"] = f"cannot be trained by {name}. Use one of {able}, or env.frame_stack."
-    if policy.memory == "none" and policy.memory_size != PolicySettings().memory_size:
-        problems["policy", "memory_size"] = "has no effect without a memory. Add `memory: gru`."
-    if agent.off_policy and policy.log_std_init:
-        problems["policy", "log_std_init"] = f"has no effect on {name}. Remove it."
     if action is None:
         return problems
 
@@ -29,15 +25,19 @@ def pairing_problems(settings: Settings, action: Leaf | None) -> dict[tuple[str,
             f"is {name}, which cannot choose this environment's actions ({action}). Use one of: {', '.join(fitting)}."
         )
         return problems
-    critic = agent.heads(action)[1]
-    if critic == "action" and not policy.scale_actions:
+    if agent.heads(action)[1] == "action" and not policy.scale_actions:
         problems["policy", "scale_actions"] = f"cannot be false for {name}, whose outputs run from -1 to 1. Remove it."
-    if critic == "outputs" and len(set(policy.hidden())) > 1:
-        problems["policy", "value_width"] = (
-            f"and value_layers have no effect, as {name} has no value network. Remove them."
-        )
     if settings.env.action_mask and not action.categorical:
         problems["env", "action_mask"] = (
             f"needs Discrete or MultiDiscrete actions, and these are {action.kind}. Remove it."
         )
     return problems
+
+
+def pin_problem(training: Spaces, scoring: Spaces) -> str | None:
+    if training.fits(scoring):
+        return None
+    return (
+        f"changes the environment's spaces: training has {training}, but scoring has {scoring}. "
+        "Pin only arguments that leave the spaces alone."
+    )

@@ -1,6 +1,7 @@
 """Whatever the user passed (a file, a dict or a class), with overrides applied, as one `Document`."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -34,6 +35,10 @@ def read_source(source: Source, overrides: Overrides) -> Draft:
     """`overrides` maps dotted keys to values, or lists `key=value` with each value in YAML."""
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
+        if re.search(r"-v\d+$", path.name) and not path.exists():
+            raise InputError(
+                f"{source} is not a file. Write one with: steeple init {source}. In Python, pass {{'env': '{source}'}}."
+            )
         text = read_text(path)
         draft = Draft(Document(file=str(path)), path.resolve().parent, path.stem, text)
         draft.document.data = parse(text, draft.document)
@@ -119,5 +124,6 @@ def _plain(value: Any, path: KeyPath, draft: Draft) -> Any:
     hint = "Give a number, text, true, false, or a list or dict of those."
     if path[:1] == ("env",):
         hint = "Give the environment as its class, or as a function that builds it with this object."
+    path = ("env", "id") if path == ("env",) else path
     draft.document.report(path, f"is a {type(value).__name__}, which cannot be recorded or sent to workers. {hint}")
     return None

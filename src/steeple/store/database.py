@@ -31,18 +31,22 @@ class Database:
         self._experiment = self._launch = 0
         self._jobs: dict[str, int] = {}
 
-    def launch(self, name: str, identity: dict[str, Any], provenance: dict[str, Any]) -> None:
-        """Continue the stored experiment, or begin one. Results of different settings are never mixed."""
+    def launch(self, name: str, identity: dict[str, Any], provenance: dict[str, Any], steps: int, saved: int) -> None:
+        """Continue the stored experiment, or begin one. Results of different settings are never mixed.
+
+        A run is to take `steps`, and `saved` is the furthest step that any has a checkpoint of.
+        """
         with self._transaction() as db:
             self._prepare(db)
             last = db.execute(sql.select(tables.experiments).order_by(tables.experiments.c.id.desc())).first()
-            if last and continues(last.identity, identity):
+            if last and continues(last.identity, identity, steps >= max(saved, _finished_steps(db))):
                 self._experiment = last.id
                 db.execute(tables.experiments.update().filter_by(id=last.id).values(identity=identity))
-            elif last and db.scalar(sql.select(tables.jobs.c.id).where(tables.jobs.c.status.in_(_WORTH_KEEPING))):
+            elif last and (saved or db.scalar(sql.select(tables.jobs).where(tables.jobs.c.status.in_(_WORTH_KEEPING)))):
+                reached = f" Its runs have reached step {saved:,}." * (saved > steps)
                 raise InputError(
                     f"{self._path.parent} holds results of a different experiment "
-                    f"({_differences(last.identity, identity)}). Undo that, or pass another folder to --out."
+                    f"({_differences(last.identity, identity)}).{reached} Undo that, or pass another folder to --out."
                 )
             else:
                 self._experiment = _insert(db, tables.experiments, name=name, identity=identity)
@@ -155,6 +159,10 @@ def _insert(db: sql.Connection, table: sql.Table, /, **values: Any) -> Any:
     key = db.execute(table.insert(), values).inserted_primary_key
     assert key
     return key[0]
+
+
+def _finished_steps(db: sql.Connection) -> int:
+    return db.scalar(sql.select(sql.func.max(tables.jobs.c.until_step)).filter_by(status="finished")) or 0
 
 
 def _pick(row: Any, *names: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from steeple.errors import InputError
 from steeple.files import write
 from steeple.spec.experiment import Experiment
 from steeple.store.provenance import digest
+from steeple.training.checkpoint import steps_in
 
 
 class Folder:
@@ -30,6 +31,9 @@ class Folder:
 
     def checkpoints(self, run_id: str) -> Path:
         return self.run(run_id) / "checkpoints"
+
+    def furthest_checkpoint(self) -> int:
+        return max((step for run in self.run("").glob("*") for step in steps_in(self.checkpoints(run.name))), default=0)
 
     def policy(self, run_id: str | None = None) -> Path:
         """A run's policy, or the one that `tune` hands over."""

@@ -37,18 +37,15 @@ def identity(experiment: Experiment, command: str) -> dict[str, Any]:
     facts = {key: value for key, value in flatten(experiment.settings.plain()).items() if key not in ignored}
     if command == "tune":
         facts |= {f"the search of {each.name}": repr(each.domain) for each in experiment.space}
-    # cloudpickle tags each class with a random hexadecimal id, which is no part of the code.
-    objects = {name: re.sub(rb"[0-9a-f]{32}", b"", packed) for name, packed in experiment.code.objects.items()}
-    facts |= {f"code {name}": digest(content) for name, content in {**experiment.files, **objects}.items()}
+    facts |= {f"code {name}": checksum for name, checksum in experiment.checksums.items()}
     # As text, so that NaN equals itself and keys come back from the database as they went in.
     return {"the command": command} | {key: json.dumps(value) for key, value in facts.items()}
 
 
-def continues(old: dict[str, Any], new: dict[str, Any]) -> bool:
-    """Whether `new` is the identity `old`, or that of the same `train` with more steps."""
+def continues(old: dict[str, Any], new: dict[str, Any], may_end: bool) -> bool:
+    """Whether `new` is the identity `old` or, if its runs `may_end` there, the same `train` with other steps."""
     steps = "train.steps"
-    longer = old["the command"] == "train" and int(new[steps]) > int(old[steps])
-    return old == (new | {steps: old[steps]} if longer else new)
+    return old == (new | {steps: old[steps]} if may_end and old["the command"] == "train" else new)
 
 
 def digest(content: bytes) -> str:
@@ -61,7 +58,7 @@ def provenance(experiment: Experiment, command: str) -> dict[str, Any]:
         "command": command,
         "started": now(),
         "revision": _revision(experiment.code.folder),
-        "files": {name: digest(content) for name, content in experiment.files.items()},
+        "files": dict(experiment.checksums),
         "python": platform.python_version(),
         "packages": dict(sorted(packages.items(), key=lambda item: item[0].lower())),
         "machine": {

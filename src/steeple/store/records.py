@@ -37,7 +37,7 @@ class Ending:
     usage: Usage
     warnings: tuple[str, ...] = ()
     exact: bool = True
-    """False if the run was resumed without all of its episodes, so that its weights will not repeat."""
+    """False if the run was resumed or extended in such a way that a fresh one would end with other weights."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Testing an experiment's environment, and estimating what the experiment will cost."""
 
 import math
+import shutil
 from collections.abc import Iterator
 
 from steeple.envs.faults import describe_loss, summary
@@ -8,6 +9,7 @@ from steeple.envs.probe import Checkup, check_up
 from steeple.errors import InputError, SteepleError
 from steeple.processes.child import Child, Lost
 from steeple.processes.resources import usable_memory
+from steeple.spaces.images import as_image
 from steeple.spec.cautions import search_cautions
 from steeple.spec.experiment import Experiment
 from steeple.spec.settings import Settings
@@ -45,11 +47,19 @@ def check_experiment(experiment: Experiment) -> CheckResult:
         warnings.append(
             f"{workers} workers would not fit in memory. Set runtime.workers: {max(1, usable_memory() // cost.memory)}."
         )
+    # Each run keeps two checkpoints, and has a third while it writes.
+    if (disk := 3 * cost.replay * workers) > (free := shutil.disk_usage(".").free):
+        warnings.append(
+            f"Checkpoints of the replay buffer may need {disk / 2**30:,.1f} GiB, and this disk has "
+            f"{free / 2**30:,.1f} GiB free. Lower agent.buffer_size, or pass a folder on another disk to --out."
+        )
     seconds = _training_seconds(settings, checkup, cost)
     rounds = math.ceil(settings.search.budget / workers) + math.ceil(2 * settings.search.confirm_seeds / workers)
     return CheckResult(
         env=settings.env.id,
-        observation=list(map(str, checkup.observation)),
+        observation=[
+            f"{leaf}{', an image' * bool(settings.policy.cnn and as_image(leaf))}" for leaf in checkup.observation
+        ],
         action=str(checkup.action),
         time_limit=checkup.time_limit,
         random_score=mean_interval(checkup.returns) if checkup.returns else None,

@@ -44,6 +44,13 @@ def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult)
     pairs = [(a.test.score, b.test.score) for a, b in zip(tuned, baseline, strict=True) if a.test and b.test]
     difference = paired_difference([a for a, _ in pairs], [b for _, b in pairs]) if pairs else None
     helped, verdict = judge(difference, settings.evaluate.sign, same=winner is own)
+    failed, own_failed = (sum(not run.test for run in side) for side in (tuned, baseline))
+    if difference and failed > own_failed:
+        helped = False
+        verdict = (
+            f"The winner failed on {failed} of {len(seeds)} unseen seeds, so it cannot be called better. Where both "
+            f"finished, it changed the score by {interval_text(difference, signed=True)}."
+        )
     result = replace(
         searched,
         best=winner.params,

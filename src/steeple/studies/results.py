@@ -1,11 +1,11 @@
 """What the commands return. Their JSON is these classes, field for field."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from steeple.files import strict_json
 from steeple.stats import Interval, mean_interval
 from steeple.store.folder import Folder
 from steeple.store.records import RunRecord, Status
@@ -15,7 +15,7 @@ from steeple.store.records import RunRecord, Status
 class Result:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return dict(json.loads(json.dumps(asdict(self), default=str)))
+        return dict(strict_json(asdict(self)))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Writing a first experiment file from an environment's own arguments."""
 
+import math
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from steeple.envs.signature import Argument, Signature
 from steeple.errors import InputError
 from steeple.files import write
 from steeple.spec.inspector import Inspector
+from steeple.spec.space import find_markers
 from steeple.spec.yaml_text import dump
 
 _REST = """\
@@ -34,6 +36,8 @@ search:
 
 def write_starter(env: str, path: Path) -> Path:
     """`env` is read relative to the working directory, and written relative to the new file."""
+    if not isinstance(env, str):
+        raise InputError(f"A file can only name an environment. Write its id or file.py:Class, not {env!r:.100}.")
     if path.exists():
         raise InputError(f"{path} already exists. Remove it, or pass another name to --out.")
     with Inspector(Path.cwd(), {}) as inspector:
@@ -56,10 +60,12 @@ def _line(name: str, argument: Argument) -> str:
     default = argument.default
     if default is None:
         return f"# {name}:  # {'required: uncomment it and give a value' if argument.required else 'optional'}"
-    line = dump({name: default}).strip()
+    if any(find_markers([default])):
+        return f"# {name}:  # its default would be read as a search"
+    line = dump({name: default}).strip().replace("\n", "\n    ")
     if isinstance(default, bool):
         return f"{line}  # or {{choose: [false, true]}}"
-    if isinstance(default, int | float) and default:
+    if isinstance(default, int | float) and default and math.isfinite(default):
         low, high = sorted((default // 2 or 1 if argument.kind == "int" else default / 2, default * 2))
         return f"{line}  # or {{tune: [{low:g}, {high:g}]}}"
     return line

@@ -1,6 +1,7 @@
 """Putting a run's first policy together from its settings and its environment's spaces."""
 
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +19,10 @@ from steeple.policy.network import Network, flat_size
 from steeple.policy.policy import Policy
 from steeple.processes.resources import usable_memory
 from steeple.spaces.actions import Actions
+from steeple.spaces.layout import Spaces
 from steeple.spec.pairing import pairing_problems
 from steeple.spec.settings import Settings
+from steeple.training.backend import require_traceable
 from steeple.training.seeds import Use, generator
 
 
@@ -34,6 +37,7 @@ def build_network(settings: Settings, code: Code, envs: EnvBatch) -> Network:
     if policy.features:
         with users_code(f"The feature network {policy.features}"):
             custom = CustomFeatures.measure(policy.features, locate(policy.features, code), flat_size(inputs))
+            require_traceable(custom, flat_size(inputs))
     (widths, value_widths), (distribution, critic, critics) = policy.hidden(), settings.agent.heads(envs.action)
     network = Network(
         inputs, widths, value_widths, policy.activation, distribution, critic, critics, policy.cnn_features, custom
@@ -57,7 +61,15 @@ def first_policy(settings: Settings, code: Code, envs: EnvBatch, seed: int) -> P
     fresh = Policy(envs.observations, Actions(envs.action, chosen.scale_actions), network, network.unflatten(weights))
     if not settings.train.init_from:
         return fresh
-    earlier = load_policy(code.folder / settings.train.init_from, network.custom.kind if network.custom else None)
+    try:
+        earlier = load_policy(code.folder / settings.train.init_from, network.custom.kind if network.custom else None)
+    except InputError as error:
+        advice = re.sub(r"[^.]*features=.*", " policy.features must be the same as it was there.", str(error))
+        raise InputError(f"train.init_from cannot be used. {advice}") from None
+    if earlier.value_scale != 1 and not settings.env.normalizes("rewards"):
+        raise InputError(
+            "The critic of train.init_from learnt from normalised rewards. Set env.normalize as it was there."
+        )
     have, want = _form(earlier, bool(earlier.normalizer)), _form(fresh, settings.env.normalizes("observations"))
     if differing := [f"{key} is {have[key]} there and {want[key]} here" for key in want if have[key] != want[key]]:
         raise InputError(f"train.init_from must be a policy of the same form, but {'; '.join(differing)}.")
@@ -70,34 +82,22 @@ def memory_needed(settings: Settings, network: Network) -> int:
     rows = min(agent.rollout_length * train.envs, train.total_steps)
     working = 2 * max(network.value_widths, default=0) + 4 * network.distribution.outputs + 24
     held = rows * (3 * inputs.size * inputs.dtype.itemsize + 4 * working)
-    stored = min(getattr(agent, "buffer_size", 0), train.total_steps)
-    replay = stored * (_frame_bytes(network) + 4 * network.distribution.size + 21)
-    return int(held + replay + 40 * sum(map(math.prod, network.shapes.values())))
+    return int(held + replay_bytes(settings, network) + 40 * sum(map(math.prod, network.shapes.values())))
 
 
-def require_same_spaces(training: EnvBatch, scoring: EnvBatch) -> None:
-    trained, scored = (_spaces(envs.observations.leaves, envs.action) for envs in (training, scoring))
-    if trained != scored or training.action != scoring.action:
-        raise InputError(
-            f"evaluate.env_args changes the environment's spaces: training has {trained}, but scoring has "
-            f"{scored}. Pin only arguments that leave the spaces alone."
-        )
+def replay_bytes(settings: Settings, network: Network) -> int:
+    stored = min(getattr(settings.agent, "buffer_size", 0), settings.train.total_steps)
+    return stored * (_frame_bytes(network) + 4 * network.distribution.size + 21)
 
 
 def _frame_bytes(network: Network) -> int:
     return network.inputs.frame_size * network.inputs.dtype.itemsize
 
 
-def _spaces(leaves: Any, action: Any) -> str:
-    """All that decides what a network reads and writes, which an observed Box's bounds do not."""
-    seen = (f"{leaf.path or ''}Box of shape {leaf.shape}" if leaf.kind == "Box" else str(leaf) for leaf in leaves)
-    return f"observations {', '.join(seen)} and actions {action}"
-
-
 def _form(policy: Policy, normalized: bool) -> dict[str, Any]:
     network = policy.network
     return {
-        "the pair of spaces": _spaces(policy.observations.leaves, policy.actions.leaf),
+        "the pair of spaces": str(Spaces(policy.observations.leaves, policy.actions.leaf)),
         "env.frame_stack": network.inputs.frames,
         "env.action_mask": bool(network.inputs.mask),
         "the normalising of observations": normalized,

@@ -2,11 +2,14 @@
 
 import os
 import warnings
+from functools import partial
 from typing import Any
 
+import numpy as np
 from platformdirs import user_cache_path
 
 from steeple.errors import InputError
+from steeple.policy.custom import CustomFeatures
 from steeple.processes.resources import thread_limits
 
 
@@ -46,13 +49,37 @@ def require_device(device: str) -> None:
 def tree_leaves(tree: Any) -> list[Any]:
     import jax
 
-    return jax.tree.leaves(tree)
+    return [jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in jax.tree.leaves(tree)]
 
 
 def tree_with_leaves(like: Any, leaves: list[Any]) -> Any:
     import jax
 
-    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+    olds, structure = jax.tree.flatten(like)
+    pairs = zip(olds, leaves, strict=True)
+    leaves = [
+        jax.random.wrap_key_data(new, impl=jax.random.key_impl(old)) if _is_key(old) else new for old, new in pairs
+    ]
+    return jax.tree.unflatten(structure, leaves)
+
+
+def _is_key(leaf: Any) -> bool:
+    import jax
+
+    return isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def require_traceable(features: CustomFeatures, inputs: int) -> None:
+    import jax
+
+    weights = {name: np.zeros(shape, np.float32) for name, shape in features.shapes}
+    try:
+        jax.eval_shape(partial(features, jax.numpy), weights, np.zeros((3, inputs), np.float32))
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise InputError(
+            f"{features.reference}.apply cannot be compiled: {str(error).splitlines()[0].rstrip('.')}. "
+            "Call xp wherever NumPy would stand, and use xp.where to choose by a value."
+        ) from None
 
 
 def quiet_numerics() -> None:

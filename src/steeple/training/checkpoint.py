@@ -1,6 +1,7 @@
 """Checkpoint files: a tree of plain values and arrays, as safetensors with JSON. Nothing is pickled."""
 
 import json
+import math
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,7 @@ from steeple.spaces.layout import Array
 
 FORMAT = 1
 _KEPT = 2
+_LARGE, _MAPPED = 2**24, {"U8": np.uint8, "F32": np.float32}
 
 
 def save(folder: Path, step: int, tree: Any) -> None:
@@ -28,6 +30,15 @@ def save(folder: Path, step: int, tree: Any) -> None:
     whole = _newest_first(folder)
     for stale in {*folder.iterdir()} - {*whole[:_KEPT], *folder.glob("*.damaged")}:
         stale.unlink()
+
+
+def rehearse(tree: Any) -> None:
+    """Refuse now what could not be saved later."""
+    _encode(tree, {})
+
+
+def steps_in(folder: Path) -> list[int]:
+    return [int(path.stem.removeprefix("step-")) for path in _newest_first(folder)]
 
 
 def load_latest(folder: Path, warn: Callable[[str], None]) -> Any:
@@ -45,7 +56,7 @@ def load_latest(folder: Path, warn: Callable[[str], None]) -> Any:
 
 
 def _newest_first(folder: Path) -> list[Path]:
-    return sorted(folder.glob("step-*.safetensors"), reverse=True)
+    return sorted(folder.glob(f"step-{'[0-9]' * 12}.safetensors"), reverse=True)
 
 
 def _load(path: Path) -> Any:
@@ -57,10 +68,28 @@ def _load(path: Path) -> Any:
                 f"{path} has checkpoint format {header['format']}, and this Steeple reads up to {FORMAT}. "
                 "Upgrade Steeple to continue this run."
             )
-        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        names = file.keys()
+        large = {name for name in names if _is_large_table(file.get_slice(name))}
+        arrays = {name: file.get_tensor(name) for name in names if name not in large} | _mapped(path, large)
     if _checksum(metadata["tree"], arrays) != header["checksum"]:
         raise ValueError("its checksum does not match")
     return _decode(json.loads(metadata["tree"]), arrays)
+
+
+def _is_large_table(entry: Any) -> bool:
+    return len(shape := entry.get_shape()) == 2 and math.prod(shape) > _LARGE and entry.get_dtype() in _MAPPED
+
+
+def _mapped(path: Path, names: set[str]) -> dict[str, Array]:
+    """Arrays left on the disk until they are read, so that restoring a replay does not take its memory twice."""
+    with path.open("rb") as file:
+        entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start = file.tell()
+    return {
+        name: np.memmap(path, _MAPPED[entry["dtype"]], "c", start + entry["data_offsets"][0], tuple(entry["shape"]))
+        for name, entry in entries.items()
+        if name in names
+    }
 
 
 def _checksum(text: str, arrays: dict[str, Array]) -> int:
@@ -85,8 +114,9 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
     array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else value
     if not hasattr(array, "__array__") or (array := np.asarray(array, order="C")).dtype.kind not in "biuf":
         raise InputError(
-            f"A checkpoint cannot hold a {type(value).__name__}. An environment's get_state may return numbers, "
-            "text, bytes, arrays of numbers, NumPy generators, and dicts, lists, tuples and sets of those."
+            f"A checkpoint cannot hold a {type(value).__name__}. An environment's get_state and an algorithm's state "
+            "may have numbers, text, bytes, arrays of numbers, NumPy generators, and dicts, lists, tuples and sets "
+            "of those. An algorithm's may also have JAX's keys and trees, such as a NamedTuple."
         )
     arrays[name := str(len(arrays))] = array
     return {"bytes" if isinstance(value, bytes) else "scalar" if isinstance(value, np.generic) else "array": name}

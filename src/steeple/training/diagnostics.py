@@ -30,6 +30,8 @@ class Diagnostics:
 
     def __init__(self) -> None:
         self.totals: dict[str, Any] = dict.fromkeys(("steps", "terminated", "truncated", "returns"), 0)
+        self.notes: dict[str, float] = {}
+        """What a callback has added since the last point."""
         self._sample: deque[tuple[Array, Array]] = deque(maxlen=_SAMPLE_ROWS)
 
     def add(self, rollout: Rollout, returns: list[float]) -> None:

@@ -8,7 +8,8 @@ from steeple.envs.batch import EnvBatch
 from steeple.envs.recipe import Code
 from steeple.processes.resources import peak_memory
 from steeple.spec.algorithms import read_settings
-from steeple.training.assembly import build_network, memory_needed
+from steeple.training import checkpoint
+from steeple.training.assembly import build_network, memory_needed, replay_bytes
 from steeple.training.backend import quiet_numerics
 from steeple.training.loop import Run
 
@@ -21,6 +22,8 @@ class Cost:
     exploring_per_step: float
     learning_per_step: float
     memory: int
+    replay: int
+    """The bytes of that memory that a full replay buffer takes."""
 
 
 def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> Cost:
@@ -46,9 +49,16 @@ def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> C
         run.start()
         for _ in range(1 + agent.off_policy):  # A replay has no whole step until the second.
             run.iterate()
+        checkpoint.rehearse(run.state())
         startup, warm = time.perf_counter() - started, run.steps
         run.seconds.clear()
         while sum(run.seconds.values()) < _SECONDS:
             run.iterate()
         exploring, learning = (run.seconds[phase] / (run.steps - warm) for phase in ("exploring", "learning"))
-        return Cost(startup, exploring, learning, peak_memory() + memory_needed(settings, network))
+        return Cost(
+            startup,
+            exploring,
+            learning,
+            peak_memory() + memory_needed(settings, network),
+            replay_bytes(settings, network),
+        )

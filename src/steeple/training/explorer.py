@@ -90,7 +90,8 @@ class Explorer:
         self._rng, self._episodes, self._returns = saved["rng"], saved["episodes"], saved["returns"].copy()
         choices = saved["choices"]
         actions = self._actions.decode(choices.reshape(-1, choices.shape[2]))
-        lost = restore(self.envs, saved["envs"], actions.reshape(*choices.shape[:2], *actions.shape[1:]), self._reseed)
+        actions = actions.reshape(*choices.shape[:2], *actions.shape[1:])
+        lost = restore(self.envs, saved["envs"], actions if self._reseed else None, self._returns)
         self._remember(choices)
         self._rows = saved["rows"].copy()
         if lost:

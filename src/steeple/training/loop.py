@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from steeple.agents import ALGORITHMS, Context, Rollout
+from steeple.agents import ALGORITHMS, Context, Progress, Rollout
 from steeple.envs.batch import EnvBatch
 from steeple.envs.build import Env, is_atari
 from steeple.envs.faults import users_code
@@ -23,10 +23,11 @@ from steeple.envs.randomness import (
     seed_global_generators,
 )
 from steeple.envs.recipe import Code
-from steeple.errors import Diverged
+from steeple.errors import Diverged, InputError
 from steeple.policy.policy import Policy
+from steeple.spec.pairing import pin_problem
 from steeple.spec.settings import Settings
-from steeple.training.assembly import first_policy, require_same_spaces
+from steeple.training.assembly import first_policy
 from steeple.training.backend import require_device, tree_leaves, tree_with_leaves
 from steeple.training.diagnostics import Diagnostics, LogPoint
 from steeple.training.evaluation import EPISODE_CAP, Evaluation, Trace, play
@@ -48,7 +49,7 @@ class Moment:
     """The training environments. Those that score are left alone."""
     policy: Policy
     metrics: dict[str, float]
-    """The update's. Numbers that are added here go into the log."""
+    """The update's. The latest number added under each name goes into the log's next point."""
 
 
 class Run:
@@ -60,7 +61,7 @@ class Run:
         self.history: list[LogPoint | Evaluation] = []
         self.warnings: list[str] = []
         self.exact = True
-        """False once a resumption has had to abandon an episode."""
+        """False once a resumption has made the run differ from one that never stopped."""
         self.seconds: dict[str, float] = defaultdict(float)
         """Time spent in each phase."""
         self.phase = "preparing"
@@ -83,7 +84,8 @@ class Run:
             with borrowed_global_generators(0):
                 count = min(settings.train.envs, max(settings.evaluate.episodes, settings.evaluate.curve_episodes))
                 self._scoring_envs = self._open(count, 0, scoring=True)
-        require_same_spaces(envs, self._scoring_envs)
+        if problem := pin_problem(envs.spaces, self._scoring_envs.spaces):
+            raise InputError(f"evaluate.env_args {problem}")
         self.warnings += space_warnings(envs)
 
         self.policy = first_policy(settings, self.code, envs, self.seed)
@@ -103,12 +105,21 @@ class Run:
     def iterate(self) -> list[LogPoint | Evaluation]:
         """Collect one rollout and learn from it. Returns what that added to `history`."""
         total, evaluate, before = self.settings.train.total_steps, self.settings.evaluate, self.steps
-        metrics = self._learn()
+        envs, usual = self.settings.train.envs, self.settings.agent.rollout_length
+        # If the steps are not a whole number of rollouts, the short one goes first.
+        length = (total - before) // envs % usual or usual
+        after = before + length * envs
+        logging = after == total or _crossed(before, after, total / _LOG_POINTS)
+        # An update on a handful of steps cannot hurt a policy that knows nothing yet, but it can a trained one.
+        trained = before > 0 or bool(self.settings.train.init_from)
+        too_short = trained and 2 * length < usual and after < total and not self.settings.agent.off_policy
+        metrics = self._learn(length, watched=logging or bool(self._callback), update=not too_short)
         news: list[LogPoint | Evaluation] = []
-        if logging := _crossed(before, self.steps, total / _LOG_POINTS) or self.steps == total:
+        if logging:
             metrics |= self._diagnostics.take(self.policy)
         self._call_back(metrics)
         if logging:
+            metrics, self._diagnostics.notes = metrics | self._diagnostics.notes, {}
             news.append(LogPoint(self.steps, self.gradient_updates, time.perf_counter() - self._began, metrics))
         if self.steps == total:
             news.append(self.evaluate(Stream.VALIDATION, evaluate.episodes))
@@ -144,7 +155,8 @@ class Run:
             "seconds": dict(self.seconds),
             "warnings": self.warnings,
             "history": [asdict(news) for news in self.history],
-            "diagnostics": self._diagnostics.totals,
+            "total_steps": self.settings.train.total_steps,
+            "diagnostics": (self._diagnostics.totals, self._diagnostics.notes),
             "learner": tree_leaves(self._state),
             "rng": self._rng,
             "scaling": self._scaling.state(),
@@ -156,7 +168,7 @@ class Run:
         """A value that keeps changing unless the environment is stuck. Other threads may call this."""
         if self.phase in ("preparing", "learning", "saving"):
             return time.monotonic()
-        return self.phase, [(batch.clock, batch.resets) for batch in self._batches]
+        return self.phase, EnvBatch.built, [(batch.clock, batch.resets) for batch in self._batches]
 
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:
@@ -169,11 +181,8 @@ class Run:
         self.seconds[phase] += time.perf_counter() - started
         self.phase = outer
 
-    def _learn(self) -> dict[str, float]:
-        agent, network, context = self.settings.agent, self.policy.network, self._context()
-        # If the steps are not a whole number of rollouts, the short one goes first: an update on a handful
-        # of steps cannot hurt a policy that knows nothing yet.
-        length = (context.total_steps - self.steps) // context.envs % agent.rollout_length or agent.rollout_length
+    def _learn(self, length: int, *, watched: bool, update: bool) -> dict[str, float]:
+        agent, network, context = self.settings.agent, self.policy.network, self._context(watched)
         with self.timing("exploring"):
             behaviour = agent.behaviour(network.distribution, context)
             rollout, returns = self._explorer.collect(self.policy, behaviour, length, assess=not agent.off_policy)
@@ -182,7 +191,9 @@ class Run:
             self._diagnostics.add(rollout, returns)
             self._scaling.add(rollout)
             with self._algorithms_code():
-                self._state, progress = agent.update(network, self._state, rollout, context)
+                progress = Progress(0, {})
+                if update:
+                    self._state, progress = agent.update(network, self._state, rollout, context)
                 weights, metrics = np.asarray(self._state.weights), _numbers(progress.metrics)
             self.gradient_updates += int(progress.gradient_updates)
             _require_finite(weights, metrics, rollout)
@@ -199,7 +210,7 @@ class Run:
         self.history = [
             Evaluation.from_dict(news) if "stream" in news else LogPoint(**news) for news in saved["history"]
         ]
-        self._diagnostics.totals, self._rng = saved["diagnostics"], saved["rng"]
+        (self._diagnostics.totals, self._diagnostics.notes), self._rng = saved["diagnostics"], saved["rng"]
         self._state = tree_with_leaves(self._state, saved["learner"])
         self._scaling.restore(saved["scaling"])
         self._adopt(np.asarray(self._state.weights))
@@ -210,9 +221,24 @@ class Run:
             self.warn(
                 f"The run resumed approximately at step {self.steps:,}: {lost} episode(s) could not be replayed from "
                 f"their seeds (in up to {MAX_REPLAYED_STEPS:,} steps), and began anew. For exact resumption, draw "
-                "only from self.np_random, or give the environment get_state() and set_state(state)."
+                "only from self.np_random and let a callback change only later episodes, or give the outermost "
+                "wrapper or the bare environment get_state() and set_state(state)."
             )
         restore_global_states(saved["global_generators"])
+        if saved["total_steps"] != self.settings.train.total_steps:
+            self._change_length(saved["total_steps"])
+
+    def _change_length(self, planned: int) -> None:
+        agent, train = self.settings.agent, self.settings.train
+        if self.steps == train.total_steps:
+            self.history = [news for news in self.history if isinstance(news, LogPoint) or news.step < self.steps]
+            self.history.append(self.evaluate(Stream.VALIDATION, self.settings.evaluate.episodes))
+        if agent.has_schedule or self._callback or (train.total_steps - planned) % (agent.rollout_length * train.envs):
+            self.exact = False
+            self.warn(
+                f"train.steps went from {planned:,} to {train.total_steps:,} at step {self.steps:,}. Schedules and "
+                "rollouts follow the new length from there on, so a fresh run of that length gives other weights."
+            )
 
     def _break_off(self) -> None:
         """A replay buffer must not join the abandoned episodes to the new ones."""
@@ -227,16 +253,19 @@ class Run:
             value_scale=self._scaling.reward_spread,
         )
 
-    def _context(self) -> Context:
+    def _context(self, watched: bool = True) -> Context:
         train, scaling = self.settings.train, self._scaling
-        return Context(train.envs, train.total_steps, self.steps, self._rng, scaling.normalize, scaling.scale_reward)
+        return Context(
+            train.envs, train.total_steps, self.steps, self._rng, scaling.normalize, scaling.scale_reward, watched
+        )
 
     def _call_back(self, metrics: dict[str, float]) -> None:
         if self._callback:
-            moment = Moment(self.steps, self.settings.train.total_steps, self._envs.envs, self.policy, metrics)
+            moment = Moment(self.steps, self.settings.train.total_steps, self._envs.envs, self.policy, dict(metrics))
             with self.timing("calling back"), users_code(f"The callback {self.settings.train.callback}"):
                 self._callback(moment)
-                metrics.update(_numbers(metrics))
+                added = _numbers(moment.metrics).items()
+                self._diagnostics.notes |= {name: value for name, value in added if metrics.get(name) != value}
 
     def _algorithms_code(self) -> Any:
         agent = self.settings.agent

@@ -24,8 +24,12 @@ def advance(run: Run, until: int, folder: Path, *, keep: bool) -> Iterator[LogPo
     yield from list(run.history)
     interval, end = run.settings.train.checkpoint_seconds, min(until, run.settings.train.total_steps)
     due = time.monotonic() + interval
-    while run.steps < end:
+    first = run.steps
+    while (before := run.steps) < end:
         yield from run.iterate()
+        if before == first:
+            with run.timing("saving"):
+                checkpoint.rehearse(run.state())
         started = time.monotonic()
         if keep if run.steps >= end else started >= due:
             with run.timing("saving"):

@@ -72,6 +72,10 @@ class DQN(OffPolicy):
         assert isinstance(distribution, EpsilonGreedy)
         return replace(distribution, epsilon=self.epsilon(context))
 
+    @property
+    def has_schedule(self) -> bool:
+        return True
+
     def epsilon(self, context: Context) -> float:
         if context.step < self.learning_starts:
             return 1.0

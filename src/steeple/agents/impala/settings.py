@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from steeple.agents.a2c.settings import A2C
+from steeple.agents.protocol import Schedule
 from steeple.fields import Count, Flag, NonNegative, Positive
 
 
@@ -12,6 +13,7 @@ class IMPALA(A2C):
     learner: ClassVar[str | None] = "steeple.agents.impala.learner"
 
     learning_rate: NonNegative = 1e-3
+    learning_rate_schedule: Schedule = "linear"
     n_steps: Count = 20
     ent_coef: NonNegative = 0.01
     use_rms_prop: Flag = False

@@ -15,8 +15,8 @@ class PPO(OnPolicy):
     learner: ClassVar[str | None] = "steeple.agents.ppo.learner"
     ranges: ClassVar[Ranges] = {
         **OnPolicy.ranges,
-        "n_steps": {"choose": [32, 64, 128, 256, 512, 1024, 2048]},
-        "batch_size": {"choose": [64, 128, 256]},
+        "n_steps": {"choose": [8, 16, 32, 64, 128, 256, 512, 1024, 2048]},
+        "batch_size": {"choose": [32, 64, 128, 256, 512]},
         "n_epochs": {"tune": [3, 20], "log": True},
         "clip_range": {"tune": [0.1, 0.4]},
         "target_kl": {"tune": [0.003, 0.3], "log": True},

@@ -1,0 +1,66 @@
+"""Settings that would change nothing. Giving one draws a warning, and searching one is refused."""
+
+import copy
+
+from steeple.agents import ALGORITHMS
+from steeple.spaces.images import as_image
+from steeple.spaces.layout import Spaces
+from steeple.spec.document import Document, KeyPath, put
+from steeple.spec.explain import validate
+from steeple.spec.markers import Marked
+from steeple.spec.settings import Settings
+
+
+def report_idle_settings(
+    document: Document, marked: Marked, settings: Settings, spaces: Spaces | None, *, searching: bool
+) -> None:
+    """A setting is idle only if no searched value wakes it."""
+    idle = _idle(settings, spaces)
+    for path, domain in marked.domains.items():
+        for value in domain.examples():
+            put(data := copy.deepcopy(marked.template), path, value)
+            if other := validate(data, Document()):
+                still = _idle(
+                    other, None if path[:2] in (("env", "id"), ("env", "args"), ("env", "wrappers")) else spaces
+                )
+                idle = {key: why for key, why in idle.items() if key in still}
+    for path, why in idle.items():
+        if searching and path in marked.domains:
+            document.report(path, f"has no effect {why}, so searching it would waste the budget. Remove it.")
+        elif _is_changed(settings, *map(str, path)):
+            document.warnings.append(str(document.at(path, f"has no effect {why}.")))
+
+
+def _is_changed(settings: Settings, name: str, key: str) -> bool:
+    section = getattr(settings, name)
+    usual = type(section).model_fields[key].get_default(call_default_factory=True, validated_data=vars(section))
+    return bool(
+        getattr(section, key) != (settings.agent.policy_defaults.get(key, usual) if name == "policy" else usual)
+    )
+
+
+def _idle(settings: Settings, spaces: Spaces | None) -> dict[KeyPath, str]:
+    agent, policy = settings.agent, settings.policy
+    name, rules = agent.algorithm, list[tuple[object, str, str]]()
+    rules += [
+        (policy.memory == "none", "policy.memory_size", "without `memory: gru`"),
+        (policy.features or not policy.cnn, "policy.cnn_features", "without the built-in CNN"),
+        (settings.train.init_from, "policy.log_std_init policy.ortho_init", "with train.init_from"),
+    ]
+    if name in ALGORITHMS:
+        rules += [
+            (agent.recurrent and policy.memory == "none", "agent.sequence_length", "without `policy.memory: gru`"),
+            (agent.off_policy, "policy.log_std_init", f"on {name}"),
+            (not getattr(agent, "dueling", True), "policy.value_width policy.value_layers", "on dqn without dueling"),
+            (
+                not getattr(agent, "prioritized_replay", True),
+                "agent.prioritized_replay_alpha agent.prioritized_replay_beta0",
+                "without `prioritized_replay: true`",
+            ),
+        ]
+    if spaces:
+        rules += [
+            (spaces.action.kind != "Box", "policy.log_std_init policy.scale_actions", "on discrete actions"),
+            (not any(map(as_image, spaces.observation)), "policy.cnn policy.cnn_features", "without an image"),
+        ]
+    return {tuple(key.split(".")): why for holds, keys, why in rules if holds for key in keys.split()}
