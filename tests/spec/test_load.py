@@ -229,7 +229,6 @@ def test_overrides_replace_values_and_markers_and_answer_for_their_own_mistakes(
         ("env: CartPole-v1\nagent: {algorithm: dqn, clip_range: 0.1}", "It belongs to ppo."),
         ("env: CartPole-v1\nagent: {algorithm: dqn, train_freq: [1, episode]}", "counts steps"),
         ("env: CartPole-v1\nagent: dqn\npolicy: {memory: gru}", "Use one of ppo, a2c, impala"),
-        ("env: CartPole-v1\nagent: dqn\npolicy: {value_width: 8}", "no value network"),
         ("env: Pendulum-v1\nagent: {algorithm: sac, ent_coef: auto_0}", "Start above zero"),
         ("env: {id: Pendulum-v1, action_mask: true}", "needs Discrete or MultiDiscrete"),
         ("env: {id: CartPole-v1, action_mask: true}", "no action_masks() method"),

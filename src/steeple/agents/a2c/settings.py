@@ -11,7 +11,7 @@ class A2C(OnPolicy):
     """Advantage actor-critic."""
 
     learner: ClassVar[str | None] = "steeple.agents.a2c.learner"
-    ranges: ClassVar[Ranges] = {**OnPolicy.ranges, "n_steps": {"choose": [5, 8, 20, 50, 100]}}
+    ranges: ClassVar[Ranges] = {**OnPolicy.ranges, "n_steps": {"choose": [5, 8, 10, 20, 50, 100]}}
     searched_by_default: ClassVar[tuple[str, ...]] = (
         "learning_rate",
         "n_steps",

@@ -12,10 +12,10 @@ class IMPALA(A2C):
 
     learner: ClassVar[str | None] = "steeple.agents.impala.learner"
 
-    learning_rate: NonNegative = 1e-3
+    learning_rate: NonNegative = 2e-3
     learning_rate_schedule: Schedule = "linear"
-    n_steps: Count = 20
-    ent_coef: NonNegative = 0.01
+    n_steps: Count = 10
+    ent_coef: NonNegative = 0.001
     use_rms_prop: Flag = False
     clip_rho: Positive = 1.0
     """The largest importance weight of a temporal-difference error."""

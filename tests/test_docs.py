@@ -1,0 +1,48 @@
+"""The manual says what the product does."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from steeple.agents import ALGORITHMS
+from steeple.spec.explain import SECTIONS, model_at
+
+from helpers import ROOT, load
+
+PAGES = {path.relative_to(ROOT).as_posix(): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+        text = (PAGES[page].parent / target if target else PAGES[page]).read_text()
+        headings = [re.sub(r"\W+", "-", heading.lower()) for heading in re.findall(r"(?m)^#+ (.*)", text)]
+        assert anchor in ("", *headings), f"{target}#{anchor}"
+
+
+@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml") if "env:" in text], ids=lambda text: text[:40])
+def test_every_experiment_shown_loads_without_a_warning(text):
+    shutil.copy(ROOT / "examples/forager.py", Path.cwd())
+    assert load(text).warnings == ()
+
+
+def test_the_python_examples_run():
+    exec("\n".join(blocks("docs/python.md", "python")), names := {})
+    assert names["result"].score.n == 3
+    assert names["likelihood"] < 0
+
+
+def test_every_setting_is_described():
+    described = PAGES["docs/experiment-file.md"].read_text()
+    for section in set(SECTIONS) - {"agent"}:
+        assert [key for key in model_at((section,), {}).model_fields if f"`{key}`" not in described] == []
+    for name, kind in ALGORITHMS.items():
+        pages = [{"ddpg": "td3"}.get(name, name), *["a2c"] * (name == "impala")]
+        described = "".join(PAGES[f"docs/algorithms{page}.md"].read_text() for page in ("", *(f"/{p}" for p in pages)))
+        assert [key for key in kind.model_fields if f"`{key}`" not in described] == ["algorithm"]
