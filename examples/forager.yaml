@@ -17,7 +17,7 @@ policy:
   activation: {choose: [tanh, relu]}
 
 train:
-  steps: 100k
+  steps: 60k
 
 evaluate:
   env_args: {step_cost: 0.01}  # every trial is scored on the same reward
