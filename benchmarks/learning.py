@@ -5,6 +5,7 @@ Needs Linux. docs/performance.md has the method and the figures.
 
 import argparse
 import queue
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -36,7 +37,9 @@ def main(options):
     def score(name, library, seed):
         core = free.get()
         try:
-            return train(library, name, STEPS[name], peers=options.peers, core=core, seed=seed, episodes=EPISODES).score
+            done = train(library, name, STEPS[name], peers=options.peers, core=core, seed=seed, episodes=EPISODES)
+            print(f"{name}, {library}, seed {seed}: {done.score:.1f} in {done.seconds:.0f} s", file=sys.stderr)
+            return done.score
         finally:
             free.put(core)
 

@@ -26,7 +26,9 @@ def test_every_link_leads_somewhere(page):
         assert anchor in ("", *headings), f"{target}#{anchor}"
 
 
-@pytest.mark.parametrize("text", [text for page in PAGES for text in blocks(page, "yaml") if "env:" in text], ids=lambda text: text[:40])
+@pytest.mark.parametrize(
+    "text", [text for page in PAGES for text in blocks(page, "yaml") if "env:" in text], ids=lambda text: text[:40]
+)
 def test_every_experiment_shown_loads_without_a_warning(text):
     shutil.copy(ROOT / "examples/forager.py", Path.cwd())
     assert load(text).warnings == ()
