@@ -62,8 +62,8 @@ class Coordinator:
             self._database.launch(self.experiment.name, self._identity, self.provenance, steps, saved)
             self.folder.keep_source(self.experiment)
             self.trials = self._database.trials()
-            for trial in self.trials.values():
-                if self.provenance["command"] == "tune":
+            if self.provenance["command"] == "tune":
+                for trial in self.trials.values():
                     trial.params = self.experiment.from_json(trial.params)
             cleanup.callback(self.stop)
             self._cleanup = cleanup.pop_all()

@@ -5,8 +5,6 @@ import re
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from steeple.envs.batch import EnvBatch
 from steeple.envs.faults import users_code
 from steeple.envs.locate import locate
@@ -82,12 +80,16 @@ def memory_needed(settings: Settings, network: Network) -> int:
     rows = min(agent.rollout_length * train.envs, train.total_steps)
     working = 2 * max(network.value_widths, default=0) + 4 * network.distribution.outputs + 24
     held = rows * (3 * inputs.size * inputs.dtype.itemsize + 4 * working)
-    return int(held + replay_bytes(settings, network) + 40 * sum(map(math.prod, network.shapes.values())))
+    return int(held + replay_bytes(settings, network) + 40 * _weight_count(network))
 
 
 def replay_bytes(settings: Settings, network: Network) -> int:
     stored = min(getattr(settings.agent, "buffer_size", 0), settings.train.total_steps)
     return stored * (_frame_bytes(network) + 4 * network.distribution.size + 21)
+
+
+def _weight_count(network: Network) -> int:
+    return sum(map(math.prod, network.shapes.values()))
 
 
 def _frame_bytes(network: Network) -> int:
@@ -107,5 +109,5 @@ def _form(policy: Policy, normalized: bool) -> dict[str, Any]:
         "policy.activation": network.activation,
         "policy.memory_size": network.inputs.memory,
         "policy.scale_actions": policy.actions.scale,
-        "the number of weights": int(np.sum([math.prod(shape) for shape in network.shapes.values()])),
+        "the number of weights": _weight_count(network),
     }

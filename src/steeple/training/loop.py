@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
@@ -269,7 +269,7 @@ class Run:
 
     def _algorithms_code(self) -> Any:
         agent = self.settings.agent
-        return ExitStack() if agent.algorithm in ALGORITHMS else users_code(f"The algorithm {agent.algorithm}")
+        return nullcontext() if agent.algorithm in ALGORITHMS else users_code(f"The algorithm {agent.algorithm}")
 
     def _open(self, count: int, seed: int, *, scoring: bool) -> EnvBatch:
         recipe = self.settings.recipe(self.code, scoring=scoring)
