@@ -43,6 +43,10 @@ class Diverged(SteepleError):
     """The learner's numbers stopped being finite although the environment's were."""
 
 
+class ChannelError(SteepleError):
+    """Arrays could not be passed between processes."""
+
+
 class StorageError(SteepleError):
     """Results could not be read or written."""
 

@@ -1,0 +1,76 @@
+"""The sending end: wait for a slot, fill it, and push it."""
+
+import time
+from typing import Any, Self
+
+import zmq
+
+from steeple.channel.board import Board, Weights
+from steeple.channel.frames import HEADER_BYTES, Header, Kind, read_header
+from steeple.channel.hub import Ticket, slots_in
+from steeple.channel.parcel import MAX_SPILL, Parcel, Writer, read_parcel
+from steeple.channel.sockets import Socket, connect, open_socket, receive, send
+from steeple.errors import ChannelError
+
+_CHECK_SECONDS = 0.05
+
+
+class Slot(Writer):
+    """Shared memory that is the sender's until it is sent."""
+
+    def __init__(self, buffer: memoryview, number: int, version: int, order: Parcel) -> None:
+        super().__init__(buffer)
+        self.number, self.version = number, version
+        self.order = order
+        """A copy of the arrays and the note that it was granted with."""
+
+
+class Sender:
+    """For one thread, on the machine of the hub or broker that gave the ticket."""
+
+    def __init__(self, ticket: Ticket) -> None:
+        self.ticket = ticket
+        self._buffers = slots_in(ticket.memory.open(), ticket.slots)
+        self._board = Board(ticket.board.open())
+        self._mine: dict[int, Slot] = {}
+        self.socket = open_socket(zmq.Context[Socket].instance(), zmq.DEALER, MAX_SPILL + HEADER_BYTES)
+        connect(self.socket, ticket.address)
+        send(self.socket, Header(Kind.HELLO, ticket.sender, ticket.epoch).pack())
+
+    def take(self, timeout: float | None = None) -> Slot | None:
+        """The next slot that is granted, or None after `timeout` seconds. Raises `ChannelError` once dismissed."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while not (frames := receive(self.socket, min(_CHECK_SECONDS, deadline - time.monotonic()))):
+            if not self.ticket.memory.exists():
+                raise ChannelError("The channel was closed.")
+            if time.monotonic() >= deadline:
+                return None
+        credit = read_header(frames[0])
+        buffer = self._buffers[credit.slot]
+        order = read_parcel(memoryview(bytes(buffer[: credit.size])), frames[0][HEADER_BYTES:])
+        self._mine[credit.slot] = slot = Slot(buffer, credit.slot, credit.version, order)
+        return slot
+
+    def send(self, slot: Slot, note: Any = None) -> None:
+        """Hand a slot back with what has been put in it, and a note that JSON can hold. It does not wait."""
+        if self._mine.get(slot.number) is not slot:
+            raise ChannelError("This slot has been sent already. Take another.")
+        self.send_laid_out(slot, *slot.finish(note))
+
+    def send_laid_out(self, slot: Slot, size: int, spill: bytearray) -> None:
+        """The same for a slot whose buffer already holds a whole parcel."""
+        del self._mine[slot.number]
+        send(self.socket, Header(Kind.DATA, self.ticket.sender, self.ticket.epoch, slot.number, size).pack() + spill)
+
+    def weights(self, version: int | None = None) -> Weights:
+        """A whole copy of that version if it is among the newest three, and otherwise of the newest."""
+        return self._board.read(version)
+
+    def close(self) -> None:
+        self.socket.close(linger=1000)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
