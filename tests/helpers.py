@@ -37,6 +37,10 @@ def faulty(name):
     return f"{INPUTS / 'faulty_envs.py'}:{name}"
 
 
+def simulator(name):
+    return f"{INPUTS / 'simulator_envs.py'}:{name}"
+
+
 _ACTOR_CRITIC = {"n_steps": 4, "learning_rate": 3e-3, "learning_rate_schedule": "linear"}
 _REPLAYING = {"learning_rate": 3e-3, "batch_size": 64, "train_freq": 4, "gradient_steps": 8}
 QUICK = {

@@ -40,6 +40,11 @@ def test_the_python_examples_run():
     assert names["likelihood"] < 0
 
 
+def test_the_channel_example_runs():
+    exec("\n".join(blocks("docs/runtime.md", "python")), names := {})
+    assert names["total"] == 400
+
+
 def test_every_setting_is_described():
     described = PAGES["docs/experiment-file.md"].read_text()
     for section in set(SECTIONS) - {"agent"}:

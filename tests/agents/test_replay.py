@@ -4,7 +4,7 @@ import pytest
 
 from steeple.agents import Rollout
 from steeple.agents.priorities import SumTree
-from steeple.agents.replay import Replay, Shape
+from steeple.agents.replay import Replay, Shape, importance
 from steeple.policy.inputs import Inputs
 from steeple.spaces.images import Image
 from steeple.training.explorer import Explorer
@@ -56,9 +56,9 @@ def test_priorities_worked_by_hand():
     drawn = buffer.pick(np.random.default_rng(0), 40_000)
     np.testing.assert_allclose(np.bincount(drawn) / len(drawn), np.array([1, 2, 5, 5]) / 13, atol=0.01)
     np.testing.assert_allclose(
-        buffer.importance(np.array([[0, 1, 2], [1, 2, 3]]), 1), [[1, 0.5, 0.2], [1, 0.4, 0.4]], 1e-5
+        importance(buffer.chance(np.array([[0, 1, 2], [1, 2, 3]])), 1), [[1, 0.5, 0.2], [1, 0.4, 0.4]], 1e-5
     )
-    np.testing.assert_allclose(buffer.importance(np.array([0, 1]), 0.5), [1, 0.5**0.5], 1e-5)
+    np.testing.assert_allclose(importance(buffer.chance(np.array([0, 1])), 0.5), [1, 0.5**0.5], 1e-5)
 
 
 def test_a_sum_tree_never_draws_a_slot_without_priority():

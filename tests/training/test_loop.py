@@ -1,10 +1,10 @@
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from steeple import InputError
+from steeple.agents import Rollout
 from steeple.agents.ppo import learner
 from steeple.training.evaluation import Evaluation
 from steeple.training.normalization import Moments, Scaling
@@ -137,6 +137,6 @@ def test_rewards_are_scaled_by_the_spread_of_the_discounted_return():
     run, _ = trained(quick(awkward("Match"), train={"steps": 1, "envs": 1}))
     settings = new_run(quick(awkward("Match"), env__normalize="rewards", train__envs=1)).settings
     reward, ended = np.array([[2.0], [2], [1]]), np.array([[False], [True], [False]])
-    (scaling := Scaling(settings, run.policy)).add(SimpleNamespace(reward=reward, terminated=ended, truncated=ended))
+    (scaling := Scaling(settings, run.policy)).add(Rollout(None, None, None, reward, ended, ended, None, None))
     scaled = scaling.scale_reward(reward)
     np.testing.assert_allclose(scaled[:, 0], np.array([2, 2, 1]) / np.std([2, 3, 1]))

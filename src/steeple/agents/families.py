@@ -81,6 +81,10 @@ class OffPolicy(GradientDescent):
     def rollout_length(self) -> int:
         return self.train_freq
 
+    def minibatches(self, steps: int) -> int:
+        """In the update that follows this many steps."""
+        return steps if self.gradient_steps < 0 else self.gradient_steps
+
     @field_validator("train_freq", mode="before")
     @classmethod
     def _in_steps(cls, value: Any) -> Any:

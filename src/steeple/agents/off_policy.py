@@ -11,15 +11,18 @@ import numpy as np
 from steeple.agents.compiled import compile_with, table_capacity
 from steeple.agents.families import OffPolicy
 from steeple.agents.protocol import Context, Progress, Rollout
-from steeple.agents.replay import Replay, Shape
+from steeple.agents.replay import Replay, importance, new_replay
 from steeple.policy.network import Network
 from steeple.spaces.layout import Array
+
+jax.tree_util.register_pytree_node_class(Replay)  # Here, so that an explorer can hold one without JAX.
 
 
 class State(NamedTuple):
     learnt: Any
     """What the compiled steps carry."""
-    replay: Replay
+    replay: Replay | None
+    """None if the explorers have it, in shards."""
 
     @property
     def weights(self) -> Any:
@@ -47,11 +50,8 @@ class Method(NamedTuple):
     metrics: tuple[str, ...]
 
 
-def init(settings: OffPolicy, network: Network, learnt: Any, context: Context, prioritized: bool = False) -> State:
-    # A run adds at most two frames a step: its own, and a truncated episode's last.
-    size = max(min(settings.buffer_size, 2 * context.total_steps), 2 * context.envs)
-    shape = Shape(network.inputs, network.distribution.size, context.envs, size, settings.train_freq, prioritized)
-    return State(learnt, Replay(shape))
+def init(settings: OffPolicy, network: Network, learnt: Any, context: Context) -> State:
+    return State(learnt, None if context.samples else new_replay(settings, network, context.envs, context.total_steps))
 
 
 def learn(
@@ -65,11 +65,11 @@ def learn(
     priority: tuple[float, float] | None = None,
 ) -> tuple[State, Progress]:
     """`given` has the method's coefficients, and `priority` prioritised replay's alpha and beta."""
-    learnt, replay = state
+    learnt, replay = state.learnt, state.replay or context.samples
     replay.add(rollout)
     if context.step + rollout.reward.size <= settings.learning_starts:
         return state, Progress(0, {})
-    wanted = rollout.reward.size if settings.gradient_steps < 0 else settings.gradient_steps
+    wanted = settings.minibatches(rollout.reward.size)
     batch, inputs, width = settings.batch_size, network.inputs, network.distribution.size
     noises = 2 * width * (network.critic == "action")
     capacity = table_capacity(batch, 2 * inputs.size * inputs.dtype.itemsize + 4 * (3 + width + noises))
@@ -84,15 +84,15 @@ def learn(
         numbers = np.empty((capacity * batch, 3 + width + noises), np.float32)
         used = numbers[: len(slots)]
         used[:, 0], used[:, 1], used[:, 3 : 3 + width] = steps.reward, steps.discount, steps.choice
-        used[:, 2] = replay.importance(slots.reshape(count, batch), priority[1]).ravel() if priority else 1
+        used[:, 2] = importance(replay.chance(slots).reshape(count, batch), priority[1]).ravel() if priority else 1
         used[:, 3 + width :] = context.rng.standard_normal((len(slots), noises), np.float32)
         tables = rows.reshape(2, capacity, batch, -1), numbers.reshape(capacity, batch, -1)
         learnt, sums, errors = _steps(method, network, learnt, *tables, count, given)
-        totals, age = totals + np.asarray(sums), age + count * replay.age(slots)
+        totals, age = totals + np.asarray(sums), age + float(replay.ages(slots).sum()) / batch
         if priority and np.isfinite(totals).all():
             replay.reprioritize(slots, np.asarray(errors)[:count].ravel(), priority[0])
     metrics = dict(zip(method.metrics, (totals / wanted).tolist(), strict=True))
-    return State(learnt, replay), Progress(wanted, metrics | {"replay_age": age / wanted})
+    return State(learnt, state.replay), Progress(wanted, metrics | {"replay_age": age / wanted})
 
 
 @partial(compile_with, static_argnums=(0, 1), donate_argnums=2)

@@ -1,6 +1,6 @@
 """What the training loop and an algorithm agree on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Annotated, Any, ClassVar, Literal
@@ -20,7 +20,7 @@ GAMMAS = {"choose": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 0.9999]}
 
 @dataclass(frozen=True)
 class Rollout:
-    """Experience from one version of the policy. Arrays are `[T, N, ...]`: time, then environment."""
+    """Experience. Arrays are `[T, N, ...]`: time, then environment. A column is from one version of the policy."""
 
     observation: Array
     """The network's input row when the step was taken."""
@@ -37,6 +37,24 @@ class Rollout:
     """`[K, inputs]`: where each truncated episode really ended, in the order of `np.nonzero(truncated)`."""
     next_observation: Array
     """`[N, inputs]`: where the next rollout starts."""
+    envs: Array | None = None
+    """`[N]`: the environment behind each column, if they are not simply in order. Under the `async` schedule one
+    may be missing, or have several columns, of which each goes on from the one before."""
+    anew: Array | None = None
+    """`[N]`, if there is any column whose environment abandoned its last episode, as after a restart."""
+
+    def strands(self) -> Iterator[tuple[slice, Array | slice]]:
+        """Runs of columns, in order, in which no environment occurs twice; each with those environments."""
+        if self.envs is None:
+            yield slice(None), slice(None)
+            return
+        start, seen = 0, set[int]()
+        for column, env in enumerate(self.envs.tolist()):
+            if env in seen:
+                yield slice(start, column), self.envs[start:column]
+                start, seen = column, set()
+            seen.add(env)
+        yield slice(start, None), self.envs[start:]
 
 
 def _unchanged(values: Array) -> Array:
@@ -57,6 +75,8 @@ class Context:
     scale_reward: Callable[[Array], Array] = _unchanged
     watched: bool = True
     """Whether anyone will see this update's metrics. If not, costly ones can be left out."""
+    samples: Any = None
+    """If the replay buffer is sharded, what stands in for it in this update."""
 
     @property
     def remaining(self) -> float:

@@ -8,12 +8,13 @@ A truncated episode's last frame has a slot too, but no step starts from it.
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 
+from steeple.agents.families import OffPolicy
 from steeple.agents.priorities import SumTree
 from steeple.agents.protocol import Rollout
 from steeple.policy.inputs import Inputs
+from steeple.policy.network import Network
 from steeple.spaces.layout import Array
 
 _NONE = -1
@@ -45,7 +46,20 @@ class Shape:
         return self.size + 2 * self.envs * self.rollout_length * self.inputs.frames
 
 
-@jax.tree_util.register_pytree_node_class
+def new_replay(settings: OffPolicy, network: Network, envs: int, total_steps: int, share: float = 1.0) -> "Replay":
+    """An empty buffer for a run, or for that share of its steps."""
+    # A run adds at most two frames a step: its own, and a truncated episode's last.
+    size = max(int(share * min(settings.buffer_size, 2 * total_steps)), 2 * envs)
+    prioritized = getattr(settings, "prioritized_replay", False)
+    return Replay(Shape(network.inputs, network.distribution.size, envs, size, settings.train_freq, prioritized))
+
+
+def importance(chance: Array, beta: float) -> Array:
+    """Weights that undo the bias of drawing `[minibatches, rows]` by priority; each minibatch's largest is 1."""
+    weights = chance**-beta
+    return np.asarray(weights / weights.max(axis=-1, keepdims=True))
+
+
 class Replay:
     """Changed in place. As a tree of arrays, for checkpoints, it is only the part that has been filled."""
 
@@ -72,7 +86,10 @@ class Replay:
 
         going_on = np.where(ended, _NONE, steps)
         before = np.concatenate([self._open, going_on[:-1].ravel(), steps[rollout.truncated]])
-        self._open = going_on[-1]
+        if rollout.envs is None and rollout.anew is None:
+            self._open = going_on[-1]
+        else:
+            self._link_columns(rollout, before, going_on[-1])
         self._before[slots], self._after[slots] = before, _NONE
         linked = before != _NONE
         self._after[before[linked] % self.shape.capacity] = ids[linked]
@@ -85,10 +102,6 @@ class Replay:
             whole = np.concatenate([before[linked], steps[rollout.terminated]])
             self._priorities.set(np.arange(oldest, self._oldest()) % self.shape.capacity, 0)
             self._priorities.set(whole[whole >= self._oldest()] % self.shape.capacity, self._top_priority)
-
-    def break_off(self) -> None:
-        """The next rollout does not continue the episodes in progress."""
-        self._open[:] = _NONE
 
     def pick(self, rng: np.random.Generator, count: int) -> Array | None:
         """The slots of `count` steps, evenly or by priority. None if no step is whole yet."""
@@ -116,20 +129,31 @@ class Replay:
             last = np.where(going & ~ends, self._after[last] % self.shape.capacity, last)
         return Steps(self._stack(slots), self._stack(last), self._choice[slots], reward, discount)
 
-    def age(self, slots: Array) -> float:
-        """How many frames ago, on average, these were added."""
-        return float(((self.count - 1 - slots) % self.shape.capacity).sum()) / len(slots)
+    def ages(self, slots: Array) -> Array:
+        """How many frames ago these were added."""
+        return np.asarray((self.count - 1 - slots) % self.shape.capacity)
 
-    def importance(self, slots: Array, beta: float) -> Array:
-        """Weights that undo the bias of drawing `[minibatches, rows]` by priority; each minibatch's largest is 1."""
-        weights = self._priorities[slots] ** -beta
-        return np.asarray(weights / weights.max(axis=-1, keepdims=True))
+    def chance(self, slots: Array) -> Array:
+        """That of each being drawn."""
+        if self.shape.prioritized:
+            return self._priorities[slots] / self._priorities.total
+        return np.full(slots.shape, 1 / (self.count - self._oldest()))
 
     def reprioritize(self, slots: Array, errors: Array, alpha: float) -> None:
         """Proportional priorities (Schaul et al., arXiv:1511.05952). New steps get the highest so far."""
         priorities = (np.abs(errors).astype(np.float64) + 1e-6) ** alpha
         self._priorities.set(slots, priorities)
         self._top_priority = max(self._top_priority, float(priorities.max()))
+
+    def _link_columns(self, rollout: Rollout, before: Array, last: Array) -> None:
+        """Set what each column's first step follows, when that is not simply the same column of the last rollout."""
+        first = before[: len(last)]
+        for columns, envs in rollout.strands():
+            first[columns], self._open[envs] = self._open[envs], last[columns]
+        # The episode of an explorer that was slow may have been overwritten in the meantime.
+        first[first < self.count - self.shape.capacity] = _NONE
+        if rollout.anew is not None:
+            first[rollout.anew] = _NONE
 
     def _oldest(self) -> int:
         return max(0, self.count - self.shape.size)
@@ -138,10 +162,10 @@ class Replay:
         return np.asarray((self._after[slots] != _NONE) | self._terminated[slots])
 
     def _stack(self, slots: Array) -> Array:
-        chain = [slots]
+        chain, held = [slots], max(0, self.count - self.shape.capacity)
         for _ in range(self.shape.inputs.frames - 1):
             before = self._before[chain[-1]]
-            chain.append(np.where(before == _NONE, chain[-1], before % self.shape.capacity))
+            chain.append(np.where(before < held, chain[-1], before % self.shape.capacity))
         return self._frame.take(np.stack(chain[::-1], axis=1) if len(chain) > 1 else slots, axis=0).reshape(
             len(slots), -1
         )

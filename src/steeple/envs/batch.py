@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from steeple.envs.build import Env, build_env, time_limit
-from steeple.envs.faults import RESET_CONTRACT, STEP_CONTRACT, BrokenContract, user_traceback
+from steeple.envs.faults import RESET_CONTRACT, STEP_CONTRACT, BrokenContract, EnvRaised, user_traceback
 from steeple.envs.recipe import Recipe
 from steeple.errors import EnvFault
 from steeple.spaces.describe import action_leaf, observation_leaves
@@ -67,6 +67,10 @@ class EnvBatch:
         options = np.split(self._masks[i], np.cumsum(self.action.counts())[:-1])
         picks = np.array([space.np_random.choice(np.flatnonzero(legal)) for legal in options])
         return (picks + self.action.bounds()[0]).astype(self.action.dtype).reshape(self.action.shape)
+
+    def pulse(self) -> tuple[int, int]:
+        """Changes with every step and reset."""
+        return self.clock, self.resets
 
     def episode_length(self, i: int) -> int:
         return self.clock - self.started[i]
@@ -166,7 +170,7 @@ class EnvBatch:
             return BrokenContract(f"{where}: {STEP_CONTRACT}.\n{user_traceback(error)}")
         if not step and isinstance(error, TypeError) and "reset() got an unexpected keyword" in text:
             return BrokenContract(f"{where}: {text}. {RESET_CONTRACT}.")
-        return EnvFault(f"{where}:\n{user_traceback(error)}")
+        return EnvRaised(f"{where}:\n{user_traceback(error)}")
 
 
 def _is_info(value: Any) -> bool:

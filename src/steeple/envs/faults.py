@@ -25,6 +25,10 @@ class BrokenContract(EnvFault):
     """The environment does not speak Gymnasium's API, so no seed or setting could make it train."""
 
 
+class EnvRaised(EnvFault):
+    """The environment's own code raised in a reset or a step, as a simulator with a passing fault may."""
+
+
 def user_traceback(error: BaseException) -> str:
     """The exception as Python would print it, less the frames that only passed the call along."""
     report = traceback.TracebackException.from_exception(error)

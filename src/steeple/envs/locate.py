@@ -36,7 +36,7 @@ def locate_env(reference: str, code: Code) -> EnvSpec | Creator:
     if not where:
         return _registered(name) or _unknown_id(name)
     before = set(gym.registry)
-    module = _import(where, code.folder)
+    module = _import(where, code)
     if callable(creator := getattr(module, name, None)):
         return creator  # type: ignore[no-any-return]
     if spec := _registered(name):
@@ -53,7 +53,7 @@ def locate_wrapper(reference: str, code: Code) -> Creator:
     if not where:
         where, _, name = reference.rpartition(".")
     _enter(code.folder)
-    module = _import(where or "gymnasium.wrappers", code.folder)
+    module = _import(where or "gymnasium.wrappers", code)
     if callable(creator := getattr(module, name, None)):
         return creator  # type: ignore[no-any-return]
     raise InputError(
@@ -72,7 +72,7 @@ def locate(reference: str, code: Code) -> Any:
         raise InputError(f"{reference!r} does not say where it is. Write file.py:{reference} or module:{reference}.")
     if str(code.folder) not in sys.path:
         sys.path.append(str(code.folder))
-    module = _import(where, code.folder)
+    module = _import(where, code)
     if not callable(found := getattr(module, name, None)):
         offered = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
         raise InputError(f"{where} has no class or function called {name!r}. {suggest(name, offered)}")
@@ -140,14 +140,14 @@ def _unknown_id(name: str) -> EnvSpec:
     raise InputError(f"Gymnasium has no environment {name!r}. {hint} If a package registers it, write package:{name}.")
 
 
-def _import(where: str, folder: Path) -> ModuleType:
+def _import(where: str, code: Code) -> ModuleType:
     if where == "__main__":
         raise InputError(
             "This class was defined in a notebook or script, so only that can run it: call steeple.train "
             "there, or move the class to a file and write file.py:Class."
         )
     if where.endswith(".py"):
-        return _import_file((folder / Path(where.replace("\\", "/")).expanduser()).resolve())
+        return _import_file((code.folder / code.moved(Path(where.replace("\\", "/")).expanduser())).resolve())
     with _importing(where):
         return importlib.import_module(where)
 

@@ -5,7 +5,7 @@ import inspect
 import io
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,14 @@ class Code:
     """What paths are relative to. It is also the environment's working directory."""
     objects: Mapping[str, bytes] = field(default_factory=dict)
     """By reference, whatever exists only in the calling process, such as a class from a notebook."""
+    files: Sequence[Path] = ()
+    """The files that it is known to use, which another machine needs."""
+    root: Path | None = None
+    """On such a machine, the folder that stands for the root of the file system."""
+
+    def moved(self, path: Path) -> Path:
+        """Where a path of the user's own machine leads on this one."""
+        return self.root / path.relative_to(path.anchor) if self.root and path.is_absolute() else path
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,7 @@ class Coordinator:
             run = trial.runs.get((purpose, seed))
             if trial.refusal or (run and self._is_over(run)):
                 self._kept += 1
-                self._pass_on_warnings(run)
+                self._pass_on(run.ending.warnings if run else ())
             else:
                 self._queue.append((trial, purpose, seed))
         self._dispatch()
@@ -159,6 +159,8 @@ class Coordinator:
         match news:
             case Usage():
                 self._usage[job.run_id], activity.steps = news, news.steps
+            case str():
+                self._pass_on([news])
             case LogPoint() | Evaluation():
                 self._database.add(job.run_id, news)
                 if board := self._boards.get(job.run_id):
@@ -192,11 +194,11 @@ class Coordinator:
         record["policy_sha256"] = outcome.policy and digest(outcome.policy)
         write(folder / "record.json", json.dumps(strict_json(record), indent=1))
         self.watcher.ended(run)
-        self._pass_on_warnings(run)
+        self._pass_on(run.ending.warnings)
 
-    def _pass_on_warnings(self, run: RunRecord | None) -> None:
-        """Only the first few, as their texts can differ from run to run. The rest are in the records."""
-        for warning in run.ending.warnings if run else ():
+    def _pass_on(self, warnings: Iterable[str]) -> None:
+        """Only the first few of the runs' warnings, as their texts can differ. The rest are in the records."""
+        for warning in warnings:
             if warning not in self.warnings and self._run_warnings < _MAX_RUN_WARNINGS:
                 self._run_warnings += 1
                 self.warn([warning])

@@ -9,20 +9,21 @@ from dataclasses import dataclass, field
 from steeple.envs.faults import describe_loss
 from steeple.jobs.worker import Job, Outcome, perform
 from steeple.processes.child import Child, Event, Lost
+from steeple.processes.keeper import STARTUP_SECONDS
 from steeple.store.records import Ending, Status, Usage
 from steeple.training.diagnostics import LogPoint
 from steeple.training.evaluation import Evaluation
 
-News = Usage | LogPoint | Evaluation | Outcome
+News = Usage | LogPoint | Evaluation | Outcome | str
+"""Text is a warning."""
 _POLL_SECONDS = 0.2
-_STARTUP_SECONDS = 120.0
 
 
 @dataclass
 class _Assignment:
     job: Job
     usage: Usage = field(default_factory=Usage)
-    silence: float = -_STARTUP_SECONDS
+    silence: float = -STARTUP_SECONDS
     """Seconds without news. A worker that is still importing gets a head start."""
 
 
@@ -80,7 +81,7 @@ class Pool:
             self._idle.append(event.child)
         else:
             event.child.close()
-            lost = event.value if event.kind == "ended" else Lost(f"failed: {event.value}", [])
+            lost = event.value if event.kind == "ended" else Lost(f"failed: {event.value}")
             return self._lose(event.child, "failed", lost)
         news: News = event.value
         return news

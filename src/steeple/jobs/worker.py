@@ -1,12 +1,8 @@
 """What a worker process does with a job."""
 
 import io
-import threading
 import time
 import traceback
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,18 +13,17 @@ from steeple.envs.recipe import Code
 from steeple.errors import Diverged, InputError, SteepleError, StorageError
 from steeple.policy.file import policy_bytes
 from steeple.processes.resources import cpu_seconds, peak_memory, reset_peak_memory
-from steeple.processes.serve import emit
+from steeple.processes.serve import beating, emit
 from steeple.spec.algorithms import read_settings
 from steeple.store.records import Ending, Status, Usage
-from steeple.training.backend import device_name, quiet_numerics
+from steeple.training.backend import collecting_warnings, device_name
 from steeple.training.evaluation import Trace
 from steeple.training.loop import Run
+from steeple.training.pace import bottleneck
 from steeple.training.resumable import advance
 from steeple.training.seeds import Stream
 from steeple.version import __version__
 
-_HEARTBEAT_SECONDS = 0.2
-_MAX_WARNINGS = 20
 _TRACE_FORMAT = 1
 
 
@@ -59,7 +54,7 @@ class Outcome:
 
 
 def perform(job: Job) -> Outcome:
-    """Do a job. Evaluations, log points and heartbeats (`Usage`) are emitted on the way."""
+    """Do a job. Evaluations, log points, warnings and heartbeats (`Usage`) are emitted on the way."""
     device = device_name()  # Imports JAX, before the first heartbeat starts the clock.
     settings = read_settings(job.settings, job.code)
     run = Run(settings, job.code, job.seed)
@@ -67,7 +62,7 @@ def perform(job: Job) -> Outcome:
     status: Status = "finished"
     policy = traces = None
     refusal: InputError | StorageError | None = None
-    with meter.beating(), _collecting_warnings(run.warnings), run:
+    with beating(run.pulse, meter.report), collecting_warnings(run.warnings), run:
         try:
             for news in advance(run, job.until, job.checkpoints, keep=job.keep):
                 emit(news)
@@ -87,7 +82,7 @@ def perform(job: Job) -> Outcome:
             status, reason = "failed", f"While {run.phase} in the run with seed {job.seed}: {error}"
         except Exception:
             status, reason = "failed", f"Steeple itself failed while {run.phase}:\n{traceback.format_exc()}"
-    return Outcome(Ending(status, reason, meter.usage(), tuple(run.warnings), run.exact), policy, traces, refusal)
+    return Outcome(Ending(status, reason, meter.final(), tuple(run.warnings), run.exact), policy, traces, refusal)
 
 
 def _deliver(run: Run) -> tuple[bytes, bytes]:
@@ -108,11 +103,11 @@ def _deliver(run: Run) -> tuple[bytes, bytes]:
 
 
 class _Meter:
-    """Measures a run, and reports for as long as it makes progress."""
+    """Measures a run."""
 
     def __init__(self, run: Run, device: str) -> None:
         reset_peak_memory()
-        self._device = device
+        self._device, self._told = device, 0
         self._run, self._started, self._cpu = run, time.perf_counter(), cpu_seconds()
 
     def usage(self) -> Usage:
@@ -127,36 +122,13 @@ class _Meter:
             self._device,
         )
 
-    @contextmanager
-    def beating(self) -> Iterator[None]:
-        done = threading.Event()
+    def report(self) -> Usage:
+        """Also passes on the run's new warnings, so that the user need not wait for its end to hear of a restart."""
+        for warning in self._run.warnings[self._told :]:
+            emit(warning)
+            self._told += 1
+        return self.usage()
 
-        def beat() -> None:
-            last = self._run.pulse()
-            while not done.wait(_HEARTBEAT_SECONDS):
-                if last != (last := self._run.pulse()):
-                    emit(self.usage())
-
-        emit(self.usage())
-        thread = threading.Thread(target=beat, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
-
-
-@contextmanager
-def _collecting_warnings(collected: list[str]) -> Iterator[None]:
-    """Python's warnings go to the run's record instead of being printed by every worker."""
-
-    def collect(message: Any, category: type[Warning], filename: str, line: int, *_: Any) -> None:
-        text = f"{category.__name__} at {filename}:{line}: {message}"
-        if text not in collected and len(collected) < _MAX_WARNINGS:
-            collected.append(text)
-
-    with warnings.catch_warnings():
-        quiet_numerics()
-        warnings.showwarning = collect  # type: ignore[assignment]
-        yield
+    def final(self) -> Usage:
+        run, metrics = self._run, self._run.runtime_metrics()
+        return replace(self.usage(), runtime=metrics, bottleneck=bottleneck(run.settings, run.seconds, metrics))

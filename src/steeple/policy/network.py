@@ -78,6 +78,11 @@ class Network:
         return shapes | dict(self.custom.shapes if self.custom else ())
 
     @cached_property
+    def size(self) -> int:
+        """How many weights there are."""
+        return sum(map(math.prod, self.shapes.values()))
+
+    @cached_property
     def _critics(self) -> list[str]:
         return [] if self.critic == "outputs" else ["value", *(f"value{i + 1}" for i in range(1, self.critics))]
 

@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, cast
@@ -44,16 +44,21 @@ class Event:
 class Lost(SteepleError):
     """A child died or had to be killed. `stack` is where it was, if it could still say."""
 
-    def __init__(self, message: str, stack: list[traceback.FrameSummary]) -> None:
+    def __init__(self, message: str, stack: Sequence[traceback.FrameSummary] = ()) -> None:
         super().__init__(message)
         self.stack = stack
 
 
 class Child:
-    """One process, with its own process group. Its events arrive in `inbox`, which children may share."""
+    """One process, with its own process group. Its events arrive in `inbox`, which children may share.
 
-    def __init__(self, variables: Mapping[str, str], inbox: "queue.Queue[Event] | None" = None) -> None:
-        if is_child():
+    Only a `nested` one may be a child's child. Any other would come from user code that calls Steeple again.
+    """
+
+    def __init__(
+        self, variables: Mapping[str, str], inbox: "queue.Queue[Event] | None" = None, *, nested: bool = False
+    ) -> None:
+        if is_child() and not nested:
             raise InputError(
                 "The environment's file starts Steeple when it is imported. Put that call under "
                 '`if __name__ == "__main__":`, or pass the class itself instead of its file.'

@@ -8,10 +8,13 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from steeple.errors import SteepleError
 
+_HEARTBEAT_SECONDS = 0.2
 _replies: BinaryIO
 _sending = threading.Lock()
 
@@ -19,6 +22,27 @@ _sending = threading.Lock()
 def emit(message: Any) -> None:
     """Send the parent an interim message. Any thread of a child may call this."""
     _send("message", message)
+
+
+@contextmanager
+def beating(pulse: Callable[[], Any], message: Callable[[], Any]) -> Iterator[None]:
+    """Emit a message now, and several a second for as long as the pulse keeps changing. A hang is then silence."""
+    done = threading.Event()
+
+    def beat() -> None:
+        last = pulse()
+        while not done.wait(_HEARTBEAT_SECONDS):
+            if last != (last := pulse()):
+                emit(message())
+
+    emit(message())
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def _send(kind: str, value: Any) -> None:

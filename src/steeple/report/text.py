@@ -2,11 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from steeple.studies.results import CheckResult, TrainResult, TuneResult, interval_text, number
+from steeple.studies.results import CheckResult, RunResult, TrainResult, TuneResult, interval_text, number
 
 
 def duration(seconds: float) -> str:
@@ -54,7 +54,7 @@ def _training(result: TrainResult) -> str:
         for run in result.runs
     ]
     totals = [("Test score", interval_text(result.score)), ("Policy", _short(result.policy))]
-    return _paragraphs(_table(rows) if len(rows) > 1 else "", _table(totals))
+    return _paragraphs(_table(rows) if len(rows) > 1 else "", _table(totals), _bottleneck(result.runs))
 
 
 def _tuning(result: TuneResult) -> str:
@@ -72,7 +72,13 @@ def _tuning(result: TuneResult) -> str:
         "\n".join(result.on_bounds),
         _warnings(result.warnings),
         _table(files),
+        _bottleneck(result.runs),
     )
+
+
+def _bottleneck(runs: Sequence[RunResult]) -> str:
+    """That of the last to finish, whose worker was the likeliest to be warm."""
+    return next((run.bottleneck for run in reversed(runs) if run.status == "finished"), "")
 
 
 def _table(rows: list[tuple[str, str]]) -> str:

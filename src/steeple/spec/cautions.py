@@ -22,6 +22,8 @@ def training_cautions(settings: Settings) -> Iterator[str]:
         )
     if not agent.off_policy and (batch := getattr(agent, "batch_size", 0)) > rollout:
         yield f"agent.batch_size is {batch:,} but a rollout has {rollout:,} steps, so a minibatch is one whole rollout."
+    if agent.algorithm == "a2c" and settings.runtime.explorers and settings.runtime.schedule != "sync":
+        yield f"With {settings.runtime.schedule}, steps come from older weights. Use impala, which corrects for that."
     if evaluate.every and evaluate.every > train.total_steps:
         yield "evaluate.every is more than train.steps, so the learning curve has only its last point."
 

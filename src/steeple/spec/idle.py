@@ -10,6 +10,8 @@ from steeple.spec.explain import validate
 from steeple.spec.markers import Marked
 from steeple.spec.settings import Settings
 
+_OF_EXPLORERS = ("schedule", "max_lag", "replay", "step_timeout", "max_restarts", "cluster")
+
 
 def report_idle_settings(
     document: Document, marked: Marked, settings: Settings, spaces: Spaces | None, *, searching: bool
@@ -40,12 +42,15 @@ def _is_changed(settings: Settings, name: str, key: str) -> bool:
 
 
 def _idle(settings: Settings, spaces: Spaces | None) -> dict[KeyPath, str]:
-    agent, policy = settings.agent, settings.policy
+    agent, policy, runtime = settings.agent, settings.policy, settings.runtime
     name, rules = agent.algorithm, list[tuple[object, str, str]]()
     rules += [
         (policy.memory == "none", "policy.memory_size", "without `memory: gru`"),
         (policy.features or not policy.cnn, "policy.cnn_features", "without the built-in CNN"),
         (settings.train.init_from, "policy.log_std_init policy.ortho_init", "with train.init_from"),
+        (runtime.schedule != "async", "runtime.max_lag", "without `schedule: async`"),
+        (not agent.off_policy, "runtime.replay", f"on {name}, which has no replay buffer"),
+        (not runtime.explorers, " ".join(f"runtime.{key}" for key in _OF_EXPLORERS), "without runtime.explorers"),
     ]
     if name in ALGORITHMS:
         rules += [

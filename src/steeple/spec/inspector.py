@@ -32,7 +32,8 @@ class Inspector:
         self._given = given
         self._objects: dict[str, bytes] = {}
         self._texts: dict[str, bytes] = {}
-        self.code = Code(folder, self._objects)
+        self._paths: list[Path] = []
+        self.code = Code(folder, self._objects, self._paths)
         self.checksums: dict[str, str] = {}
         """Of each such object and, once `files` has been called, of each file."""
         self._sources: set[Path] = set()
@@ -76,8 +77,10 @@ class Inspector:
         for path in sorted(paths):
             with contextlib.suppress(OSError), path.open("rb") as file:
                 self.checksums[self._name(path)] = hashlib.file_digest(file, "sha256").hexdigest()
+                self._paths.append(path)
                 if file.tell() <= _LARGEST_COPY:
-                    files[self._name(path)] = path.read_bytes()
+                    file.seek(0)
+                    files[self._name(path)] = file.read()
         return files
 
     def _new_child(self) -> Child:

@@ -1,5 +1,7 @@
 """Settings that are each legal, but do not go with each other or with the environment's actions."""
 
+import importlib.util
+
 from steeple.agents import ALGORITHMS
 from steeple.spaces.actions import Actions
 from steeple.spaces.layout import Leaf, Spaces
@@ -13,6 +15,7 @@ def pairing_problems(settings: Settings, action: Leaf | None) -> dict[tuple[str,
     if policy.memory == "gru" and not agent.recurrent:
         able = ", ".join(key for key, kind in ALGORITHMS.items() if kind.recurrent)
         problems["policy", "memory"] = f"cannot be trained by {name}. Use one of {able}, or env.frame_stack."
+    problems |= _runtime_problems(settings)
     if action is None:
         return problems
 
@@ -31,6 +34,22 @@ def pairing_problems(settings: Settings, action: Leaf | None) -> dict[tuple[str,
         problems["env", "action_mask"] = (
             f"needs Discrete or MultiDiscrete actions, and these are {action.kind}. Remove it."
         )
+    return problems
+
+
+def _runtime_problems(settings: Settings) -> dict[tuple[str, ...], str]:
+    runtime, envs, problems = settings.runtime, settings.train.envs, dict[tuple[str, ...], str]()
+    if not (explorers := runtime.explorers):
+        return problems
+    way_out = f"Set train.envs: {envs + -envs % explorers}."
+    if envs < explorers:
+        problems["train", "envs"] = f"is {envs}, which leaves some of the {explorers} explorers with none. {way_out}"
+    elif runtime.schedule == "async" and envs % explorers:
+        problems["train", "envs"] = f"is {envs}, but with async each of {explorers} explorers needs as many. {way_out}"
+    if settings.sharded and settings.agent.algorithm not in ALGORITHMS:
+        problems["runtime", "replay"] = "cannot be sharded for an algorithm of your own, which has its own. Remove it."
+    if runtime.cluster and not importlib.util.find_spec("ray"):
+        problems["runtime", "cluster"] = "needs the ray extra. Run: pip install ray"
     return problems
 
 

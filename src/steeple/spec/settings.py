@@ -1,9 +1,19 @@
 """The sections of an experiment file, with one concrete value for every setting."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, PlainValidator, SerializeAsAny, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainValidator,
+    SerializeAsAny,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from steeple.agents import ALGORITHMS, Algorithm
 from steeple.envs.recipe import Call, Code, Recipe
@@ -13,6 +23,7 @@ from steeple.processes.resources import usable_cores
 
 MAX_SEEDS = 1000
 MAX_LAYERS = 64
+MAX_EXPLORERS = 256
 _DEPTHS = ("layers", "value_layers")
 OWN_ALGORITHMS: dict[str, type[Algorithm]] = {}
 """By reference, the user's own that this process has imported."""
@@ -41,6 +52,14 @@ def _workers(value: Any) -> int | str:
     elif (count := as_whole(value)) >= 1:
         return count
     raise ValueError(f"cannot be {value!r}. Write auto, or a number from 1 up.")
+
+
+def _address(value: str) -> str:
+    if not (found := re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", value)) or int(found[1]) >= 2**16:
+        raise ValueError(
+            f"cannot be {value!r}. Write the host:port that `ray start --head` printed, as in 10.0.0.5:6379."
+        )
+    return value
 
 
 def _depth(width: int | tuple[int, ...], otherwise: int) -> int:
@@ -164,7 +183,8 @@ class TrainSettings(Section):
     steps: Count = 100_000
     """Environment steps in one training, rounded up to a multiple of `envs`."""
     envs: Count = 8
-    """Copies of the environment that are stepped together. By default 8, or 1 for an off-policy algorithm."""
+    """Copies of the environment that are stepped together. By default 8, or 1 for an off-policy algorithm,
+    rounded up to a multiple of `runtime.explorers`."""
     seeds: Annotated[Count, Field(le=MAX_SEEDS)] = 1
     """Trainings of the same settings: in `train`, and for each trial of `tune`."""
 
@@ -225,19 +245,31 @@ class RuntimeSettings(Section):
     """How the machine is used."""
 
     workers: Annotated[Workers, PlainValidator(_workers, json_schema_input_type=Workers)] = "auto"
-    """Trainings at once. `auto` is the usable cores divided by `threads`."""
+    """Trainings at once. `auto` is the usable cores divided by `threads` plus `explorers`, and 1 on a cluster."""
     threads: Count = 1
     """Threads for each of them."""
     device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
     """Where updates are computed. `auto` takes a GPU if JAX has one."""
-    explorers: Literal[0] = 0
-    """0 steps the environments inside the learner's process."""
-    schedule: Annotated[Literal["sync"], AnyCase] = "sync"
-    """`sync` collects each rollout with the newest weights."""
+    explorers: Annotated[Whole, Field(ge=0, le=MAX_EXPLORERS)] = 0
+    """Processes that share `train.envs` between them. 0 steps the environments inside the learner's process."""
+    schedule: Annotated[Literal["sync", "pipelined", "async"], AnyCase] = "sync"
+    """Explorers wait for new weights (`sync`), stay one version behind (`pipelined`), or run freely (`async`)."""
+    max_lag: Annotated[Count, Field(le=10_000)] = 4
+    """With `async`, the most updates that may lie between acting and learning from it."""
+    replay: Annotated[Literal["learner", "sharded"], AnyCase] = "learner"
+    """Where the replay buffer is. `sharded` leaves each step with the explorer that took it."""
+    step_timeout: Annotated[Real, Field(ge=1, le=1e6)] = 60.0
+    """Seconds for an explorer to step all its environments once, before it counts as stuck."""
+    max_restarts: Annotated[Whole, Field(ge=0)] = 10
+    """How often each explorer is started again before the run fails."""
+    cluster: Annotated[str, AfterValidator(_address)] | None = None
+    """The `host:port` of a running Ray cluster, to place the explorers on."""
 
     @property
     def worker_count(self) -> int:
-        return max(1, usable_cores() // self.threads) if self.workers == "auto" else self.workers
+        if self.workers != "auto":
+            return self.workers
+        return 1 if self.explorers and self.cluster else max(1, usable_cores() // (self.threads + self.explorers))
 
 
 def algorithm_name(agent: Any) -> str:
@@ -276,8 +308,11 @@ class Settings(Section):
             if isinstance(widths, list) and any(policy.get(key, len(widths)) != len(widths) for key in _DEPTHS):
                 defaults["width"] = widths[0]
             data["policy"] = defaults | policy
-        if isinstance(data["train"], dict) and algorithm.off_policy:
-            data["train"] = {"envs": 1} | data["train"]
+        if isinstance(data["train"], dict):
+            envs, explorers = 1 if algorithm.off_policy else 8, 1
+            with suppress(ValidationError):  # Reported when that section is read.
+                explorers = RuntimeSettings.model_validate(data.get("runtime", {})).explorers or 1
+            data["train"] = {"envs": envs + -envs % explorers} | data["train"]
         return data
 
     @field_validator("agent", mode="before")
@@ -289,6 +324,16 @@ class Settings(Section):
             fault: Any = {"type": "value_error", "loc": ("algorithm",), "input": name, "ctx": {"error": message}}
             raise ValidationError.from_exception_data("agent", [fault])
         return model.model_validate(agent | {"algorithm": name} if isinstance(agent, dict) else agent)
+
+    @property
+    def sharded(self) -> bool:
+        """Whether the explorers hold the replay buffer."""
+        return self.runtime.replay == "sharded" and self.runtime.explorers > 0 and self.agent.off_policy
+
+    def next_rollout(self, step: int) -> int:
+        """The length of the rollout that starts at `step`. If the steps left need a short one, that goes first."""
+        usual = self.agent.rollout_length
+        return (self.train.total_steps - step) // self.train.envs % usual or usual
 
     def recipe(self, code: Code, *, scoring: bool = False) -> Recipe:
         """The environment to train on, or the one to score on."""

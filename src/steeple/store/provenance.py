@@ -18,6 +18,9 @@ from steeple.spec.experiment import Experiment
 # These change how much work is done, or where, but no single run's result.
 _ADJUSTABLE = (
     "env.folder",
+    "runtime.cluster",
+    "runtime.max_restarts",
+    "runtime.step_timeout",
     "runtime.workers",
     "search.timeout",
     "search.budget",

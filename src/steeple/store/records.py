@@ -26,6 +26,10 @@ class Usage:
     phase_seconds: dict[str, float] = field(default_factory=dict)
     """Of the whole run."""
     device: str = ""
+    runtime: dict[str, float] = field(default_factory=dict)
+    """Rates, lag, waiting and traffic, of the whole run."""
+    bottleneck: str = ""
+    """Where the time went, and which setting to change."""
 
 
 @dataclass(frozen=True)

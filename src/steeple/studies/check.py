@@ -8,7 +8,7 @@ from steeple.envs.faults import describe_loss, summary
 from steeple.envs.probe import Checkup, check_up
 from steeple.errors import InputError, SteepleError
 from steeple.processes.child import Child, Lost
-from steeple.processes.resources import usable_memory
+from steeple.processes.resources import usable_cores, usable_memory
 from steeple.spaces.images import as_image
 from steeple.spec.cautions import search_cautions
 from steeple.spec.experiment import Experiment
@@ -81,7 +81,13 @@ def _training_seconds(settings: Settings, checkup: Checkup, cost: Cost) -> float
     length = (random_length + (limit or random_length)) / 2
     points = min(steps / (evaluate.every or steps / 10), steps / (settings.agent.rollout_length * settings.train.envs))
     scoring_steps = length * (points * evaluate.curve_episodes + 2 * evaluate.episodes)
-    return (steps + scoring_steps) * cost.exploring_per_step + steps * cost.learning_per_step
+    runtime, learning = settings.runtime, steps * cost.learning_per_step
+    if not runtime.explorers:
+        return (steps + scoring_steps) * cost.exploring_per_step + learning
+    at_once = runtime.explorers if runtime.cluster else min(runtime.explorers, usable_cores())
+    exploring, last_scores = steps * cost.exploring_per_step / at_once, 2 * length * evaluate.episodes
+    training = exploring + learning if runtime.schedule == "sync" else max(exploring, learning)
+    return training + last_scores * cost.exploring_per_step
 
 
 def _try_searched_values(experiment: Experiment) -> Iterator[str]:

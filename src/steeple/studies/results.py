@@ -28,11 +28,14 @@ class RunResult:
     """The mean return on test episodes."""
     policy: Path | None
     error: str | None
+    bottleneck: str
+    """Where its time went, and which setting to change."""
 
     @classmethod
     def of(cls, run: RunRecord, folder: Folder) -> "RunResult":
         score, policy = (run.test.score, folder.policy(run.id)) if run.test else (None, None)
-        return cls(run.id, run.seed, run.status, run.ending.usage.steps, score, policy, run.error)
+        usage = run.ending.usage
+        return cls(run.id, run.seed, run.status, usage.steps, score, policy, run.error, usage.bottleneck)
 
 
 @dataclass(frozen=True)

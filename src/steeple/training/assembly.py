@@ -1,6 +1,5 @@
 """Putting a run's first policy together from its settings and its environment's spaces."""
 
-import math
 import re
 from dataclasses import replace
 from typing import Any
@@ -24,10 +23,8 @@ from steeple.training.backend import require_traceable
 from steeple.training.seeds import Use, generator
 
 
-def build_network(settings: Settings, code: Code, envs: EnvBatch) -> Network:
-    """Refuses settings that do not suit these spaces, or that would not fit in memory."""
-    if problems := pairing_problems(settings, envs.action):
-        raise InputError(*(f"{'.'.join(path)} {message}" for path, message in problems.items()))
+def blank_policy(settings: Settings, code: Code, envs: EnvBatch) -> Policy:
+    """A policy of the run's form, which has no weights yet. This needs no JAX."""
     policy, observations = settings.policy, envs.observations
     memory = policy.memory_size if policy.memory == "gru" else 0
     inputs = Inputs(observations.size, observations.images, envs.mask_size, settings.env.frame_stack, memory)
@@ -35,11 +32,21 @@ def build_network(settings: Settings, code: Code, envs: EnvBatch) -> Network:
     if policy.features:
         with users_code(f"The feature network {policy.features}"):
             custom = CustomFeatures.measure(policy.features, locate(policy.features, code), flat_size(inputs))
-            require_traceable(custom, flat_size(inputs))
     (widths, value_widths), (distribution, critic, critics) = policy.hidden(), settings.agent.heads(envs.action)
     network = Network(
         inputs, widths, value_widths, policy.activation, distribution, critic, critics, policy.cnn_features, custom
     )
+    return Policy(observations, Actions(envs.action, policy.scale_actions), network, {})
+
+
+def checked_policy(settings: Settings, code: Code, envs: EnvBatch) -> Policy:
+    """The same, but refuses settings that do not suit these spaces, or that would not fit in memory."""
+    if problems := pairing_problems(settings, envs.action):
+        raise InputError(*(f"{'.'.join(path)} {message}" for path, message in problems.items()))
+    network = (policy := blank_policy(settings, code, envs)).network
+    if network.custom:
+        with users_code(f"The feature network {settings.policy.features}"):
+            require_traceable(network.custom, flat_size(network.inputs))
     needed, available = memory_needed(settings, network), usable_memory()
     if needed > available:
         culprit = "agent.buffer_size" if settings.agent.off_policy else "agent.n_steps, train.envs"
@@ -48,15 +55,15 @@ def build_network(settings: Settings, code: Code, envs: EnvBatch) -> Network:
             f"{available / 2**30:,.1f} GiB. Each stored step takes {_frame_bytes(network):,} bytes. "
             f"Lower {culprit} or policy.width, or make the observation smaller."
         )
-    return network
+    return policy
 
 
 def first_policy(settings: Settings, code: Code, envs: EnvBatch, seed: int) -> Policy:
-    network, chosen = build_network(settings, code, envs), settings.policy
+    network, chosen = (blank := checked_policy(settings, code, envs)).network, settings.policy
     weights = network.initial_weights(
         generator(seed, Use.WEIGHTS), orthogonal=chosen.ortho_init, log_std=chosen.log_std_init
     )
-    fresh = Policy(envs.observations, Actions(envs.action, chosen.scale_actions), network, network.unflatten(weights))
+    fresh = replace(blank, weights=network.unflatten(weights))
     if not settings.train.init_from:
         return fresh
     try:
@@ -80,16 +87,13 @@ def memory_needed(settings: Settings, network: Network) -> int:
     rows = min(agent.rollout_length * train.envs, train.total_steps)
     working = 2 * max(network.value_widths, default=0) + 4 * network.distribution.outputs + 24
     held = rows * (3 * inputs.size * inputs.dtype.itemsize + 4 * working)
-    return int(held + replay_bytes(settings, network) + 40 * _weight_count(network))
+    elsewhere = settings.sharded and settings.runtime.cluster
+    return int(held + (0 if elsewhere else replay_bytes(settings, network)) + 40 * network.size)
 
 
 def replay_bytes(settings: Settings, network: Network) -> int:
     stored = min(getattr(settings.agent, "buffer_size", 0), settings.train.total_steps)
     return stored * (_frame_bytes(network) + 4 * network.distribution.size + 21)
-
-
-def _weight_count(network: Network) -> int:
-    return sum(map(math.prod, network.shapes.values()))
 
 
 def _frame_bytes(network: Network) -> int:
@@ -109,5 +113,5 @@ def _form(policy: Policy, normalized: bool) -> dict[str, Any]:
         "policy.activation": network.activation,
         "policy.memory_size": network.inputs.memory,
         "policy.scale_actions": policy.actions.scale,
-        "the number of weights": _weight_count(network),
+        "the number of weights": network.size,
     }

@@ -2,6 +2,8 @@
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,6 +13,8 @@ from platformdirs import user_cache_path
 from steeple.errors import InputError
 from steeple.policy.custom import CustomFeatures
 from steeple.processes.resources import thread_limits
+
+_MAX_WARNINGS = 20
 
 
 def learner_variables(threads: int, device: str = "auto") -> dict[str, str]:
@@ -80,6 +84,21 @@ def require_traceable(features: CustomFeatures, inputs: int) -> None:
             f"{features.reference}.apply cannot be compiled: {str(error).splitlines()[0].rstrip('.')}. "
             "Call xp wherever NumPy would stand, and use xp.where to choose by a value."
         ) from None
+
+
+@contextmanager
+def collecting_warnings(collected: list[str]) -> Iterator[None]:
+    """Python's warnings go to the run's record instead of being printed by every process."""
+
+    def collect(message: Any, category: type[Warning], filename: str, line: int, *_: Any) -> None:
+        text = f"{category.__name__} at {filename}:{line}: {message}"
+        if text not in collected and len(collected) < _MAX_WARNINGS:
+            collected.append(text)
+
+    with warnings.catch_warnings():
+        quiet_numerics()
+        warnings.showwarning = collect  # type: ignore[assignment]
+        yield
 
 
 def quiet_numerics() -> None:

@@ -37,6 +37,18 @@ def rehearse(tree: Any) -> None:
     _encode(tree, {})
 
 
+def to_bytes(tree: Any) -> bytes:
+    """A tree in a form that can be sent, and that a checkpoint can hold."""
+    arrays: dict[str, Array] = {}
+    text = json.dumps(_encode(tree, arrays))
+    return safetensors.numpy.save(arrays | {"tree": np.frombuffer(text.encode(), np.uint8)})
+
+
+def from_bytes(content: bytes) -> Any:
+    arrays = safetensors.numpy.load(content)
+    return _decode(json.loads(arrays.pop("tree").tobytes()), arrays)
+
+
 def steps_in(folder: Path) -> list[int]:
     return [int(path.stem.removeprefix("step-")) for path in _newest_first(folder)]
 

@@ -32,9 +32,12 @@ class Diagnostics:
         self.totals: dict[str, Any] = dict.fromkeys(("steps", "terminated", "truncated", "returns"), 0)
         self.notes: dict[str, float] = {}
         """What a callback has added since the last point."""
+        self._traffic: dict[str, float] = {}
         self._sample: deque[tuple[Array, Array]] = deque(maxlen=_SAMPLE_ROWS)
 
-    def add(self, rollout: Rollout, returns: list[float]) -> None:
+    def add(self, rollout: Rollout, returns: list[float], notes: dict[str, float] | None) -> None:
+        if notes:
+            self.notes |= notes
         totals, cut = self.totals, len(rollout.final_observation)
         totals["steps"] += rollout.reward.size
         totals["terminated"] += len(returns) - cut
@@ -61,6 +64,18 @@ class Diagnostics:
         if policy.actions.leaf.kind == "Box":
             metrics["action_saturation"] = policy.actions.saturation(choices)
         return metrics
+
+    def take_traffic(self, totals: dict[str, float]) -> dict[str, float]:
+        """Means since the last point, given the explorers' totals since the run began."""
+        new = {name: total - self._traffic.get(name, 0) for name, total in totals.items()}
+        self._traffic = totals
+        return {"policy_lag": new["lag"] / new["parts"], "queue_depth": new["queued"] / new["batches"]} if new else {}
+
+    def state(self) -> list[Any]:
+        return [self.totals, self.notes, self._traffic]
+
+    def restore(self, saved: list[Any]) -> None:
+        self.totals, self.notes, self._traffic = saved
 
 
 def _thinned(parts: tuple[Array, ...]) -> Array:

@@ -9,9 +9,10 @@ from steeple.envs.recipe import Code
 from steeple.processes.resources import peak_memory
 from steeple.spec.algorithms import read_settings
 from steeple.training import checkpoint
-from steeple.training.assembly import build_network, memory_needed, replay_bytes
+from steeple.training.assembly import checked_policy, memory_needed, replay_bytes
 from steeple.training.backend import quiet_numerics
 from steeple.training.loop import Run
+from steeple.training.runtime.cargo import channel_sizes
 
 _SECONDS = 0.3
 
@@ -31,7 +32,9 @@ def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> C
     quiet_numerics()
     started, settings = time.perf_counter(), read_settings(plain, code)
     with EnvBatch(settings.recipe(code), 1, 0, settings.policy.cnn) as one:
-        network = build_network(settings, code, one)
+        network = checked_policy(settings, code, one).network
+    if settings.runtime.explorers:
+        channel_sizes(settings, network)
     agent, envs = settings.agent, settings.train.envs
     most = 256 if network.inputs.images else 4096
     length = max(1, min(agent.rollout_length, most // envs, int(1 / (env_seconds_per_step * envs))))
@@ -42,6 +45,7 @@ def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> C
         update={
             "agent": agent,
             "train": settings.train.model_copy(update={"steps": 10**9 * agent.rollout_length * envs}),
+            "runtime": settings.runtime.model_copy(update={"explorers": 0}),
             "evaluate": settings.evaluate.model_copy(update={"every": None}),
         }
     )

@@ -1,27 +1,77 @@
 """Collecting experience. This loop is where most of a run's time goes."""
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from steeple.agents.protocol import Rollout
 from steeple.envs.batch import EnvBatch
+from steeple.envs.build import is_atari
+from steeple.envs.randomness import global_states, restore_global_states, seed_global_generators
+from steeple.envs.recipe import Code
 from steeple.envs.snapshot import restore, snapshot
 from steeple.policy.distributions import Distribution
 from steeple.policy.policy import Policy
 from steeple.spaces.layout import Array
+from steeple.spec.settings import Settings
 from steeple.training.seeds import EpisodeSeeds, Stream, Use, generator
 
 MAX_REPLAYED_STEPS = 20_000
+_EPISODES_APART = 1_000_003
+
+
+class Share(NamedTuple):
+    """One explorer's part of a run's environments and seeds."""
+
+    number: int = 0
+    of: int = 1
+    generation: int = 0
+    """Predecessors that it has had. It leaves their seeds alone, since one of those may be what killed them."""
+
+    @property
+    def key(self) -> tuple[int, ...]:
+        return (self.number, self.generation) if self.number or self.generation else ()
+
+    def envs(self, total: int) -> range:
+        return range(self.number * total // self.of, (self.number + 1) * total // self.of)
+
+    def episode(self, own: int) -> int:
+        """Its episode with that number, among all of the run's."""
+        return (own + self.generation * _EPISODES_APART) * self.of + self.number
+
+
+WHOLE = Share()
+
+
+def training_envs(settings: Settings, code: Code, seed: int, share: Share = WHOLE) -> EnvBatch:
+    """Builds a share's environments, and seeds this process's global generators for them."""
+    mine, recipe = share.envs(settings.train.envs), settings.recipe(code)
+    first = EpisodeSeeds(seed, Stream.TRAINING)[share.episode(0) - share.number] + 2 * mine.start
+    # Twice, because a first build may import a module that draws, and a warm worker's would not.
+    seed_global_generators(first)
+    with EnvBatch(recipe, 1, first):
+        seed_global_generators(first)
+    return EnvBatch(recipe, len(mine), first, settings.policy.cnn)
+
+
+def approximate_resume(step: int, lost: int) -> str:
+    return (
+        f"The run resumed approximately at step {step:,}: {lost} episode(s) could not be replayed from "
+        f"their seeds (in up to {MAX_REPLAYED_STEPS:,} steps), and began anew. For exact resumption, draw "
+        "only from self.np_random and let a callback change only later episodes, or give the outermost "
+        "wrapper or the bare environment get_state() and set_state(state)."
+    )
 
 
 class Explorer:
     """Steps a batch of environments with whatever policy it is handed. Episodes run on across rollouts."""
 
-    def __init__(self, envs: EnvBatch, policy: Policy, seed: int, *, reseed: bool) -> None:
-        self.envs, self._inputs, self._actions, self._reseed = envs, policy.network.inputs, policy.actions, reseed
-        self._rng, self._seeds = generator(seed, Use.EXPLORATION), EpisodeSeeds(seed, Stream.TRAINING)
+    def __init__(self, envs: EnvBatch, policy: Policy, seed: int, *, reseed: bool | None, share: Share = WHOLE) -> None:
+        self.envs, self._inputs, self._actions, self._share = envs, policy.network.inputs, policy.actions, share
+        self._reseed = not is_atari(envs.envs[0]) if reseed is None else reseed
+        self._rng, self._seeds = generator(seed, Use.EXPLORATION, share.key), EpisodeSeeds(seed, Stream.TRAINING)
+        self._anew = np.ones(len(envs.envs), bool) if share.generation else None
         self._episodes = 0
         self._returns = np.zeros(len(envs.envs))
         self._choices: deque[Array] = deque()
@@ -32,15 +82,17 @@ class Explorer:
         self._rows = self._inputs.first(envs.features())
 
     def collect(
-        self, policy: Policy, behaviour: Distribution, length: int, assess: bool
+        self, policy: Policy, behaviour: Distribution, length: int, assess: bool, observation: Array | None = None
     ) -> tuple[Rollout, list[float]]:
         """`length` steps of every environment, and the returns of the episodes that ended in them.
 
         Observations and rewards are not normalised. Log-probabilities are worked out only if `assess`.
+        Given `observation`, the observations are written there.
         """
         envs, inputs, rows, returns = self.envs, self._inputs, self._rows, self._returns
         copies, shape, log_std = range(len(rows)), (length, len(rows)), policy.weights["log_std"]
-        observation = np.empty((*shape, inputs.size), inputs.dtype)
+        if observation is None:
+            observation = np.empty((*shape, inputs.size), inputs.dtype)
         reward, terminated, truncated = np.empty(shape), np.zeros(shape, bool), np.zeros(shape, bool)
         noise = behaviour.noise(self._rng, shape, log_std)
         outputs = np.empty((*shape, policy.network.distribution.outputs), np.float32)
@@ -70,9 +122,8 @@ class Explorer:
         if assess:
             log_prob, _ = behaviour.assess(np, outputs.reshape(size, -1), log_std, choices.reshape(size, -1))
         final = np.array(finals, inputs.dtype).reshape(len(finals), inputs.size)
-        rollout = Rollout(
-            observation, choices, log_prob.reshape(shape), reward, terminated, truncated, final, rows.copy()
-        )
+        steps = observation, choices, log_prob.reshape(shape), reward, terminated, truncated
+        rollout, self._anew = Rollout(*steps, final, rows.copy(), anew=self._anew), None
         return rollout, finished
 
     def state(self) -> dict[str, Any]:
@@ -83,6 +134,7 @@ class Explorer:
             "rows": self._rows,
             "choices": np.concatenate(self._choices),
             "envs": snapshot(self.envs),
+            "global_generators": global_states(),
         }
 
     def restore(self, saved: dict[str, Any]) -> int:
@@ -94,8 +146,10 @@ class Explorer:
         lost = restore(self.envs, saved["envs"], actions if self._reseed else None, self._returns)
         self._remember(choices)
         self._rows = saved["rows"].copy()
+        self._anew = np.isin(np.arange(len(self._rows)), lost) if lost else None
         if lost:
             self._restart(self._rows, lost)
+        restore_global_states(saved["global_generators"])
         return len(lost)
 
     def _restart(self, rows: Array, copies: list[int]) -> None:
@@ -106,7 +160,8 @@ class Explorer:
             rows[i] = fresh[i]
 
     def _reset(self, i: int) -> None:
-        self.envs.reset(i, self._seeds[self._episodes] if self._reseed or self._episodes < len(self._returns) else None)
+        seeded = self._reseed or self._episodes < len(self._returns)
+        self.envs.reset(i, self._seeds[self._share.episode(self._episodes)] if seeded else None)
         self._episodes += 1
         self._returns[i] = 0
 

@@ -26,6 +26,10 @@ class Moments:
         self.mean, self.variance = self.mean + share * shift, within + share * (1 - share) * shift**2
 
 
+def scaled_reward(reward: Array, spread: float | None) -> Array:
+    return reward if spread is None else np.clip(reward / spread, -CLIP, CLIP)
+
+
 class Scaling:
     """What `env.normalize` asks for. Rewards are divided by the spread of the discounted return, as in SB3."""
 
@@ -51,9 +55,12 @@ class Scaling:
             self._observations.add(self._inputs.vectors(rollout.observation.reshape(rollout.reward.size, -1)))
         if self._returns:
             returns, decay = np.empty(rollout.reward.shape), self._gamma * ~(rollout.terminated | rollout.truncated)
-            for t, reward in enumerate(rollout.reward):
-                returns[t] = self._running + reward
-                self._running = returns[t] * decay[t]
+            for columns, envs in rollout.strands():
+                running = self._running[envs] if rollout.anew is None else self._running[envs] * ~rollout.anew[columns]
+                for t, reward in enumerate(rollout.reward[:, columns]):
+                    returns[t, columns] = running = running + reward
+                    running = running * decay[t, columns]
+                self._running[envs] = running
             self._returns.add(returns.reshape(-1, 1))
         self._refresh()
 
@@ -61,13 +68,13 @@ class Scaling:
         return self.normalizer(rows) if self.normalizer else rows
 
     def scale_reward(self, reward: Array) -> Array:
-        return np.clip(reward / self.reward_spread, -CLIP, CLIP) if self._returns else reward
+        return scaled_reward(reward, self.reward_spread if self._returns else None)
 
     def state(self) -> list[Any]:
         return [self._running, *(moments and vars(moments) for moments in (self._observations, self._returns))]
 
     def restore(self, saved: list[Any]) -> None:
-        self._running = saved[0]
+        self._running = saved[0].copy()
         for moments, values in zip((self._observations, self._returns), saved[1:], strict=True):
             if moments:
                 vars(moments).update(values)

@@ -19,7 +19,7 @@ def advance(run: Run, until: int, folder: Path, *, keep: bool) -> Iterator[LogPo
     Schedules span all of `train.steps` regardless. With `keep`, there is a checkpoint of the last step too.
     """
     saved = checkpoint.load_latest(folder, run.warn)
-    run.start(saved)
+    run.start(saved, until)
     del saved  # It can be as large as the replay buffer.
     yield from list(run.history)
     interval, end = run.settings.train.checkpoint_seconds, min(until, run.settings.train.total_steps)
@@ -31,7 +31,7 @@ def advance(run: Run, until: int, folder: Path, *, keep: bool) -> Iterator[LogPo
             with run.timing("saving"):
                 checkpoint.rehearse(run.state())
         started = time.monotonic()
-        if keep if run.steps >= end else started >= due:
+        if (keep if run.steps >= end else started >= due) and run.ready_to_save():
             with run.timing("saving"):
                 checkpoint.save(folder, run.steps, run.state())
             due = time.monotonic() + max(interval, _WORK_PER_SAVE * (time.monotonic() - started))

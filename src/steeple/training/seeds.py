@@ -38,8 +38,9 @@ class EpisodeSeeds:
         return 3 * ((self._first + i) % _SPAN) + self._stream
 
 
-def generator(seed: int, use: Use) -> np.random.Generator:
-    return np.random.default_rng([use, seed])
+def generator(seed: int, use: Use, key: tuple[int, ...] = ()) -> np.random.Generator:
+    """A `key` sets one process's generator apart from the others' of the same use."""
+    return np.random.default_rng(np.random.SeedSequence([use, seed], spawn_key=key))
 
 
 def training_seeds(seed: int, count: int) -> range:

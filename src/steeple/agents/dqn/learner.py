@@ -30,7 +30,7 @@ class Learnt(NamedTuple):
 def init(settings: DQN, network: Network, weights: Array, context: Context) -> State:
     blocks = to_blocks(np, network, network.unflatten(weights))
     learnt = Learnt(Trained.of(blocks), blocks)
-    return off_policy.init(settings, network, learnt, context, settings.prioritized_replay)
+    return off_policy.init(settings, network, learnt, context)
 
 
 def update(settings: DQN, network: Network, state: State, rollout: Rollout, context: Context) -> tuple[State, Progress]:

@@ -1,0 +1,157 @@
+"""Objects on other machines, placed by Ray. Steeple only ever joins a cluster that is already running."""
+
+import logging
+import socket
+import textwrap
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from steeple.errors import InputError, SteepleError
+from steeple.processes.child import Lost
+from steeple.processes.keeper import Keeper, Word
+from steeple.version import __version__
+
+_CONNECT_SECONDS = 5.0
+_ANSWER_SECONDS = 4.0
+"""A machine that is silent for this long counts as lost. Ray's own verdict takes several times as long."""
+
+
+class Node(NamedTuple):
+    id: str
+    host: str
+
+
+class Cluster:
+    """This process's connection to Ray. Each remote object starts in a copy of `files`, a folder."""
+
+    def __init__(self, address: str, files: Path) -> None:
+        host, _, port = address.rpartition(":")
+        try:  # Ray would go on trying for minutes.
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        except OSError as error:
+            raise InputError(
+                f"runtime.cluster is {address}, where nothing answers ({error}). Give the address that "
+                "`ray start --head` printed."
+            ) from None
+        try:
+            ray.init(
+                address,
+                runtime_env={"working_dir": str(files)} if any(files.iterdir()) else None,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+            )
+        except Exception as error:  # Ray has no one class for these.
+            ray.shutdown()
+            raise InputError(
+                f"The Ray cluster at {address} cannot be joined: {error}\nThis machine must be one of its nodes "
+                f"(`ray start --address {address}`), with the cluster's token and its versions of Ray and Python."
+            ) from None
+        self.node = _this_node()
+
+    @property
+    def cpus(self) -> float:
+        return float(ray.cluster_resources().get("CPU", 0))
+
+    def close(self) -> None:
+        ray.shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Remote:
+    """An object in a process of its own, which ends when ours does.
+
+    It lives on `node` or, without one, on a CPU that Ray sets aside for it, as far from the others as can be.
+    """
+
+    def __init__(self, node: Node | None = None, avoid: Node | None = None) -> None:
+        placing = NodeAffinitySchedulingStrategy(node.id, soft=False) if node else "SPREAD"
+        labels = {"ray.io/node-id": f"!{avoid.id}"} if avoid else None
+        options = {"num_cpus": 0 if node else 1, "scheduling_strategy": placing, "label_selector": labels}
+        self._actor: Any = _Holder.options(**options).remote()  # type: ignore[attr-defined]
+        self._placed, self.node = self._actor.place.remote(), node
+
+    def placed(self, timeout: float) -> Node | None:
+        """Where it is, once it is ready to `become` something."""
+        if not ray.wait([self._placed], timeout=timeout)[0]:
+            return None
+        answer: tuple[str, Node] = self._get(self._placed, timeout)
+        version, node = answer
+        if version != __version__:
+            raise InputError(f"{node.host} has Steeple {version} and this machine {__version__}. Install the same.")
+        self.node = node
+        return node
+
+    def become(self, kind: Callable[..., Any], *args: Any, timeout: float = _ANSWER_SECONDS) -> None:
+        self._get(self._actor.become.remote(kind, *args), timeout)
+
+    def call(self, method: str, *args: Any, timeout: float = _ANSWER_SECONDS) -> Any:
+        """Raises the method's `SteepleError`, or `Lost`."""
+        return self._get(self._actor.call.remote(method, *args), timeout)
+
+    def close(self) -> None:
+        ray.kill(self._actor)
+
+    def _get(self, reference: Any, timeout: float) -> Any:
+        where = self.node.host if self.node else "its machine"
+        try:
+            return ray.get(reference, timeout=timeout)
+        except GetTimeoutError:
+            raise Lost(f"was cut off: {where} gave no answer for {timeout:g} s") from None
+        except RayError as error:
+            if isinstance(error, RayTaskError) and isinstance(error.cause, SteepleError):
+                raise error.cause from None
+            if "ModuleNotFoundError" in str(error):
+                raise InputError(
+                    f"Steeple must be installed on every node of the cluster. {_last_line(error)}"
+                ) from None
+            raise Lost(f"was lost with its Ray worker on {where} ({_last_line(error)})") from None
+
+
+class RemoteKeeper:
+    """A `Keeper` inside a `Remote` that has been placed."""
+
+    def __init__(self, remote: Remote, variables: Mapping[str, str], timeout: float, overdue: str) -> None:
+        self._remote = remote
+        remote.become(Keeper, variables, timeout, overdue)
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> None:
+        self._remote.call("submit", function, *args, timeout=60)  # Reading the arguments imports their modules.
+
+    def poll(self) -> Word:
+        word: Word = self._remote.call("poll")
+        return word
+
+    def close(self) -> None:
+        self._remote.close()
+
+
+@ray.remote
+class _Holder:
+    def place(self) -> tuple[str, Node]:
+        from steeple.version import __version__  # That machine's, not the one that came with this class.
+
+        return __version__, _this_node()
+
+    def become(self, kind: Callable[..., Any], *args: Any) -> None:
+        self._held = kind(*args)
+
+    def call(self, method: str, *args: Any) -> Any:
+        return getattr(self._held, method)(*args)
+
+
+def _this_node() -> Node:
+    return Node(ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
+
+
+def _last_line(error: Exception) -> str:
+    return textwrap.shorten(str(error).strip().splitlines()[-1], 160).rstrip(".")

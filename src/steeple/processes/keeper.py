@@ -1,0 +1,65 @@
+"""A child that is expected to keep reporting, and the means for it to do so."""
+
+import queue
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from steeple.processes.child import Child
+
+POLL_SECONDS = 0.25
+STARTUP_SECONDS = 120.0
+
+
+class Word(NamedTuple):
+    """How a call stands."""
+
+    busy: bool = True
+    """False if it says that it is only waiting for someone else."""
+    done: bool = False
+    value: Any = None
+    error: Exception | None = None
+    """What it raised, or a `Lost`."""
+
+
+class Kept(Protocol):
+    """A `Keeper`, here or on another machine."""
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> None: ...
+    def poll(self) -> Word: ...
+    def close(self) -> None: ...
+
+
+class Keeper:
+    """Runs one call at a time in a child, and kills the child if it is silent for `timeout` seconds.
+
+    The call speaks through `serve.beating`, with messages that say whether it is busy. Until the child's
+    first word there is more time, for imports. `overdue` is what its silence is reported as.
+    """
+
+    def __init__(self, variables: Mapping[str, str], timeout: float, overdue: str) -> None:
+        self._child, self._timeout, self._overdue = Child(variables, nested=True), timeout, overdue
+        self._silence, self._busy = -STARTUP_SECONDS, True
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> None:
+        self._child.submit(function, *args)
+
+    def poll(self) -> Word:
+        """Waits for a fraction of a second at most."""
+        started = time.monotonic()
+        try:
+            event = self._child.inbox.get(timeout=POLL_SECONDS)
+        except queue.Empty:
+            # Capped, so that time for which we ourselves were suspended is not held against the child.
+            self._silence += min(time.monotonic() - started, 2 * POLL_SECONDS)
+            if self._silence > self._timeout:
+                return Word(error=self._child.abandon(self._overdue))
+            return Word(self._busy or self._silence > 2 * POLL_SECONDS)
+        self._silence = 0
+        if event.kind == "message":
+            self._busy = bool(event.value)
+            return Word(self._busy)
+        return Word(done=True, value=event.value) if event.kind == "returned" else Word(error=event.value)
+
+    def close(self) -> None:
+        self._child.close()

@@ -1,0 +1,224 @@
+"""The learner's side of its explorers: publish weights, give orders, and put the parts that arrive into batches."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from steeple.agents import Context
+from steeple.agents.shards import Samples
+from steeple.channel import Hub, Joined, Left, Message
+from steeple.policy.policy import Policy
+from steeple.spaces.layout import Array
+from steeple.spec.settings import Settings
+from steeple.training.explorer import Share, approximate_resume
+from steeple.training.runtime.cargo import SAMPLE, channel_sizes, joined, policy_arrays
+from steeple.training.runtime.explore import Assignment
+from steeple.training.runtime.orders import Orders
+from steeple.training.runtime.placement import Here, OnCluster
+from steeple.training.runtime.supervisor import Supervisor
+from steeple.training.sources import Collected, Depart
+
+_CHECK_SECONDS = 0.1
+
+
+class Team:
+    """The explorers that take a run through `steps`, to the first update at or past their end.
+
+    `assignment` is what they all have in common, and `saved` an earlier `state`.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        assignment: Assignment,
+        policy: Policy,
+        steps: range,
+        saved: dict[str, Any] | None,
+        supervisor: Supervisor,
+        depart: Depart,
+        warn: Callable[[str], None],
+    ) -> None:
+        runtime, count = settings.runtime, settings.runtime.explorers
+        self.phase = "starting"
+        self._settings, self._supervisor, self._depart, self._warn = settings, supervisor, depart, warn
+        self._first_step, self._fixed = steps.start, runtime.schedule != "async"
+        self._envs = [np.array(Share(i, count).envs(settings.train.envs)) for i in range(count)]
+        self._totals = Counter[str](saved["totals"] if saved else {})
+        self._inherited: dict[int, bytes] = dict(enumerate(saved["states"] if saved else ()))
+        self._states: list[bytes] = []
+        """The explorers' own, if they came with the latest batch."""
+        self._generations = [g + (not self._fixed) for g in saved["generations"]] if saved else [0] * count
+        self._acting = saved["acting"] if saved else None
+        """The weights behind the newest. In `pipelined`, the first rollout after a checkpoint needs them."""
+        self._metrics: dict[str, float] = {}
+        self._errors: list[list[tuple[Array, Array]]] = [[] for _ in range(count)]
+        self._epochs = [0] * count
+        self._sampled: tuple[Samples, list[Message]] | None = None
+
+        first, usual = settings.next_rollout(steps.start), settings.agent.rollout_length
+        last = 1 + -(-max(0, steps.stop - self._step_of(2)) // (usual * settings.train.envs))
+        self._orders = Orders[Message](runtime, last, int(self._acting is None), first != usual)
+        # The first, so that a state which cannot be saved is refused early.
+        self._saving = {1, last} if self._fixed else set()
+        self._last = last
+
+        with ExitStack() as cleanup:
+            self._hub = cleanup.enter_context(Hub(*channel_sizes(settings, policy.network)))
+            self._place = (
+                OnCluster(self._hub, supervisor, settings, assignment.code, warn)
+                if runtime.cluster
+                else Here(self._hub, supervisor)
+            )
+            cleanup.pop_all()
+        if self._acting is not None:
+            self._hub.publish(0, self._acting)
+        if saved and settings.sharded:
+            depart(f"The run resumed at step {steps.start:,} with empty replay shards, which are not checkpointed.")
+        for i in range(count):
+            attempt = partial(self._run_explorer, assignment, i)
+            supervisor.keep(_name(i), attempt, partial(self._lose_explorer, i))
+
+    def collect(self, policy: Policy, context: Context, length: int, metrics: dict[str, float]) -> Collected:
+        orders, totals = self._orders, self._totals
+        self._hub.publish(orders.version, weights := policy_arrays(policy))
+        self._acting = weights if self._settings.runtime.schedule == "pipelined" else None
+        self._metrics = metrics if self._settings.train.callback else {}
+        self._note_errors()
+        self._issue()
+        while news := self._hub.receive(0):
+            self._hear(news)
+        totals["queued"] += orders.arrived
+        self._supervisor.check()
+        while not (batch := orders.take()):
+            if news := self._hub.receive(_CHECK_SECONDS):
+                self._hear(news)
+            self._supervisor.check()
+        self.phase = "waiting"
+
+        messages = [order.part for order in batch if order.part]
+        totals["batches"] += 1
+        totals["bytes"] += sum(array.nbytes for array in weights.values())
+        for order, message in zip(batch, messages, strict=True):
+            assert message.note["version"] == order.version or not self._fixed
+            self._count(message, lag=orders.version - 1 - message.note["version"])
+        collected = self._join(messages)
+        self._states = [message.arrays["state"].tobytes() for message in messages if "state" in message.arrays]
+        self._saving.discard(orders.version - 1)
+        if lost := sum(message.note.get("lost", 0) for message in messages):
+            self._depart(approximate_resume(context.step, lost))
+        for message in messages:
+            self._hub.release(message)
+        return collected
+
+    def ready_to_save(self) -> bool:
+        """Explorers run ahead, so they are asked to send their states along with a batch that is still to come."""
+        if self._states or not self._fixed:
+            return True
+        if self._saving <= {self._last}:
+            self._saving.add(self._orders.unordered)
+        return False
+
+    def state(self) -> Any:
+        return {
+            "totals": self.traffic(),
+            "states": self._states,
+            "generations": self._generations,
+            "acting": self._acting,
+        }
+
+    def traffic(self) -> dict[str, float]:
+        elsewhere = {"wire_bytes": self._place.wire_bytes, "restarts": self._supervisor.restarts}
+        return {**self._totals, **{name: self._totals[name] + count for name, count in elsewhere.items()}}
+
+    def close(self) -> None:
+        """Explorers end by themselves when they find the channel closed."""
+        self._supervisor.stopping.set()
+        self._hub.close()
+        self._place.disconnect()
+        self._supervisor.close()
+        self._place.close()
+
+    def _run_explorer(self, common: Assignment, i: int) -> None:
+        share = Share(i, len(self._envs), self._generations[i])
+        try:
+            self._place.run(replace(common, share=share, saved=self._inherited.pop(i, None)))
+        finally:
+            self._hub.dismiss(i)
+
+    def _lose_explorer(self, i: int, report: str) -> None:
+        self._generations[i] += 1
+        self._depart(f"{report} Its episodes begin anew{', and its shard is empty' * self._settings.sharded}.")
+
+    def _step_of(self, batch: int) -> int:
+        settings = self._settings
+        lengths = settings.next_rollout(self._first_step) + (batch - 2) * settings.agent.rollout_length
+        return self._first_step + (lengths * settings.train.envs if batch > 1 else 0)
+
+    def _issue(self) -> None:
+        for order in self._orders.issue():
+            step, errors = self._step_of(order.batch), self._errors[order.explorer]
+            note = {
+                "step": step,
+                "length": self._settings.next_rollout(step),
+                "save": order.batch in self._saving,
+                "metrics": self._metrics,
+            }
+            arrays = dict(zip(("id", "error"), map(np.concatenate, zip(*errors, strict=True)), strict=False))
+            errors.clear()
+            self._hub.grant(order.explorer, arrays, note, order.version)
+
+    def _hear(self, news: Message | Joined | Left) -> None:
+        if isinstance(news, Message):
+            self._orders.deliver(news.sender, news)
+            self._supervisor.delivered(_name(news.sender))
+            return
+        self._errors[news.sender].clear()
+        if isinstance(news, Joined):
+            self._epochs[news.sender] = news.epoch
+            self._orders.join(news.sender)
+        else:
+            self._orders.leave(news.sender)
+        self._issue()
+
+    def _count(self, message: Message, lag: int) -> None:
+        totals, note = self._totals, message.note
+        totals["parts"] += 1
+        totals["bytes"] += len(message.parcel.body) + len(message.parcel.spill)
+        totals["lag"] += lag
+        totals["most_lag"] = max(totals["most_lag"], lag)
+        totals["waited"] += note["waited"]
+        totals["worked"] += note["worked"]
+        for warning in note.get("warnings", ()):
+            self._warn(warning)
+
+    def _join(self, messages: list[Message]) -> Collected:
+        parts, envs, anew = [message.arrays for message in messages], None, None
+        if not self._fixed:
+            envs = np.concatenate([self._envs[message.sender] for message in messages])
+        if any("anew" in part for part in parts):
+            anew = np.concatenate([part.get("anew", np.zeros(part["reward"].shape[1], bool)) for part in parts])
+        samples = None
+        if self._settings.sharded:
+            samples = Samples(
+                [{k.removeprefix(SAMPLE): v for k, v in part.items() if k.startswith(SAMPLE)} for part in parts]
+            )
+            self._sampled = samples, messages
+        returns = [each for part in parts for each in part["returns"].tolist()]
+        notes = {name: value for message in messages for name, value in message.note.get("notes", {}).items()}
+        return Collected(joined(parts, envs, anew), returns, samples, notes)
+
+    def _note_errors(self) -> None:
+        """What the last update made of each shard's sample, unless that shard has gone since."""
+        samples, messages = self._sampled or (Samples([]), [])
+        for i, message in enumerate(messages):
+            if message.epoch == self._epochs[message.sender] and (errors := samples.errors_of(i)):
+                self._errors[message.sender].append(errors)
+
+
+def _name(explorer: int) -> str:
+    return f"Explorer {explorer}"

@@ -1,0 +1,66 @@
+"""Where a run's rollouts come from."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from steeple.agents import Context, Rollout
+from steeple.agents.shards import Samples
+from steeple.envs.batch import EnvBatch
+from steeple.policy.policy import Policy
+from steeple.spec.settings import Settings
+from steeple.training.explorer import Explorer, approximate_resume
+
+Depart = Callable[[str], None]
+"""Marks a run as one that a fresh run would not repeat, and says why. Any thread may call it."""
+
+
+class Collected(NamedTuple):
+    rollout: Rollout
+    returns: list[float]
+    """Of the episodes that ended in it."""
+    samples: Samples | None = None
+    """From the shards of a replay buffer."""
+    notes: dict[str, float] | None = None
+    """What a callback has added elsewhere."""
+
+
+class Source(Protocol):
+    phase: str
+    """What the time in `collect` counts as."""
+
+    def collect(self, policy: Policy, context: Context, length: int, metrics: dict[str, float]) -> Collected:
+        """`length` steps of `train.envs` environments. `policy` is the newest, and `metrics` are its update's."""
+
+    def ready_to_save(self) -> bool:
+        """Whether `state` can be taken now. If not, it can be after a few more rollouts."""
+
+    def state(self) -> Any: ...
+
+    def traffic(self) -> dict[str, float]:
+        """Totals since the run began, of what has passed between processes."""
+
+
+class OwnEnvs:
+    """Steps the environments in this process."""
+
+    phase = "exploring"
+
+    def __init__(
+        self, settings: Settings, envs: EnvBatch, policy: Policy, seed: int, step: int, saved: Any, depart: Depart
+    ) -> None:
+        self._agent, self._explorer = settings.agent, Explorer(envs, policy, seed, reseed=settings.env.reseed)
+        if saved and (lost := self._explorer.restore(saved)):
+            depart(approximate_resume(step, lost))
+
+    def collect(self, policy: Policy, context: Context, length: int, metrics: dict[str, float]) -> Collected:
+        behaviour = self._agent.behaviour(policy.network.distribution, context)
+        return Collected(*self._explorer.collect(policy, behaviour, length, assess=not self._agent.off_policy))
+
+    def ready_to_save(self) -> bool:
+        return True
+
+    def state(self) -> Any:
+        return self._explorer.state()
+
+    def traffic(self) -> dict[str, float]:
+        return {}

@@ -1,0 +1,90 @@
+"""Simulators that are slow, that fail now and then, or that tell which process has stepped them."""
+
+import ctypes
+import os
+import socket
+import time
+from pathlib import Path
+
+import numpy as np
+from awkward_envs import Match
+
+
+def first_to_claim(path):
+    try:
+        Path(path).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+class Witness(Match):
+    """Leaves a file in `notes` named after each process that takes 300 steps, and another when it is closed there."""
+
+    def __init__(self, notes: str, pause: float = 0.0):
+        self.notes, self.pause, self.calls = notes, pause, 0
+
+    def pay(self, action):
+        self.calls += 1
+        if self.calls == 300 and self.pause >= 0:
+            Path(self.notes, f"{socket.gethostname()}@{os.getpid()}.pid").touch()
+        if self.pause > 0:
+            time.sleep(self.pause)
+        return super().pay(action)
+
+    def close(self):
+        if self.calls >= 300:
+            Path(self.notes, f"{socket.gethostname()}@{os.getpid()}.closed").touch()
+
+
+class Mishap(Match):
+    """Something goes wrong at step 300 of a copy: `times` times in all, whichever processes that is in."""
+
+    def __init__(self, notes: str, how: str, times: int = 1, after: int = 300):
+        self.notes, self.how, self.times, self.after, self.calls = notes, how, times, after, 0
+
+    def pay(self, action):
+        self.calls += 1
+        if self.calls == self.after and any(first_to_claim(f"{self.notes}/{i}.mishap") for i in range(self.times)):
+            return getattr(self, self.how)()
+        return super().pay(action)
+
+    def crash(self):
+        return ctypes.string_at(0)
+
+    def hang(self):
+        ctypes.PyDLL(None).sleep(600)
+
+    def quit(self):
+        os._exit(3)
+
+    def throw(self):
+        raise ConnectionError("the licence server is busy")
+
+    def nan(self):
+        return np.nan
+
+
+class Gated(Match):
+    """With a `gate`, which only scoring sets, a step waits until that file is there."""
+
+    def __init__(self, gate: str = ""):
+        self.gate = gate
+
+    def pay(self, action):
+        while self.gate and not Path(self.gate).exists():
+            time.sleep(0.01)
+        return super().pay(action)
+
+
+class Bonus(Match):
+    bonus = 0.0
+
+    def pay(self, action):
+        return self.bonus
+
+
+def raise_the_bonus(moment):
+    for env in moment.envs:
+        env.unwrapped.bonus = 2.0
+    moment.metrics["learner" if moment.explorer is None else f"explorer_{moment.explorer}"] = len(moment.envs)
