@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark benchmark-learning
+.PHONY: demo test lint benchmark benchmark-learning benchmark-channel benchmark-runtime
 
 demo: .venv/core
 	$(BIN)/steeple tune examples/forager.yaml
@@ -22,6 +22,12 @@ benchmark: .venv/dev .venv-peers/ready
 benchmark-learning: .venv/dev .venv-peers/ready
 	$(BIN)/python benchmarks/learning.py --peers .venv-peers/bin/python $(ARGS)
 
+benchmark-channel: .venv/atari
+	$(BIN)/python benchmarks/channel.py $(ARGS)
+
+benchmark-runtime: .venv/atari .venv-rllib/ready
+	$(BIN)/python benchmarks/runtime.py --rllib .venv-rllib/bin/python $(ARGS)
+
 .venv/core: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Steeple needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
@@ -29,11 +35,15 @@ benchmark-learning: .venv/dev .venv-peers/ready
 	touch $@
 
 .venv/dev: .venv/core
-	$(INSTALL) --editable '.[dev,box2d,tensorboard]'
+	$(INSTALL) --editable '.[dev,box2d,ray,tensorboard]'
 	touch $@
 
-# SBX brings nightly packages, so the peers get an environment of their own.
-.venv-peers/ready: benchmarks/peers.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet --requirement benchmarks/peers.txt
+.venv/atari: .venv/dev benchmarks/atari.txt
+	$(INSTALL) --requirement benchmarks/atari.txt
+	touch $@
+
+# SBX brings nightly packages and RLlib pins an older Gymnasium, so the peers get environments of their own.
+.venv-%/ready: benchmarks/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@

@@ -55,7 +55,7 @@ def whole(run, options):
 def memory(run, _):
     table("Peak MiB of Steeple's worker", "Case", "Usual steps", "At those", "At ten times those")
     for name, (steps, changes) in MEMORY.items():
-        peaks = [run("Steeple", name, times * steps, changes=changes).peak_memory for times in (1, 10)]
+        peaks = [run("Steeple", name, times * steps, changes=changes).usage["peak_memory"] for times in (1, 10)]
         row(name, f"{steps:,}", *(f"{peak / 2**20:.0f}" for peak in peaks))
 
 

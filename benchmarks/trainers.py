@@ -1,4 +1,4 @@
-"""One training by any of the libraries, in a process of its own that is held to one core."""
+"""One training by any of the libraries, in a process of its own."""
 
 import json
 import os
@@ -23,7 +23,8 @@ class Training:
     marks: list
     """`(step, time)` after updates."""
     score: float | None
-    peak_memory: int | None = None
+    usage: dict | None = None
+    """From Steeple's run record."""
 
     def steady_rate(self, after):
         """Steps a second from the first mark at or past step `after`, so without start-up and compilation."""
@@ -32,39 +33,54 @@ class Training:
 
 
 def train(library, name, steps, *, peers, core, seed=0, episodes=0, cache=None, changes=None):
-    """Steeple runs as its real command, with coordinator, guards, records and a first compilation.
+    """One of `CASES`, on one core. `cache` and `changes` are for `train_steeple`."""
+    case = CASES[name]
+    if library != "Steeple":
+        command = [peers, Path(__file__).with_name("peer.py"), library, name, steps, seed, episodes]
+        return train_peer(_held_to([core], command), os.environ | thread_limits(1))
+    # Without `episodes`, scoring is kept to the least that the command allows, as the peers do none.
+    experiment = {
+        "seed": seed,
+        "env": {"id": case.env},
+        "policy": {"width": case.widths} | ({"activation": "relu"} if case.pixels else {}),
+        "agent": {"algorithm": case.algorithm, **case.agent},
+        "train": {"steps": steps, "envs": case.envs},
+        "evaluate": {"every": steps, "episodes": episodes or 1},
+    }
+    return train_steeple(experiment, [core], cache, changes)
+
+
+def train_steeple(experiment, cores=CORES, cache=None, changes=None):
+    """The real command, with coordinator, guards, records and a first compilation.
 
     Given `cache`, a folder, it keeps compiled code there from one call to the next. `changes` overrides its settings.
     """
-    case = CASES[name]
     with tempfile.TemporaryDirectory() as scratch:
-        variables = os.environ | thread_limits(1)
-        if library == "Steeple":
-            # Without `episodes`, scoring is kept to the least that the command allows, as the peers do none.
-            experiment = {
-                "seed": seed,
-                "env": {"id": case.env, "folder": str(Path(__file__).resolve().parent)},
-                "policy": {"width": case.widths} | ({"activation": "relu"} if case.pixels else {}),
-                "agent": {"algorithm": case.algorithm, **case.agent},
-                "train": {"steps": steps, "envs": case.envs},
-                "evaluate": {"every": steps, "episodes": episodes or 1},
-            }
-            (file := Path(scratch, "experiment.yaml")).write_text(json.dumps(experiment))
-            command = [sys.executable, "-m", "steeple", "train", file, "--json", "--out", Path(scratch, "out")]
-            command += [f"--set={key}={value}" for key, value in (changes or {}).items()]
-            variables["JAX_COMPILATION_CACHE_DIR"] = cache or str(Path(scratch, "compiled"))
-        else:
-            command = [peers, Path(__file__).with_name("peer.py"), library, name, steps, seed, episodes]
-        started = time.perf_counter()
-        done = subprocess.run(
-            ["taskset", "--cpu-list", str(core), *map(str, command)], env=variables, capture_output=True, text=True
-        )
-        seconds = time.perf_counter() - started
-        if done.returncode:
-            sys.exit(f"{library} failed on {name}:\n{done.stderr}")
-        result = json.loads(done.stdout.splitlines()[-1])
-        if library != "Steeple":
-            return Training(seconds, result["marks"], result["score"])
+        (file := Path(scratch, "experiment.yaml")).write_text(json.dumps(experiment))
+        command = [sys.executable, "-m", "steeple", "train", file, "--json", "--out", Path(scratch, "out")]
+        changes = {"env.folder": Path(__file__).resolve().parent, **(changes or {})}
+        command += [f"--set={key}={value}" for key, value in changes.items()]
+        compiled = {"JAX_COMPILATION_CACHE_DIR": cache or str(Path(scratch, "compiled"))}
+        seconds, result = _run(_held_to(cores, command), os.environ | thread_limits(1) | compiled)
         record = json.loads(Path(result["policy"]).with_name("record.json").read_text())
-        marks = [(point["step"], point["seconds"]) for point in record["log"]]
-        return Training(seconds, marks, result["score"]["value"], record["usage"]["peak_memory"])
+    marks = [(point["step"], point["seconds"]) for point in record["log"]]
+    return Training(seconds, marks, result["score"]["value"], record["usage"])
+
+
+def train_peer(command, variables=None):
+    seconds, result = _run(command, variables)
+    return Training(seconds, result["marks"], result["score"])
+
+
+def _held_to(cores, command):
+    return ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
+
+
+def _run(command, variables):
+    """Its seconds, and the JSON object that it prints last."""
+    started = time.perf_counter()
+    done = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True)
+    seconds = time.perf_counter() - started
+    if done.returncode:
+        sys.exit(f"{' '.join(done.args)} failed:\n{done.stderr}")
+    return seconds, json.loads(next(line for line in reversed(done.stdout.splitlines()) if line.startswith("{")))
