@@ -56,7 +56,7 @@ def impala(agent, envs):
     )
 
 
-def dqn(agent, envs, steps):
+def dqn(agent, envs, steps, runners):
     config = DQNConfig().training(
         train_batch_size_per_learner=agent["batch_size"],
         replay_buffer_config={"type": "EpisodeReplayBuffer", "capacity": agent["buffer_size"]},
@@ -68,7 +68,9 @@ def dqn(agent, envs, steps):
     )
     # RLlib counts its idle local runner when it turns this into updates for each rollout.
     return config.training(
-        training_intensity=agent["gradient_steps"] * agent["batch_size"] / (2 * agent["train_freq"] * envs)
+        training_intensity=agent["gradient_steps"]
+        * agent["batch_size"]
+        / ((runners + 1) * agent["train_freq"] * envs / max(runners, 1))
     )
 
 
@@ -79,7 +81,7 @@ def configure(experiment):
         map(experiment["train"].get, ("steps", "envs")),
     )
     name, pixels, explorers = agent["algorithm"], not policy["width"], experiment["runtime"]["explorers"]
-    config = dqn(agent, envs, steps) if name == "dqn" else {"ppo": ppo, "impala": impala}[name](agent, envs)
+    config = dqn(agent, envs, steps, explorers) if name == "dqn" else {"ppo": ppo, "impala": impala}[name](agent, envs)
     model = (
         DefaultModelConfig(conv_filters=NATURE_CNN, conv_activation="relu", vf_share_layers=True)
         if pixels
@@ -91,7 +93,7 @@ def configure(experiment):
         config.environment("chosen", clip_rewards=False)
         .env_runners(
             num_env_runners=explorers,
-            num_envs_per_env_runner=envs // explorers,
+            num_envs_per_env_runner=envs // max(explorers, 1),
             rollout_fragment_length=agent["train_freq" if name == "dqn" else "n_steps"],
         )
         .training(lr=agent["learning_rate"], gamma=agent["gamma"], grad_clip=agent["max_grad_norm"])
@@ -122,7 +124,7 @@ def main(text):
     ray.init(include_dashboard=False, log_to_driver=False, object_store_memory=2 * 10**9)
     register_env("chosen", lambda _: make(experiment["env"]["id"]))
     algorithm, marks = configure(experiment).build_algo(), [(0, 0.0)]
-    while marks[-1][0] < experiment["train"]["steps"]:
+    while marks[-1][0] < experiment["train"]["stop"] or len(marks) < 4:
         marks.append((int(algorithm.train().get("num_env_steps_sampled_lifetime", 0)), time.perf_counter()))
     algorithm.env_runner.set_state({"rl_module": algorithm.learner_group.get_weights()})
     result = score(algorithm.get_module(), make(experiment["env"]["id"]), experiment["evaluate"]["episodes"])

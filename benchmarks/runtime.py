@@ -7,6 +7,7 @@ import argparse
 import json
 import statistics
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from namespaces import machines, unavailable
@@ -64,31 +65,39 @@ RLLIB = {
     "ppo-cartpole": experiment(CARTPOLE, PPO, 40_960, "pipelined", episodes=20),
     "impala-cartpole": experiment(CARTPOLE, IMPALA, 200_000, "async", episodes=20),
     "dqn-cartpole": experiment(CARTPOLE, DQN, 16_000, "async", episodes=20, width=(256, 256), activation="relu"),
-    "ppo-pong": experiment(PONG, PPO | ATARI, 6144, "pipelined", width=(), activation="relu"),
+    "ppo-pong": experiment(PONG, PPO | ATARI, 8192, "pipelined", width=(), activation="relu"),
 }
 RLLIB["ppo-pong"]["runtime"]["threads"] = 2  # RLlib's learner has both cores too.
 
 
 def steady(training, settings):
-    return training.steady_rate(settings["train"]["steps"] / 5)
+    """Without the last update, beside which nothing is collected."""
+    return replace(training, marks=training.marks[:-1]).steady_rate(settings["train"]["steps"] / 5)
 
 
 def rllib(options):
     if not options.rllib or (reason := unavailable()):
         sys.exit(f"The comparison with RLlib {reason if options.rllib else 'needs --rllib'}.")
 
-    def peer(settings):
+    def peer(settings, runners, share=1):
+        steps = int(share * settings["train"]["steps"])
+        settings = settings | {"runtime": {"explorers": runners}, "train": settings["train"] | {"stop": steps}}
         with machines(1) as (machine,):
             script = Path(__file__).resolve().with_name("rllib_peer.py")
             return train_peer(machine.command(Path(options.rllib).absolute(), script, json.dumps(settings)))
 
-    table("Steady steps a second", "Case", "Steps", "Steeple", "RLlib", "× RLlib", "Steeple's score", "RLlib's")
+    header = "Steeple", "RLlib", "× RLlib", "Its runners", "Steeple's score", "RLlib's"
+    table("Steady steps a second", "Case", "Steps", *header)
     for name in options.cases:
         seeds = [RLLIB[name] | {"seed": seed} for seed in range(options.repeats)]
-        runs = list(zip(*((train_steeple(each), peer(each)) for each in seeds), strict=True))
+        # RLlib gets whichever layout suits it best, by a short trial of each.
+        trials = {count: peer(seeds[0], count, share=0.3).steady_rate(0) for count in options.runners}
+        print(f"{name}, RLlib by its number of runners: {trials}", file=sys.stderr)
+        best = max(trials, key=trials.get)
+        runs = list(zip(*((train_steeple(each), peer(each, best)) for each in seeds), strict=True))
         rates = [[steady(run, seeds[0]) for run in side] for side in runs]
         scores = (", ".join(f"{run.score:.0f}" for run in side) for side in runs)
-        row(name, f"{seeds[0]['train']['steps']:,}", *_rates_and_ratio(*rates), *scores)
+        row(name, f"{seeds[0]['train']['steps']:,}", *_rates_and_ratio(*rates), str(best), *scores)
 
 
 def overlap(options):
@@ -98,7 +107,7 @@ def overlap(options):
         return experiment(CARTPOLE, PPO | {"n_epochs": epochs}, 204_800, schedule)
 
     def balance(run):
-        return run.usage["phase_seconds"]["learning"] / run.usage["runtime"]["explorer_work_seconds"]
+        return run.usage["runtime"]["learning_seconds"] / run.usage["runtime"]["explorer_work_seconds"]
 
     epochs = max(1, round(10 / balance(train_steeple(settings(10, "sync")))))
     both = [settings(epochs, schedule) for schedule in ("pipelined", "sync")]
@@ -112,7 +121,7 @@ def scaling(options):
     env, agent = {"id": "simulators:Sleepy", "args": {"seconds": 0.005}}, PPO | {"n_steps": 32}
     both = [
         experiment(env, agent, steps, "pipelined", envs=16, explorers=explorers)
-        for explorers, steps in ((16, 20_480), (1, 2560))
+        for explorers, steps in ((16, 20_480), (1, 5120))
     ]
     table("Steady steps a second, at 5 ms a step", "16 explorers", "1 explorer", "× one")
     runs = ([steady(train_steeple(each), each) for each in both] for _ in range(options.repeats))
@@ -129,6 +138,7 @@ if __name__ == "__main__":
     parser.add_argument("--rllib", help="the Python that has benchmarks/rllib.txt installed")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--cases", nargs="+", choices=RLLIB, default=list(RLLIB), help="beside RLlib")
+    parser.add_argument("--runners", nargs="+", type=int, default=[0, 1, 2], help="RLlib's layouts to try")
     parser.add_argument("--repeats", type=int, default=3, help="of each timing; beside RLlib, each has its own seed")
     options = parser.parse_args()
     for part in options.only:

@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from steeple.channel import Broker, Gateway, Hub, Sender
 from steeple.processes.child import Child
 
 SIZES = {"1 KiB": 2**10, "64 KiB": 2**16, "1 MiB": 2**20, "16 MiB": 2**24}
-IN_FLIGHT, WARM_SECONDS, SECONDS = 3, 0.5, 2.0
+IN_FLIGHT, WARM_SECONDS, SECONDS = 3, 0.3, 1.2
 
 
 def rate(receive, array):
@@ -77,10 +78,16 @@ def by_ray(array, machine):
         asked.append(source.get.remote())
         return got
 
+    def by_thread(_):
+        return rate(lambda: ray.get(source.get.remote()), array)
+
+    # A distant result is fetched only once it is asked for, which threads can do side by side. The better counts.
     try:
-        return rate(receive, array)
-    finally:
+        in_turn = rate(receive, array)
         ray.get(list(asked))
+        with ThreadPoolExecutor(IN_FLIGHT) as threads:
+            return max(in_turn, sum(threads.map(by_thread, range(IN_FLIGHT))))
+    finally:
         ray.kill(source)
 
 

@@ -65,6 +65,21 @@ class Mishap(Match):
         return np.nan
 
 
+class Licensed(Mishap):
+    """After a mishap, the next attempt to build one fails."""
+
+    def __init__(self, notes: str, how: str):
+        super().__init__(notes, how)
+        if Path(notes, "0.mishap").exists() and first_to_claim(f"{notes}/refused"):
+            self.throw()
+
+
+def count_what_is_open(moment):
+    if moment.explorer is None and not moment.step:
+        with Path("open.txt").open("a") as notes:
+            print(len(os.listdir("/proc/self/fd")), Path("/proc/self/maps").read_text().count("/dev/shm"), file=notes)  # noqa: PTH208
+
+
 class Gated(Match):
     """With a `gate`, which only scoring sets, a step waits until that file is there."""
 

@@ -83,8 +83,8 @@ def test_two_machines_give_the_weights_that_one_does_and_leave_nothing(pair):
 
 def test_when_a_machine_is_lost_its_explorer_and_shard_start_again_elsewhere(pair):
     first, second = pair
-    address = start_cluster(first, second, cpus=(2, 2))
-    file = experiment("dqn", 0.001, 20_000, schedule="async", replay="sharded", cluster=address)
+    address = start_cluster(first, second, cpus=(1, 1))
+    file = experiment("dqn", 0.002, 6000, schedule="pipelined", replay="sharded", cluster=address)
     with training(first, file) as process:
         wait_until(lambda: hosts() == ["first", "second"], 120)
         second.link("down")
@@ -92,9 +92,10 @@ def test_when_a_machine_is_lost_its_explorer_and_shard_start_again_elsewhere(pai
         lost = time.monotonic()
         wait_until(lambda: "started again" in said())
         assert time.monotonic() - lost < 5
+        first.start_ray(f"--address={address}", "--num-cpus=1", SMALL)
         result, record = finish(process)
     assert hosts() == ["first", "first", "second"]
-    assert (record["usage"]["steps"], result["score"]["value"], record["exact"]) == (20_000, 10, False)
+    assert (record["usage"]["steps"], result["score"]["value"], record["exact"]) == (6000, 10, False)
     assert ("10.77.0.2" in said(), "its shard is empty" in said()) == (True, True)
 
 

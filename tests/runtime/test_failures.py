@@ -68,6 +68,22 @@ def test_a_lost_evaluator_costs_no_point_and_no_exactness():
     assert (sum(hasattr(news, "score") for news in run.history), score, run.exact) == (10, 10, True)
 
 
+def test_a_successor_that_cannot_be_built_at_once_is_tried_again():
+    data = mishap("quit", runtime={"explorers": 1})
+    data["env"]["id"] = simulator("Licensed")
+    run, score = trained(data)
+    assert ("could not be built" in run.warnings[1], score) == (True, 10)
+
+
+def test_a_warm_worker_keeps_nothing_of_its_last_run():
+    data = quick(
+        "CartPole-v1", "dqn", train__callback=simulator("count_what_is_open"), train__steps=256, train__seeds=3
+    )
+    steeple.train(data | {"runtime": {"explorers": 1, "workers": 1, "replay": "sharded"}})
+    _, second, third = (line.split() for line in Path("open.txt").read_text().splitlines())
+    assert (second, second[1]) == (third, "0")
+
+
 def explorers_at_work():
     return [pid for path in Path().glob("*.pid") if not is_gone(pid := int(path.stem.split("@")[1]))]
 

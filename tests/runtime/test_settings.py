@@ -1,7 +1,7 @@
 import pytest
 
 from steeple.spec.settings import Settings
-from steeple.training.pace import bottleneck, runtime_metrics
+from steeple.training.pace import Tally, bottleneck, runtime_metrics
 
 from helpers import load, problems
 
@@ -70,21 +70,34 @@ def test_environments_and_workers_default_to_suit_the_explorers(monkeypatch):
     ],
 )
 def test_one_sentence_says_where_the_time_went_and_what_to_change(runtime, seconds, worked, said):
-    assert said in bottleneck(settings(**runtime), seconds, {"explorer_work_seconds": worked})
+    timed = sum(seconds.get(phase, 0) for phase in ("exploring", "waiting", "learning"))
+    metrics = {"timed_seconds": timed, "learning_seconds": seconds.get("learning", 0), "explorer_work_seconds": worked}
+    assert said in bottleneck(settings(**runtime), seconds, metrics)
 
 
 def test_the_metrics_worked_by_hand():
-    traffic = {"batches": 5, "parts": 10, "lag": 8, "most_lag": 2, "queued": 15, "waited": 6, "worked": 2, "bytes": 400}
-    assert runtime_metrics(100, 20, {"waiting": 1, "learning": 3, "compiling": 50}, traffic, None) == {
+    before = {"batches": 2, "parts": 4, "lag": 2, "queued": 1, "waited": 90, "worked": 50, "bytes": 100}
+    after = {"batches": 5, "parts": 10, "lag": 8, "most_lag": 2, "queued": 15, "waited": 96, "worked": 52, "bytes": 500}
+    warm = Tally(60, 10, {"compiling": 50, "waiting": 0.5}, before)
+    now = Tally(160, 30, {"compiling": 50, "waiting": 1.5, "learning": 3}, after)
+    whole_run = {"policy_lag": 0.8, "max_policy_lag": 2, "queue_depth": 3, "restarts": 0}
+    assert runtime_metrics(now, None, None) == runtime_metrics(now, now, None) == whole_run
+    assert "too few updates" in bottleneck(settings(), now.seconds, whole_run)
+    assert runtime_metrics(now, warm, None) == whole_run | {
+        "timed_seconds": 4,
+        "learning_seconds": 3,
         "steps_per_second": 25,
         "updates_per_second": 5,
-        "policy_lag": 0.8,
-        "max_policy_lag": 2,
-        "queue_depth": 3,
         "learner_wait_seconds": 1,
         "explorer_wait_seconds": 3,
         "explorer_work_seconds": 1,
         "bytes_per_second": 100,
         "network_bytes_per_second": 0,
-        "restarts": 0,
     }
+
+
+def test_explorers_do_not_silently_thin_out_off_policy_updates():
+    assert [settings("sac", explorers=count).agent.gradient_steps for count in (0, 1, 4)] == [1, 1, 4]
+    file = "env: CartPole-v1\nagent: {algorithm: dqn, gradient_steps: 8}\nruntime: {explorers: 4}"
+    assert "agent.gradient_steps: 32" in load(file).warnings[0]
+    assert load(file, "train.envs=4").warnings == ()

@@ -76,13 +76,17 @@ class Segment:
         self._file.close()
 
 
+def free_room() -> int:
+    return shutil.disk_usage(_FOLDER).free
+
+
 def require_room(size: int) -> None:
-    if size > shutil.disk_usage(_FOLDER).free:
+    if size > free_room():
         raise _no_room(size)
 
 
 def _no_room(size: int) -> NoRoom:
     return NoRoom(
         f"{size / 2**20:,.1f} MiB of shared memory are needed, and {_FOLDER} has "
-        f"{shutil.disk_usage(_FOLDER).free / 2**20:,.1f} MiB free. Enlarge it (in Docker, with --shm-size)."
+        f"{free_room() / 2**20:,.1f} MiB free. Enlarge it (in Docker, with --shm-size)."
     )

@@ -7,11 +7,11 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from steeple.envs.faults import BrokenContract, user_traceback
+from steeple.envs.faults import BrokenContract, EnvRaised, user_traceback
 from steeple.envs.locate import Creator, creator_of, locate_env, locate_wrapper
 from steeple.envs.recipe import Call, Recipe
 from steeple.envs.signature import arguments_of
-from steeple.errors import EnvFault, SteepleError
+from steeple.errors import SteepleError
 
 Env = gym.Env[Any, Any]
 
@@ -41,7 +41,7 @@ def build_env(recipe: Recipe, seed: int) -> Env:
         misuse = isinstance(error, TypeError) and any(
             sign in str(error) for sign in ("unexpected keyword argument", "gymnasium.Env")
         )
-        raise (BrokenContract if misuse else EnvFault)(
+        raise (BrokenContract if misuse else EnvRaised)(
             f"The environment {recipe.env.id} could not be built with the arguments "
             f"{dict(recipe.env.args)}:\n{user_traceback(error)}"
         ) from None

@@ -26,7 +26,7 @@ class BrokenContract(EnvFault):
 
 
 class EnvRaised(EnvFault):
-    """The environment's own code raised in a reset or a step, as a simulator with a passing fault may."""
+    """The environment's own code raised, as a simulator with a passing fault may."""
 
 
 def user_traceback(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,12 +13,15 @@ from steeple.errors import StorageError
 def stage(code: Code, root: Path) -> list[Path]:
     """Copy the files under `root`. Returns the entries of `sys.path` that any of them is imported through."""
     staged = replace(code, root=root)
+    links = {entry: entry.resolve() for entry in code.folder.iterdir() if entry.is_symlink()}
     for path in code.files:
-        try:
-            staged.moved(path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, staged.moved(path))
-        except OSError as error:
-            raise StorageError(path, error.strerror) from None
+        aliases = (link / path.relative_to(target) for link, target in links.items() if path.is_relative_to(target))
+        for place in map(staged.moved, (path, *aliases)):
+            try:
+                place.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, place)
+            except OSError as error:
+                raise StorageError(path, error.strerror) from None
     entries = (Path(entry).resolve() for entry in sys.path)
     return [entry for entry in entries if any(path.is_relative_to(entry) for path in code.files)]
 
@@ -27,4 +31,16 @@ def arrive(code: Code, search_path: list[Path]) -> Code:
     here = replace(code, root=Path.cwd())
     sys.path[:0] = [str(here.moved(entry)) for entry in search_path]
     (folder := here.moved(code.folder)).mkdir(parents=True, exist_ok=True)
+    _fill_in(folder, code.folder)
     return replace(here, folder=folder)
+
+
+def _fill_in(copy: Path, original: Path) -> None:
+    """Link to whatever this machine has in the user's folder that was not shipped."""
+    with suppress(OSError):
+        for entry in original.iterdir():
+            if (place := copy / entry.name).is_dir() and not place.is_symlink():
+                _fill_in(place, entry)
+            elif entry.name != "__pycache__":
+                with suppress(FileExistsError):
+                    place.symlink_to(entry)

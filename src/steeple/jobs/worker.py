@@ -1,5 +1,6 @@
 """What a worker process does with a job."""
 
+import gc
 import io
 import time
 import traceback
@@ -55,6 +56,15 @@ class Outcome:
 
 def perform(job: Job) -> Outcome:
     """Do a job. Evaluations, log points, warnings and heartbeats (`Usage`) are emitted on the way."""
+    try:
+        return _perform(job)
+    finally:
+        # A run and its explorers' threads refer to each other, and would keep its replay and shared memory.
+        if job.settings["runtime"]["explorers"]:
+            gc.collect()
+
+
+def _perform(job: Job) -> Outcome:
     device = device_name()  # Imports JAX, before the first heartbeat starts the clock.
     settings = read_settings(job.settings, job.code)
     run = Run(settings, job.code, job.seed)

@@ -17,7 +17,7 @@ from steeple.processes.keeper import Keeper, Word
 from steeple.version import __version__
 
 _CONNECT_SECONDS = 5.0
-_ANSWER_SECONDS = 4.0
+_ANSWER_SECONDS = 3.5
 """A machine that is silent for this long counts as lost. Ray's own verdict takes several times as long."""
 
 

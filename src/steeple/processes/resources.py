@@ -39,6 +39,15 @@ def thread_limits(threads: int) -> dict[str, str]:
     return {f"{pool}_THREADS": str(threads) for pool in pools} | {"PJRT_NPROC": str(threads)}
 
 
+def allow_more_open_files() -> None:
+    """Raise this process's limit as far as it may."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(8192, hard) if hard > 0 else 8192), hard))
+
+
 def cpu_seconds() -> float:
     """Processor time of this process and of its children that have ended."""
     return sum(os.times()[:4])

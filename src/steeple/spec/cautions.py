@@ -1,20 +1,28 @@
 """Settings that are legal, but probably not what the user wants."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+from steeple.spec.document import get
 from steeple.spec.settings import Settings
 from steeple.spec.space import Dimension
 
 _FEW_UPDATES = 4
 
 
-def training_cautions(settings: Settings) -> Iterator[str]:
-    """One sentence or two for each."""
+def training_cautions(settings: Settings, written: Mapping[str, Any]) -> Iterator[str]:
+    """One sentence or two for each. `written` is the file, without the defaults."""
     train, agent, evaluate = settings.train, settings.agent, settings.evaluate
     rollout = agent.rollout_length * train.envs
     if agent.off_policy:
         if getattr(agent, "learning_starts", 0) >= train.total_steps:
             yield "agent.learning_starts is not below train.steps, so nothing is learnt. Lower it or train longer."
+        given = get(written, ("agent", "gradient_steps")) and not get(written, ("train", "envs"))
+        if given and train.envs > 1 and (steps := getattr(agent, "gradient_steps", 0)) > 0:
+            yield (
+                f"Each explorer has an environment, so an update follows {train.envs} times as many steps. To learn "
+                f"as much from each, set agent.gradient_steps: {steps * train.envs}. Give train.envs either way."
+            )
     elif (updates := -(-train.total_steps // rollout)) < _FEW_UPDATES:
         yield (
             f"With your own values the policy is updated only {updates} time(s): a rollout is {rollout:,} steps "

@@ -60,7 +60,7 @@ def load_experiment(source: Source, overrides: Overrides = (), *, searching: boo
         files = inspector.files(values + [value for each in space for value in each.domain.examples()])
 
     name = draft.name or re.sub(r"[^\w.-]+", "", re.split(r"[:/]", settings.env.id)[-1])
-    warnings = (*document.warnings, *training_cautions(settings))
+    warnings = (*document.warnings, *training_cautions(settings, marked.template))
     return Experiment(
         name, settings, space, marked.template, inspector.code, draft.text, files, inspector.checksums, warnings
     )

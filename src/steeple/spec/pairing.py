@@ -42,6 +42,8 @@ def _runtime_problems(settings: Settings) -> dict[tuple[str, ...], str]:
     if not (explorers := runtime.explorers):
         return problems
     way_out = f"Set train.envs: {envs + -envs % explorers}."
+    if getattr(settings.agent, "gradient_steps", 0) > 0:
+        way_out += " To learn as much from each step, raise agent.gradient_steps in proportion."
     if envs < explorers:
         problems["train", "envs"] = f"is {envs}, which leaves some of the {explorers} explorers with none. {way_out}"
     elif runtime.schedule == "async" and envs % explorers:

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from steeple.agents import ALGORITHMS, Algorithm
+from steeple.agents.families import OffPolicy
 from steeple.envs.recipe import Call, Code, Recipe
 from steeple.errors import suggest
 from steeple.fields import AnyCase, Count, Flag, NonNegative, Real, Section, Whole, as_whole
@@ -312,6 +313,10 @@ class Settings(Section):
             envs, explorers = 1 if algorithm.off_policy else 8, 1
             with suppress(ValidationError):  # Reported when that section is read.
                 explorers = RuntimeSettings.model_validate(data.get("runtime", {})).explorers or 1
+            if issubclass(algorithm, OffPolicy) and "envs" not in data["train"] and isinstance(data["agent"], dict):
+                # As many gradient steps for each step of an environment as without explorers.
+                usual = algorithm.model_fields["gradient_steps"].default
+                data["agent"] = {"gradient_steps": max(usual * explorers, -1)} | data["agent"]
             data["train"] = {"envs": envs + -envs % explorers} | data["train"]
         return data
 

@@ -27,7 +27,7 @@ class Usage:
     """Of the whole run."""
     device: str = ""
     runtime: dict[str, float] = field(default_factory=dict)
-    """Rates, lag, waiting and traffic, of the whole run."""
+    """Rates, lag, waiting and traffic."""
     bottleneck: str = ""
     """Where the time went, and which setting to change."""
 

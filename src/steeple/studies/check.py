@@ -4,6 +4,7 @@ import math
 import shutil
 from collections.abc import Iterator
 
+from steeple.channel.memory import free_room
 from steeple.envs.faults import describe_loss, summary
 from steeple.envs.probe import Checkup, check_up
 from steeple.errors import InputError, SteepleError
@@ -46,6 +47,10 @@ def check_experiment(experiment: Experiment) -> CheckResult:
     if workers * cost.memory > usable_memory():
         warnings.append(
             f"{workers} workers would not fit in memory. Set runtime.workers: {max(1, usable_memory() // cost.memory)}."
+        )
+    if workers * cost.shared > (room := free_room()):
+        warnings.append(
+            f"{workers} workers would not fit in shared memory. Set runtime.workers: {max(1, room // cost.shared)}."
         )
     # Each run keeps two checkpoints, and has a third while it writes.
     if (disk := 3 * cost.replay * workers) > (free := shutil.disk_usage(".").free):

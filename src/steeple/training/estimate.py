@@ -12,7 +12,7 @@ from steeple.training import checkpoint
 from steeple.training.assembly import checked_policy, memory_needed, replay_bytes
 from steeple.training.backend import quiet_numerics
 from steeple.training.loop import Run
-from steeple.training.runtime.cargo import channel_sizes
+from steeple.training.runtime.cargo import channel_sizes, shared_bytes
 
 _SECONDS = 0.3
 
@@ -25,6 +25,8 @@ class Cost:
     memory: int
     replay: int
     """The bytes of that memory that a full replay buffer takes."""
+    shared: int
+    """Bytes of shared memory, for explorers."""
 
 
 def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> Cost:
@@ -33,8 +35,7 @@ def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> C
     started, settings = time.perf_counter(), read_settings(plain, code)
     with EnvBatch(settings.recipe(code), 1, 0, settings.policy.cnn) as one:
         network = checked_policy(settings, code, one).network
-    if settings.runtime.explorers:
-        channel_sizes(settings, network)
+    shared = shared_bytes(settings, channel_sizes(settings, network)) if settings.runtime.explorers else 0
     agent, envs = settings.agent, settings.train.envs
     most = 256 if network.inputs.images else 4096
     length = max(1, min(agent.rollout_length, most // envs, int(1 / (env_seconds_per_step * envs))))
@@ -65,4 +66,5 @@ def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> C
             learning,
             peak_memory() + memory_needed(settings, network),
             replay_bytes(settings, network),
+            shared,
         )

@@ -26,7 +26,7 @@ from steeple.training.diagnostics import Diagnostics, LogPoint
 from steeple.training.evaluation import EPISODE_CAP, Evaluation, Trace
 from steeple.training.explorer import WHOLE, Share, training_envs
 from steeple.training.normalization import Scaling
-from steeple.training.pace import runtime_metrics
+from steeple.training.pace import Tally, runtime_metrics
 from steeple.training.runtime.evaluator import Evaluator
 from steeple.training.runtime.explore import Assignment
 from steeple.training.runtime.supervisor import Supervisor
@@ -60,7 +60,9 @@ class Run:
         self._batches: list[EnvBatch] = []
         self._supervisor: Supervisor | None = None
         self._metrics: dict[str, float] = {}
-        self._compiled = False
+        self._updated = 0
+        """Rollouts since this process first took a gradient step, that one included."""
+        self._warm: Tally | None = None
 
     def start(self, saved: dict[str, Any] | None = None, until: int | None = None) -> None:
         """Build the environments and the first policy; then, given a `state`, go on from there.
@@ -159,9 +161,8 @@ class Run:
         }
 
     def runtime_metrics(self) -> dict[str, float]:
-        traffic = self._source.traffic() if hasattr(self, "_source") else {}
         last = next((news for news in reversed(self.history) if isinstance(news, LogPoint)), None)
-        return runtime_metrics(self.steps, self.gradient_updates, self.seconds, traffic, last)
+        return runtime_metrics(self._tally(), self._warm, last) if self._updated else {}
 
     def pulse(self) -> Any:
         """A value that keeps changing unless the run is stuck. Other threads may call this."""
@@ -207,7 +208,7 @@ class Run:
         with self.timing(self._source.phase):
             rollout, returns, samples, notes = self._source.collect(self.policy, context, length, self._metrics)
         self.steps += rollout.reward.size
-        with self.timing("learning" if self._compiled else "compiling"):
+        with self.timing("learning" if self._updated else "compiling"):
             self._diagnostics.add(rollout, returns, notes)
             self._scaling.add(rollout)
             with self._algorithms_code():
@@ -217,10 +218,15 @@ class Run:
                     self._state, progress = agent.update(network, self._state, rollout, context)
                 weights, metrics = np.asarray(self._state.weights), as_numbers(progress.metrics)
             self.gradient_updates += int(progress.gradient_updates)
-            self._compiled = self._compiled or bool(progress.gradient_updates)
+            self._updated += bool(self._updated or progress.gradient_updates)
             _require_finite(weights, metrics, rollout)
             self._adopt(weights)
+        if not self._warm and self._updated > self._source.ahead:
+            self._warm = self._tally()
         return metrics
+
+    def _tally(self) -> Tally:
+        return Tally(self.steps, self.gradient_updates, dict(self.seconds), self._source.traffic())
 
     def _scores(self, *, wait: bool) -> list[Scored]:
         with self.timing("evaluating") if wait else nullcontext():

@@ -2,37 +2,52 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from steeple.processes.resources import usable_cores
 from steeple.spec.settings import Settings
 from steeple.training.diagnostics import LogPoint
 
-_TRAINING = ("exploring", "waiting", "learning", "saving", "calling back")
+_TRAINING = ("exploring", "waiting", "learning")
 _STARTING = ("building", "preparing", "resuming", "starting", "compiling")
 _WORTH_OVERLAPPING, _IDLE = 0.25, 0.15
 
 
-def runtime_metrics(
-    steps: int, updates: int, seconds: Mapping[str, float], traffic: Mapping[str, float], last: LogPoint | None
-) -> dict[str, float]:
-    """Rates are over the time spent training, which leaves out starting up, compiling and the last scores."""
-    spent, totals = Counter(seconds), Counter(traffic)
-    training = sum(spent[phase] for phase in _TRAINING) or float("inf")
-    metrics = {"steps_per_second": steps / training, "updates_per_second": updates / training}
+class Tally(NamedTuple):
+    """Totals since a run began."""
+
+    steps: int
+    updates: int
+    seconds: Mapping[str, float]
+    traffic: Mapping[str, float]
+
+
+def runtime_metrics(now: Tally, warm: Tally | None, last: LogPoint | None) -> dict[str, float]:
+    """Rates and waits count from `warm`, when start-up and compilation no longer showed. Without it there are none."""
+    metrics, totals = dict[str, float](), Counter(now.traffic)
     if last and "replay_age" in last.metrics:
         metrics["replay_age"] = last.metrics["replay_age"]
-    if not totals["parts"]:
+    if totals["parts"]:
+        metrics["policy_lag"], metrics["max_policy_lag"] = totals["lag"] / totals["parts"], totals["most_lag"]
+        metrics["queue_depth"], metrics["restarts"] = totals["queued"] / totals["batches"], totals["restarts"]
+    if not warm or warm.steps == now.steps:
+        return metrics
+    spent, moved = Counter(now.seconds) - Counter(warm.seconds), totals - Counter(warm.traffic)
+    timed = sum(spent[phase] for phase in _TRAINING) or float("inf")
+    metrics |= {
+        "timed_seconds": timed,
+        "learning_seconds": spent["learning"],
+        "steps_per_second": (now.steps - warm.steps) / timed,
+        "updates_per_second": (now.updates - warm.updates) / timed,
+    }
+    if not moved["parts"]:
         return metrics
     return metrics | {
-        "policy_lag": totals["lag"] / totals["parts"],
-        "max_policy_lag": totals["most_lag"],
-        "queue_depth": totals["queued"] / totals["batches"],
         "learner_wait_seconds": spent["waiting"],
-        "explorer_wait_seconds": totals["waited"] * totals["batches"] / totals["parts"],
-        "explorer_work_seconds": totals["worked"] * totals["batches"] / totals["parts"],
-        "bytes_per_second": totals["bytes"] / training,
-        "network_bytes_per_second": totals["wire_bytes"] / training,
-        "restarts": totals["restarts"],
+        "explorer_wait_seconds": moved["waited"] * moved["batches"] / moved["parts"],
+        "explorer_work_seconds": moved["worked"] * moved["batches"] / moved["parts"],
+        "bytes_per_second": moved["bytes"] / timed,
+        "network_bytes_per_second": moved["wire_bytes"] / timed,
     }
 
 
@@ -41,13 +56,14 @@ def bottleneck(settings: Settings, seconds: Mapping[str, float], metrics: Mappin
     spent = Counter(seconds)
     groups = {
         "start": sum(spent[phase] for phase in _STARTING),
-        "training": spent["exploring"] + spent["waiting"] + spent["learning"],
+        "training": sum(spent[phase] for phase in _TRAINING),
         "scoring": spent["evaluating"],
         "saving": spent["saving"],
         "callback": spent["calling back"],
     }
-    if not (total := sum(groups.values())):
-        return ""
+    if "timed_seconds" not in metrics:
+        return "The run had too few updates to tell where its time goes: raise train.steps."
+    total = sum(groups.values())
     largest = max(groups, key=groups.__getitem__)
     share = f"{groups[largest] / total:.0%} of the time"
     if largest != "training":
@@ -58,7 +74,7 @@ def bottleneck(settings: Settings, seconds: Mapping[str, float], metrics: Mappin
             "callback": f"Your train.callback took {share}: have it do its work less often.",
         }[largest]
 
-    runtime, learning = settings.runtime, spent["learning"] / groups["training"]
+    runtime, learning = settings.runtime, metrics["learning_seconds"] / metrics["timed_seconds"]
     if not runtime.explorers:
         if learning > 1 - _WORTH_OVERLAPPING:
             return f"Updates took {learning:.0%} of the training time: {_cheaper_updates(settings)}."
@@ -69,7 +85,7 @@ def bottleneck(settings: Settings, seconds: Mapping[str, float], metrics: Mappin
         )
         return f"Stepping and acting took {1 - learning:.0%} of the training time: with cores to spare, set {change}."
 
-    idle = max(0.0, 1 - metrics.get("explorer_work_seconds", 0) / groups["training"])
+    idle = max(0.0, 1 - metrics.get("explorer_work_seconds", 0) / metrics["timed_seconds"])
     waits = f"The learner waited for {1 - learning:.0%} of the training time and the explorers for {idle:.0%}"
     return f"{waits}: {_remedy(settings, 1 - learning, idle, metrics)}."
 

@@ -27,6 +27,8 @@ class Collected(NamedTuple):
 class Source(Protocol):
     phase: str
     """What the time in `collect` counts as."""
+    ahead: int
+    """How many rollouts may be collected during one update."""
 
     def collect(self, policy: Policy, context: Context, length: int, metrics: dict[str, float]) -> Collected:
         """`length` steps of `train.envs` environments. `policy` is the newest, and `metrics` are its update's."""
@@ -43,7 +45,7 @@ class Source(Protocol):
 class OwnEnvs:
     """Steps the environments in this process."""
 
-    phase = "exploring"
+    phase, ahead = "exploring", 0
 
     def __init__(
         self, settings: Settings, envs: EnvBatch, policy: Policy, seed: int, step: int, saved: Any, depart: Depart

@@ -56,6 +56,11 @@ def joined(parts: Sequence[Arrays], envs: Array | None, anew: Array | None) -> R
     return Rollout(**columns, final_observation=final, next_observation=following, envs=envs, anew=anew)
 
 
+def shared_bytes(settings: Settings, sizes: tuple[int, int, int]) -> int:
+    """With room for one successor, whose predecessor's last rollout may still be waiting."""
+    return Hub.memory_needed(settings.runtime.explorers + 1, *sizes)
+
+
 def channel_sizes(settings: Settings, network: Network) -> tuple[int, int, int]:
     """The arguments of a run's `Hub`. Refuses those that this machine has no room for."""
     agent, train, runtime, inputs = settings.agent, settings.train, settings.runtime, network.inputs
@@ -70,7 +75,7 @@ def channel_sizes(settings: Settings, network: Network) -> tuple[int, int, int]:
     statistics = 4 * inputs.frames * inputs.vector
     needs = room_for(sizes), depth(runtime), room_for([4 * network.size, 8, statistics, statistics])
     try:
-        require_room(Hub.memory_needed(runtime.explorers, *needs))
+        require_room(shared_bytes(settings, needs))
     except NoRoom as error:
         setting = "train_freq" if agent.off_policy else "n_steps"
         raise InputError(

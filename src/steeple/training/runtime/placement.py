@@ -62,9 +62,9 @@ class OnCluster:
         self._last_nodes: dict[int, Node] = {}
         self._locks: dict[Node, threading.Lock] = {}
         with ExitStack() as cleanup:
-            files = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="steeple-")))
-            self._search_path = stage(code, files)
-            self._cluster = cleanup.enter_context(Cluster(settings.runtime.cluster, files))
+            with tempfile.TemporaryDirectory(prefix="steeple-") as files:
+                self._search_path = stage(code, Path(files))
+                self._cluster = cleanup.enter_context(Cluster(settings.runtime.cluster, Path(files)))
             self.gateway = cleanup.enter_context(Gateway(hub, self._cluster.node.host))
             self._cleanup = cleanup.pop_all()
 
@@ -116,7 +116,7 @@ class OnCluster:
         if waited > min(_QUIET_SECONDS, patience := self._settings.search.timeout):
             lack = (
                 f"Ray has no free CPU for an explorer: the cluster has {self._cluster.cpus:g}, and each run needs "
-                f"{self._settings.runtime.explorers}. Add a machine, or lower runtime.explorers."
+                f"{self._settings.runtime.explorers}. Add a machine, or lower runtime.explorers or runtime.workers."
             )
             if waited > patience:
                 raise InputError(f"{lack} None came in {patience:g} s (search.timeout).")

@@ -14,7 +14,7 @@ from steeple.spec.settings import RuntimeSettings
 
 _IN_A_ROW = 4
 """Restarts with nothing delivered in between, after which more are taken to be hopeless."""
-_GRACE_SECONDS = 2.0
+_GRACE_SECONDS = 10.0
 
 
 class Stopped(Exception):
@@ -100,3 +100,6 @@ class Supervisor:
             with self._lock:
                 self.restarts += 1
             report(f"{cause}\nIt is started again ({restart} of at most {self._limit} times).")
+            # Whatever its predecessor held, such as a port or a licence, may take a moment to come free.
+            if self.stopping.wait(max(0, self._in_a_row[name] - 1)):
+                return

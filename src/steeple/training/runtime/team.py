@@ -12,13 +12,15 @@ import numpy as np
 from steeple.agents import Context
 from steeple.agents.shards import Samples
 from steeple.channel import Hub, Joined, Left, Message
+from steeple.errors import SteepleError
 from steeple.policy.policy import Policy
+from steeple.processes.resources import allow_more_open_files
 from steeple.spaces.layout import Array
 from steeple.spec.settings import Settings
 from steeple.training.explorer import Share, approximate_resume
 from steeple.training.runtime.cargo import SAMPLE, channel_sizes, joined, policy_arrays
 from steeple.training.runtime.explore import Assignment
-from steeple.training.runtime.orders import Orders
+from steeple.training.runtime.orders import Orders, depth
 from steeple.training.runtime.placement import Here, OnCluster
 from steeple.training.runtime.supervisor import Supervisor
 from steeple.training.sources import Collected, Depart
@@ -44,7 +46,7 @@ class Team:
         warn: Callable[[str], None],
     ) -> None:
         runtime, count = settings.runtime, settings.runtime.explorers
-        self.phase = "starting"
+        self.phase, self.ahead = "starting", depth(runtime) - 1
         self._settings, self._supervisor, self._depart, self._warn = settings, supervisor, depart, warn
         self._first_step, self._fixed = steps.start, runtime.schedule != "async"
         self._envs = [np.array(Share(i, count).envs(settings.train.envs)) for i in range(count)]
@@ -65,8 +67,9 @@ class Team:
         self._orders = Orders[Message](runtime, last, int(self._acting is None), first != usual)
         # The first, so that a state which cannot be saved is refused early.
         self._saving = {1, last} if self._fixed else set()
-        self._last = last
+        self._last, self._disbanded = last, False
 
+        allow_more_open_files()  # Each explorer takes about eight.
         with ExitStack() as cleanup:
             self._hub = cleanup.enter_context(Hub(*channel_sizes(settings, policy.network)))
             self._place = (
@@ -113,6 +116,8 @@ class Team:
             self._depart(approximate_resume(context.step, lost))
         for message in messages:
             self._hub.release(message)
+        if orders.version > self._last:
+            self._disband()
         return collected
 
     def ready_to_save(self) -> bool:
@@ -136,17 +141,24 @@ class Team:
         return {**self._totals, **{name: self._totals[name] + count for name, count in elsewhere.items()}}
 
     def close(self) -> None:
-        """Explorers end by themselves when they find the channel closed."""
         self._supervisor.stopping.set()
-        self._hub.close()
-        self._place.disconnect()
+        self._disband()
         self._supervisor.close()
         self._place.close()
+
+    def _disband(self) -> None:
+        """Explorers end by themselves when they find the channel closed. What befalls them now is of no account."""
+        self._disbanded = True
+        self._hub.close()
+        self._place.disconnect()
 
     def _run_explorer(self, common: Assignment, i: int) -> None:
         share = Share(i, len(self._envs), self._generations[i])
         try:
             self._place.run(replace(common, share=share, saved=self._inherited.pop(i, None)))
+        except SteepleError:
+            if not self._disbanded:
+                raise
         finally:
             self._hub.dismiss(i)
 
