@@ -139,8 +139,8 @@ def test_a_bad_frame_is_dropped_without_harm(hub, frame):
 )
 def test_a_parcel_cannot_name_objects_or_reach_outside_itself(entry):
     def parcel(entry):
-        table = json.dumps([{"x": entry}, None]).encode()
-        return read_parcel(memoryview(struct.pack("<QQ", 128, len(table)).ljust(128, b"\0") + table))
+        table = json.dumps([entry and ["x", *entry]]).encode()
+        return read_parcel(memoryview(struct.pack("<QQQ", 128, len(table), len(table)).ljust(128, b"\0") + table))
 
     assert parcel(["<f8", [1], 64]).arrays["x"].tolist() == [0]
     with pytest.raises(Malformed):
@@ -233,3 +233,11 @@ def test_without_linux_the_socket_is_on_loopback_and_needs_the_keys(monkeypatch)
         push(sender, 1)
         assert hub.receive(5).arrays["x"][0] == 1
     assert not Path(sender.ticket.memory.name).exists()
+
+
+def test_frames_that_trail_a_message_do_not_shift_the_next(hub):
+    with join(hub) as sender:
+        hub.grant(0)
+        sender.socket.send_multipart([b"one", b"two", b"three", b"four"])
+        push(sender, 4)
+        assert (hub.receive(5), hub.receive(5), hub.receive(5).arrays["x"][0], hub.dropped) == (None, None, 4, 2)

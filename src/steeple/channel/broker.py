@@ -10,7 +10,7 @@ import zmq
 from steeple.channel.frames import Header, Kind, Malformed, read_header
 from steeple.channel.hub import Hub, Joined, Message, Ticket
 from steeple.channel.parcel import room_for
-from steeple.channel.sockets import Address, Socket, connect, open_socket, receive, send
+from steeple.channel.sockets import Address, Inbox, Socket, connect, open_socket, send
 from steeple.channel.wire import PIECE, Assembly, ship
 from steeple.errors import ChannelError
 
@@ -44,6 +44,7 @@ class Broker:
                 self._wire.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED)
             )
             cleanup.callback(self._wire.disable_monitor)
+            self._inbox = Inbox(self._wire)
             connect(self._wire, invitation.address)
             self._join()
             self._cleanup = cleanup.pop_all()
@@ -69,7 +70,7 @@ class Broker:
     def _join(self) -> None:
         send(self._wire, Header(Kind.JOIN).pack(), b"")
         zmq.select([self._wire, self._breaks], [], [], _JOIN_SECONDS)
-        if not (frames := receive(self._wire, 0)):
+        if not (frames := self._inbox.message()):
             raise ChannelError(
                 f"{self._endpoint} did not let this machine in. It must be reachable from here, with no firewall "
                 "in between, and the keys must be this run's."
@@ -84,7 +85,7 @@ class Broker:
             try:
                 while not self.ended:
                     ready = dict(poller.poll(_POLL_MILLISECONDS))
-                    if self._wire in ready and (frames := receive(self._wire, 0)):
+                    if self._wire in ready and (frames := self._inbox.message()):
                         self._hear(frames)
                     elif self._breaks in ready:
                         raise ChannelError(f"The link to {self._endpoint} was lost.")

@@ -2,6 +2,7 @@
 
 import struct
 from enum import IntEnum
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from steeple.errors import ChannelError
@@ -10,6 +11,8 @@ PROTOCOL = 1
 _MAGIC = b"STPL"
 _HEADER = struct.Struct("<4sHBIIHQQQ?")
 HEADER_BYTES = _HEADER.size
+pack = partial(_HEADER.pack, _MAGIC, PROTOCOL)
+"""A header from all of its fields."""
 
 
 class Malformed(ChannelError):
@@ -48,10 +51,15 @@ class Header(NamedTuple):
     compressed: bool = False
 
     def pack(self) -> bytes:
-        return _HEADER.pack(_MAGIC, PROTOCOL, *self)
+        return pack(*self)
 
 
 def read_header(frame: bytes) -> Header:
+    return _read_header(frame[:HEADER_BYTES])
+
+
+@lru_cache(1024)  # The same few slots go round and round.
+def _read_header(frame: bytes) -> Header:
     if frame[:4] != _MAGIC:
         raise Malformed("it does not speak Steeple's protocol")
     if (protocol := int.from_bytes(frame[4:6], "little")) != PROTOCOL:

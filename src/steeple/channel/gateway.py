@@ -15,7 +15,7 @@ from steeple.channel.frames import Header, Kind, Malformed, read_header
 from steeple.channel.hub import Hub, Ticket
 from steeple.channel.parcel import room_for
 from steeple.channel.sender import Sender, Slot
-from steeple.channel.sockets import Listener, receive, send
+from steeple.channel.sockets import Inbox, Listener, send
 from steeple.channel.wire import PIECE, Assembly, ship
 from steeple.errors import ChannelError
 
@@ -70,7 +70,7 @@ class Gateway:
 
     def _serve(self) -> None:
         self._poller.register(wire := self._listener.socket, zmq.POLLIN)
-        swept = time.monotonic()
+        inbox, swept = Inbox(wire), time.monotonic()
         try:
             while not self._closing.is_set():
                 ready = dict(self._poller.poll(_POLL_MILLISECONDS))
@@ -79,7 +79,7 @@ class Gateway:
                 for number, stand_in in list(self._stand_ins.items()):
                     if sweeping or stand_in.sender.socket in ready:
                         self._pass_credit_on(number, stand_in)
-                if wire in ready and (frames := receive(wire, 0)):
+                if wire in ready and (frames := inbox.message()):
                     self._hear(frames[0], frames[1:])
         finally:
             for number in list(self._stand_ins):

@@ -1,16 +1,15 @@
 """The receiving end, which owns the memory and hands out the credits."""
 
-import contextlib
 import threading
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from steeple.channel.board import Board, board_bytes
-from steeple.channel.frames import HEADER_BYTES, Header, Kind, Malformed, read_header
+from steeple.channel.frames import HEADER_BYTES, Kind, Malformed, pack, read_header
 from steeple.channel.memory import Handle, Segment
 from steeple.channel.parcel import MAX_SPILL, Arrays, Parcel, Writer, read_parcel, room_for
-from steeple.channel.sockets import Address, Listener, receive, send
+from steeple.channel.sockets import Address, Inbox, Listener, send
 from steeple.errors import ChannelError
 
 
@@ -91,6 +90,7 @@ class Hub:
         self._board = Board(self._memory.view)
         self._listener = Listener(MAX_SPILL + HEADER_BYTES)
         self.socket = self._listener.socket
+        self._inbox, self._routes = Inbox(self.socket), set[bytes]()
         self._lanes: dict[int, _Lane] = {}
         self._left: deque[int] = deque()
         self._epochs, self._lock = 0, threading.RLock()
@@ -117,6 +117,7 @@ class Hub:
             if lane := self._lanes.pop(sender, None):
                 lane.segment.close()
                 if lane.route:
+                    self._routes.discard(lane.route)
                     self._left.append(sender)
 
     def publish(self, version: int, arrays: Arrays, note: Any = None) -> None:
@@ -137,7 +138,7 @@ class Hub:
             (writer := Writer(lane.buffers[lane.free[-1]])).put(arrays or {})
             size, spill = writer.finish(note)
         lane.lent.add(slot := lane.free.pop())
-        send(self.socket, lane.route, Header(Kind.CREDIT, sender, lane.epoch, slot, size, version).pack() + spill)
+        send(self.socket, lane.route, pack(Kind.CREDIT, sender, lane.epoch, slot, size, version, 0, False) + spill)
 
     def receive(self, timeout: float | None = None) -> Message | Joined | Left | None:
         """The next news. None if there was none in `timeout` seconds, or it had to be dropped."""
@@ -145,11 +146,15 @@ class Hub:
             lane = self._lanes.get(sender := self._left.popleft())
             if not (lane and lane.route):  # Or else its successor has been announced already.
                 return Left(sender)
-        if not (frames := receive(self.socket, timeout)):
+        if (route := self._inbox.frame(timeout)) is None:
             return None
-        with contextlib.suppress(Malformed):
-            if len(frames) == 2 and (news := self._read(*frames)):
+        # A known sender's frame is there already. Any that follow it will come as from a stranger.
+        frames = [self.socket.recv()] if route in self._routes else self._inbox.rest()
+        try:
+            if len(frames) == 1 and (news := self._read(route, frames[0])):
                 return news
+        except Malformed:
+            pass
         self.dropped += 1
         return None
 
@@ -173,11 +178,12 @@ class Hub:
         self.close()
 
     def _read(self, route: bytes, frame: bytes) -> Message | Joined | None:
-        kind, sender, epoch, slot, size, *_ = read_header(frame)
+        kind, sender, epoch, slot, size, _, _, _ = read_header(frame)
         if not (lane := self._lanes.get(sender)) or lane.epoch != epoch:
             return None
         if kind is Kind.HELLO and lane.route is None:
             lane.route = route
+            self._routes.add(route)
             return Joined(sender, epoch)
         if kind is not Kind.DATA or route != lane.route or slot not in lane.lent or size > len(lane.buffers[slot]):
             return None

@@ -1,18 +1,19 @@
 """The sending end: wait for a slot, fill it, and push it."""
 
-import time
+import math
 from typing import Any, Self
 
 import zmq
 
 from steeple.channel.board import Board, Weights
-from steeple.channel.frames import HEADER_BYTES, Header, Kind, read_header
+from steeple.channel.frames import HEADER_BYTES, Header, Kind, pack, read_header
 from steeple.channel.hub import Ticket, slots_in
 from steeple.channel.parcel import MAX_SPILL, Parcel, Writer, read_parcel
-from steeple.channel.sockets import Socket, connect, open_socket, receive, send
+from steeple.channel.sockets import Inbox, Socket, connect, open_socket, send
 from steeple.errors import ChannelError
 
 _CHECK_SECONDS = 0.05
+_NOTHING = read_parcel(memoryview(b""))
 
 
 class Slot(Writer):
@@ -34,20 +35,21 @@ class Sender:
         self._board = Board(ticket.board.open())
         self._mine: dict[int, Slot] = {}
         self.socket = open_socket(zmq.Context[Socket].instance(), zmq.DEALER, MAX_SPILL + HEADER_BYTES)
+        self._inbox = Inbox(self.socket)
         connect(self.socket, ticket.address)
         send(self.socket, Header(Kind.HELLO, ticket.sender, ticket.epoch).pack())
 
     def take(self, timeout: float | None = None) -> Slot | None:
         """The next slot that is granted, or None after `timeout` seconds. Raises `ChannelError` once dismissed."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while not (frames := receive(self.socket, min(_CHECK_SECONDS, deadline - time.monotonic()))):
+        left = math.inf if timeout is None else timeout
+        while not (frame := self._inbox.frame(min(_CHECK_SECONDS, left))):
             if not self.ticket.memory.exists():
                 raise ChannelError("The channel was closed.")
-            if time.monotonic() >= deadline:
+            if (left := left - _CHECK_SECONDS) <= 0:
                 return None
-        credit = read_header(frames[0])
+        credit = read_header(frame)
         buffer = self._buffers[credit.slot]
-        order = read_parcel(memoryview(bytes(buffer[: credit.size])), frames[0][HEADER_BYTES:])
+        order = read_parcel(memoryview(bytes(buffer[: credit.size])), frame[HEADER_BYTES:]) if credit.size else _NOTHING
         self._mine[credit.slot] = slot = Slot(buffer, credit.slot, credit.version, order)
         return slot
 
@@ -60,7 +62,9 @@ class Sender:
     def send_laid_out(self, slot: Slot, size: int, spill: bytearray) -> None:
         """The same for a slot whose buffer already holds a whole parcel."""
         del self._mine[slot.number]
-        send(self.socket, Header(Kind.DATA, self.ticket.sender, self.ticket.epoch, slot.number, size).pack() + spill)
+        send(
+            self.socket, pack(Kind.DATA, self.ticket.sender, self.ticket.epoch, slot.number, size, 0, 0, False) + spill
+        )
 
     def weights(self, version: int | None = None) -> Weights:
         """A whole copy of that version if it is among the newest three, and otherwise of the newest."""

@@ -103,23 +103,35 @@ def send(socket: Socket, *frames: bytes | bytearray | memoryview) -> None:
     """Never blocks. What is for a peer that has gone is dropped, and its loss is noticed elsewhere."""
     try:
         for frame in frames[:-1]:
-            socket.send(frame, _MORE)
-        socket.send(frames[-1], _LAST)
+            _send(socket, frame, _MORE)
+        _send(socket, frames[-1], _LAST)
     except zmq.Again:
         pass
 
 
-def receive(socket: Socket, timeout: float | None) -> list[bytes] | None:
-    """The next message's frames, or None if there is none within `timeout` seconds."""
-    socket.set(_RCVTIMEO, -1 if timeout is None else max(0, round(timeout * 1000)))
-    try:
-        frames = [socket.recv(copy=False)]
-    except zmq.Again:
-        return None
-    while frames[-1].more:
-        frames.append(socket.recv(copy=False))
-    return [frame.bytes for frame in frames]
+class Inbox:
+    """Reads a socket a frame at a time. Setting or getting an option costs as much as a small message does."""
+
+    def __init__(self, socket: Socket) -> None:
+        self._socket, self._timeout = socket, -1
+
+    def frame(self, timeout: float | None) -> bytes | None:
+        """None if there is none within `timeout` seconds."""
+        if (wanted := -1 if timeout is None else max(0, round(timeout * 1000))) != self._timeout:
+            self._socket.rcvtimeo = self._timeout = wanted
+        try:
+            return self._socket.recv()
+        except zmq.Again:
+            return None
+
+    def rest(self) -> list[bytes]:
+        """The other frames of the message that the last one was of."""
+        return self._socket.recv_multipart() if self._socket.rcvmore else []
+
+    def message(self) -> list[bytes]:
+        """All frames of the next message, if one is waiting."""
+        return [] if (first := self.frame(0)) is None else [first, *self.rest()]
 
 
-# As plain numbers, since arithmetic on pyzmq's enumerations costs more than a small message does.
-_MORE, _LAST, _RCVTIMEO = int(zmq.SNDMORE | zmq.DONTWAIT), int(zmq.DONTWAIT), int(zmq.RCVTIMEO)
+# Past pyzmq's Python wrapper and its enumerations, for the same reason.
+_send, _MORE, _LAST = zmq.backend.Socket.send, int(zmq.SNDMORE | zmq.DONTWAIT), int(zmq.DONTWAIT)
