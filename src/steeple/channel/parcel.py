@@ -1,7 +1,7 @@
 """Named arrays and a JSON note, laid out in a buffer so that they can be read where they lie.
 
-A parcel is the place of its table, the raw arrays, and then the table and the note as JSON. What the buffer has no room for
-is its *spill*, which counts as following it.
+A parcel is the place of its table, the raw arrays, and then the table and the note as JSON. What the buffer has no
+room for is its *spill*, which counts as following it.
 """
 
 import json
