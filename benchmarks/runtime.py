@@ -109,12 +109,18 @@ def overlap(options):
     def balance(run):
         return run.usage["runtime"]["learning_seconds"] / run.usage["runtime"]["explorer_work_seconds"]
 
+    def at_work(run):
+        """Of the two processes, on average. This does not swing with the machine's speed."""
+        usage = run.usage["runtime"]
+        return (usage["learning_seconds"] + usage["explorer_work_seconds"]) / usage["timed_seconds"]
+
     epochs = max(1, round(10 / balance(train_steeple(settings(10, "sync")))))
     both = [settings(epochs, schedule) for schedule in ("pipelined", "sync")]
     runs = list(zip(*(map(train_steeple, both) for _ in range(options.repeats)), strict=True))
-    table("Steady steps a second", "Epochs", "Learning ÷ collecting", "pipelined", "sync", "× sync")
+    table("Steady steps a second", "Epochs", "Learning ÷ collecting", "At work", "pipelined", "sync", "× sync")
     rates = ([steady(run, both[0]) for run in side] for side in runs)
-    row(str(epochs), spread(list(map(balance, runs[1])), ".2f"), *_rates_and_ratio(*rates))
+    shares = spread(list(map(balance, runs[1])), ".2f"), spread(list(map(at_work, runs[0])), ".2f")
+    row(str(epochs), *shares, *_rates_and_ratio(*rates))
 
 
 def scaling(options):
