@@ -6,6 +6,7 @@ Prints the steps sampled and the time after each iteration, and the score, as JS
 import json
 import os
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -16,6 +17,8 @@ import torch
 from ray.rllib.algorithms.dqn.dqn import DQNConfig, calculate_rr_weights
 from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.connectors.env_to_module.frame_stacking import FrameStackingEnvToModule
+from ray.rllib.connectors.learner.frame_stacking import FrameStackingLearner
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.tune import register_env
 from simulators import pong
@@ -28,9 +31,7 @@ def make(name):
         return gym.make(name)
     # RLlib's convolutions take floats with the channels last, as its own Atari wrappers give them.
     return gym.wrappers.TransformObservation(
-        gym.wrappers.FrameStackObservation(pong(), 4),
-        lambda frames: np.ascontiguousarray(frames.transpose(1, 2, 0)) / np.float32(255),
-        gym.spaces.Box(0, 1, (84, 84, 4)),
+        pong(), lambda frame: frame[..., None] / np.float32(255), gym.spaces.Box(0, 1, (84, 84, 1))
     )
 
 
@@ -101,15 +102,21 @@ def configure(experiment):
         .reporting(min_time_s_per_iteration=2, min_sample_timesteps_per_iteration=0)
         .debugging(seed=experiment["seed"])
     )
+    if pixels:  # With these, its runners send each frame once.
+        config.env_runners(env_to_module_connector=lambda env, spaces, device: FrameStackingEnvToModule(num_frames=4))
+        config.learners(learner_connector=lambda observations, actions: FrameStackingLearner(num_frames=4))
     assert name != "dqn" or calculate_rr_weights(config) == [1, agent["gradient_steps"]]
     return config
 
 
 def score(module, env, episodes):
-    total = 0.0
+    total, pixels = 0.0, len(env.observation_space.shape) == 3
+    env = gym.wrappers.FrameStackObservation(env, 4, padding_type="zero") if pixels else env
     for seed in range(10_000, 10_000 + episodes):
         observation, over = env.reset(seed=seed)[0], False
         while not over:
+            if pixels:
+                observation = np.concatenate(observation, axis=-1)
             with torch.no_grad():
                 out = module.forward_inference({"obs": torch.from_numpy(observation)[None]})
             action = out["actions"] if "actions" in out else out["action_dist_inputs"].argmax()
@@ -118,18 +125,25 @@ def score(module, env, episodes):
     return total / episodes
 
 
-def main(text):
+def finish(marks, score=None):
+    print(json.dumps({"marks": marks[1:], "score": score}), flush=True)
+    os._exit(0)  # The namespace takes Ray with it.
+
+
+def main(text, seconds=None):
+    """Given `seconds`, it trains for that long and is not scored."""
     experiment = json.loads(text)
     os.environ["PYTHONPATH"] = str(Path(__file__).parent)
     ray.init(include_dashboard=False, log_to_driver=False, object_store_memory=2 * 10**9)
     register_env("chosen", lambda _: make(experiment["env"]["id"]))
     algorithm, marks = configure(experiment).build_algo(), [(0, 0.0)]
-    while marks[-1][0] < experiment["train"]["stop"] or len(marks) < 4:
+    if seconds:
+        threading.Timer(float(seconds), finish, [marks]).start()
+    while seconds or marks[-1][0] < experiment["train"]["steps"] or len(marks) < 4:
         marks.append((int(algorithm.train().get("num_env_steps_sampled_lifetime", 0)), time.perf_counter()))
     algorithm.env_runner.set_state({"rl_module": algorithm.learner_group.get_weights()})
-    result = score(algorithm.get_module(), make(experiment["env"]["id"]), experiment["evaluate"]["episodes"])
-    print(json.dumps({"marks": marks[1:], "score": float(result)}), flush=True)
-    os._exit(0)  # The namespace takes Ray with it.
+    env = make(experiment["env"]["id"])
+    finish(marks, float(score(algorithm.get_module(), env, experiment["evaluate"]["episodes"])))
 
 
 if __name__ == "__main__":

@@ -66,6 +66,7 @@ RLLIB = {
     "impala-cartpole": experiment(CARTPOLE, IMPALA, 200_000, "async", episodes=20),
     "dqn-cartpole": experiment(CARTPOLE, DQN, 16_000, "async", episodes=20, width=(256, 256), activation="relu"),
     "ppo-pong": experiment(PONG, PPO | ATARI, 8192, "pipelined", width=(), activation="relu"),
+    "impala-pong": experiment(PONG, IMPALA | {"n_steps": 20}, 16_000, "async", width=(), activation="relu"),
 }
 RLLIB["ppo-pong"]["runtime"]["threads"] = 2  # RLlib's learner has both cores too.
 
@@ -79,19 +80,23 @@ def rllib(options):
     if not options.rllib or (reason := unavailable()):
         sys.exit(f"The comparison with RLlib {reason if options.rllib else 'needs --rllib'}.")
 
-    def peer(settings, runners, share=1):
-        steps = int(share * settings["train"]["steps"])
-        settings = settings | {"runtime": {"explorers": runners}, "train": settings["train"] | {"stop": steps}}
+    def peer(settings, runners, *seconds):
+        settings = json.dumps(settings | {"runtime": {"explorers": runners}})
         with machines(1) as (machine,):
             script = Path(__file__).resolve().with_name("rllib_peer.py")
-            return train_peer(machine.command(Path(options.rllib).absolute(), script, json.dumps(settings)))
+            return train_peer(machine.command(Path(options.rllib).absolute(), script, settings, *seconds))
+
+    def trial(settings, runners):
+        """In some layouts RLlib makes no progress at all."""
+        run = peer(settings, runners, 50 if "frame_stack" in settings["env"] else 20)
+        return run.steady_rate(0) if len(run.marks) > 1 else 0
 
     header = "Steeple", "RLlib", "× RLlib", "Its runners", "Steeple's score", "RLlib's"
     table("Steady steps a second", "Case", "Steps", *header)
     for name in options.cases:
         seeds = [RLLIB[name] | {"seed": seed} for seed in range(options.repeats)]
         # RLlib gets whichever layout suits it best, by a short trial of each.
-        trials = {count: peer(seeds[0], count, share=0.3).steady_rate(0) for count in options.runners}
+        trials = {count: trial(seeds[0], count) for count in options.runners}
         print(f"{name}, RLlib by its number of runners: {trials}", file=sys.stderr)
         best = max(trials, key=trials.get)
         runs = list(zip(*((train_steeple(each), peer(each, best)) for each in seeds), strict=True))
