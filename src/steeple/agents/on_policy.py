@@ -69,6 +69,14 @@ def init(network: Network, weights: Array, plan: Plan) -> Trained:
 def estimate(network: Network, blocks: Blocks, rollout: Rollout, *, log_prob: bool = False) -> Estimates:
     shape, size = rollout.reward.shape, rollout.reward.size
     rows = np.concatenate([rollout.observation.reshape(size, -1), rollout.next_observation, rollout.final_observation])
+    values, now = _assess(network, blocks, rows, rollout.choice.reshape(size, -1) if log_prob else None)
+    next_value = values[shape[1] : size + shape[1]].reshape(shape).copy()
+    next_value[rollout.truncated] = values[size + shape[1] : len(rows)]
+    return Estimates(values[:size].reshape(shape), next_value, now.reshape(shape) if log_prob else now)
+
+
+def _assess(network: Network, blocks: Blocks, rows: Array, choice: Array | None) -> tuple[Array, Array]:
+    """The rows' values, and the log-probabilities of the choices at the first of them, if any are given."""
     weights = named(network, [np.asarray(block) for block in blocks])
     if network.inputs.images:  # Worth a call into compiled code, and onto the GPU if there is one.
         padded = np.pad(rows, ((0, -len(rows) % _IMAGE_ROWS), (0, 0))).reshape(-1, _IMAGE_ROWS, rows.shape[1])
@@ -76,13 +84,19 @@ def estimate(network: Network, blocks: Blocks, rollout: Rollout, *, log_prob: bo
     else:
         features = network.features(np, weights, rows)
         values = network.value(np, weights, features)
-        outputs = network.outputs(np, weights, features) if log_prob else values
-    next_value = values[shape[1] : size + shape[1]].reshape(shape).copy()
-    next_value[rollout.truncated] = values[size + shape[1] : len(rows)]
-    if not log_prob:
-        return Estimates(values[:size].reshape(shape), next_value, np.empty(0))
-    now, _ = network.distribution.assess(np, outputs[:size], weights["log_std"], rollout.choice.reshape(size, -1))
-    return Estimates(values[:size].reshape(shape), next_value, now.reshape(shape))
+        outputs = values if choice is None else network.outputs(np, weights, features)
+    if choice is None:
+        return values, np.empty(0)
+    return values, network.distribution.assess(np, outputs[: len(choice)], weights["log_std"], choice)[0]
+
+
+def _moved(network: Network, blocks: Blocks, rollout: Rollout) -> float:
+    """The approximate KL divergence from the acting policy. Images are dear, so a few stand for all."""
+    size = rollout.reward.size
+    some = slice(None, None, -(-size // _IMAGE_ROWS) if network.inputs.images else 1)
+    rows, choice, before = (a.reshape(size, -1)[some] for a in (rollout.observation, rollout.choice, rollout.log_prob))
+    log_ratio = np.minimum(_assess(network, blocks, rows, choice)[1] - before[:, 0], 20)
+    return float((np.expm1(log_ratio) - log_ratio).mean())
 
 
 def learn_with_gae(
@@ -136,10 +150,7 @@ def learn(
         # The only step was taken where the policy had not yet moved.
         del metrics["clip_fraction"], metrics["approx_kl"]
         if context.watched:
-            log_ratio = np.minimum(
-                estimate(network, state.blocks, rollout, log_prob=True).log_prob - rollout.log_prob, 20
-            )
-            metrics["approx_kl"] = float((np.expm1(log_ratio) - log_ratio).mean())
+            metrics["approx_kl"] = _moved(network, state.blocks, rollout)
     if (spread := _variance(target)) > 1e-12:
         metrics["explained_variance"] = 1 - _variance(target - value) / spread
     return state, Progress(steps, metrics)
