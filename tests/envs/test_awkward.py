@@ -69,13 +69,13 @@ def test_shared_generators_still_repeat_however_often_we_evaluate(env):
 def test_an_endless_episode_is_capped_with_a_warning():
     run, score = trained(quick(awkward("EndlessWage"), train__steps=256, evaluate__episodes=1))
     assert score == 10_000
-    assert "cap of 10,000 steps" in run.warnings[0]
+    assert "cap of 10,000 steps" in run.remarks.warnings[0]
 
 
 def test_an_endless_wage_cut_at_five_steps_is_worth_ten():
     run, score = trained(quick(awkward("EndlessWage"), env__max_episode_steps=5, agent__gamma=0.9, train__steps=16384))
     assert run.policy.value([1, 0, 0]) == pytest.approx(10, abs=0.3)
-    assert (score, run.warnings) == (5, [])
+    assert (score, run.remarks.warnings) == (5, [])
 
 
 def test_a_late_nan_is_the_environments_fault():

@@ -1,11 +1,13 @@
 """Explorers, evaluators, learners and commands that die or hang."""
 
+import gc
 import json
 import os
 import shutil
 import signal
 import subprocess
 import time
+import weakref
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -34,14 +36,19 @@ def mishap(how, schedule="sync", runtime=None, **args):
 )
 def test_a_lost_explorer_is_reported_in_time_and_replaced(how, schedule, told):
     with new_run(mishap(how, schedule, {"step_timeout": 2})) as run:
-        noticed, warn = [], run.warn
-        run.warn = lambda text: (noticed.append(time.time()), warn(text))
+        noticed, warn = [], run.remarks.warn
+        run.remarks.warn = lambda text: (noticed.append(time.time()), warn(text))
         run.start()
         advance_to(run, 6144)
-    (warning,) = run.warnings
+    (warning,) = run.remarks.warnings
     assert [part for part in ["Explorer", *told, "1 of at most 10"] if part not in warning] == []
     assert noticed[0] - Path("0.mishap").stat().st_mtime < 5 + 2 * (how == "hang")
-    assert (run.steps, run.exact, run.runtime_metrics()["restarts"], run.history[-1].score) == (6144, False, 1, 10)
+    assert (run.steps, run.remarks.exact, run.runtime_metrics()["restarts"], run.history[-1].score) == (
+        6144,
+        False,
+        1,
+        10,
+    )
 
 
 @pytest.mark.parametrize(
@@ -64,15 +71,15 @@ def test_a_lost_evaluator_costs_no_point_and_no_exactness():
     data = mishap("crash", runtime={"explorers": 1}, after=10**9)
     data["evaluate"]["env_args"] = {"after": 25}
     run, score = trained(data)
-    assert "The evaluator was killed by SIGSEGV" in run.warnings[0]
-    assert (sum(hasattr(news, "score") for news in run.history), score, run.exact) == (10, 10, True)
+    assert "The evaluator was killed by SIGSEGV" in run.remarks.warnings[0]
+    assert (sum(hasattr(news, "score") for news in run.history), score, run.remarks.exact) == (10, 10, True)
 
 
 def test_a_successor_that_cannot_be_built_at_once_is_tried_again():
     data = mishap("quit", runtime={"explorers": 1})
     data["env"]["id"] = simulator("Licensed")
     run, score = trained(data)
-    assert ("could not be built" in run.warnings[1], score) == (True, 10)
+    assert ("could not be built" in run.remarks.warnings[1], score) == (True, 10)
 
 
 def test_a_warm_worker_keeps_nothing_of_its_last_run():
@@ -173,3 +180,12 @@ def test_a_small_dev_shm_is_refused_beforehand(verb):
     assert [
         part for part in ("/dev/shm has 1.0 MiB free", "--shm-size", "agent.n_steps") if part not in done.stderr
     ] == []
+
+
+def test_a_finished_run_gives_its_memory_back_without_the_garbage_collector():
+    gc.disable()
+    try:
+        run = weakref.ref(trained(quick("CartPole-v1", "dqn", train__steps=256, runtime__explorers=1))[0])
+        assert run() is None
+    finally:
+        gc.enable()

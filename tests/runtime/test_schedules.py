@@ -55,10 +55,10 @@ def curve(run):
 def test_one_explorer_in_sync_is_the_in_process_run(data):
     (inside, score), (outside, same_score) = trained(data), trained(data | apart(1))
     assert same_weights(inside.policy, outside.policy)
-    assert (curve(inside), score, outside.warnings, outside.exact) == (
+    assert (curve(inside), score, outside.remarks.warnings, outside.remarks.exact) == (
         curve(outside),
         same_score,
-        inside.warnings,
+        inside.remarks.warnings,
         True,
     )
 
@@ -78,7 +78,7 @@ def test_every_algorithm_finds_the_known_values(algorithm, schedule):
     data["train"]["steps"] = 12288
     run, _ = trained(data | apart(2, schedule))
     assert (run.policy.value([0]), run.policy.value([1])) == pytest.approx((4, 5), abs=0.3)
-    assert (run.steps, run.exact) == (12288, schedule != "async")
+    assert (run.steps, run.remarks.exact) == (12288, schedule != "async")
     assert run.runtime_metrics()["max_policy_lag"] <= {"sync": 0, "pipelined": 1, "async": 4}[schedule]
     if algorithm in ("dqn", *CONTINUOUS):  # 8 for every 32 steps after the first 96
         assert run.gradient_updates == (12288 - 96) // 4
@@ -102,7 +102,7 @@ def test_a_fixed_schedule_repeats_bit_for_bit_even_across_a_stop(data):
         list(advance(resumed, 10**9, Path("checkpoints"), keep=True))
     assert resumed.seconds["resuming"] > 0
     assert same_weights(resumed.policy, whole.policy)
-    assert (curve(resumed), resumed.exact, resumed.warnings) == (curve(whole), True, [])
+    assert (curve(resumed), resumed.remarks.exact, resumed.remarks.warnings) == (curve(whole), True, [])
 
 
 def test_a_pipelined_ppo_learns_against_the_policy_that_acted(monkeypatch):

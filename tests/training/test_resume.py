@@ -50,7 +50,11 @@ CASES = {
 def test_a_resumed_run_ends_with_the_same_weights_and_one_continuous_curve(case):
     resumed, whole = in_parts(CASES[case]), trained(CASES[case])[0]
     assert same_weights(resumed.policy, whole.policy)
-    assert (resumed.exact, resumed.warnings, resumed.gradient_updates) == (True, [], whole.gradient_updates)
+    assert (resumed.remarks.exact, resumed.remarks.warnings, resumed.gradient_updates) == (
+        True,
+        [],
+        whole.gradient_updates,
+    )
     if not case.startswith("own-state"):  # Its scoring copies wear too, and they are not part of a checkpoint.
         ours, theirs = ([n for n in run.history if not isinstance(n, LogPoint)] for run in (resumed, whole))
         assert ours == theirs
@@ -71,13 +75,13 @@ def test_a_resumed_run_ends_with_the_same_weights_and_one_continuous_curve(case)
 )
 def test_what_cannot_be_replayed_goes_on_and_is_marked_approximate(data):
     run = in_parts(data)
-    assert (run.steps, run.exact) == (2048, False)
-    assert "resumed approximately" in run.warnings[0]
+    assert (run.steps, run.remarks.exact) == (2048, False)
+    assert "resumed approximately" in run.remarks.warnings[0]
 
 
 def test_an_episode_too_long_to_log_is_marked_approximate(monkeypatch):
     monkeypatch.setattr("steeple.training.explorer.MAX_REPLAYED_STEPS", 64)
-    assert not in_parts(quick("Pendulum-v1", **SHORT)).exact
+    assert not in_parts(quick("Pendulum-v1", **SHORT)).remarks.exact
 
 
 @pytest.mark.parametrize("harm", ["cut", "flip", "empty"])
@@ -92,8 +96,8 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(harm):
         {"cut": content[:-99], "flip": content[:-99] + bytes([content[-99] ^ 1]) + content[-98:], "empty": b""}[harm]
     )
     run = in_parts(data, stops=())
-    assert "is damaged" in run.warnings[0]
-    assert "the one before it" in run.warnings[0]
+    assert "is damaged" in run.remarks.warnings[0]
+    assert "the one before it" in run.remarks.warnings[0]
     assert same_weights(run.policy, trained(data)[0].policy)
 
 

@@ -5,6 +5,7 @@ import time
 import zlib
 from typing import Any, NamedTuple
 
+from steeple.channel.memory import slots_in
 from steeple.channel.parcel import Arrays, Parcel, Writer, read_parcel
 from steeple.errors import ChannelError
 
@@ -28,8 +29,7 @@ def board_bytes(room: int) -> int:
 
 class Board:
     def __init__(self, memory: memoryview) -> None:
-        size = len(memory) // KEPT
-        self._entries = [memory[i * size : (i + 1) * size] for i in range(KEPT)]
+        self._entries = slots_in(memory, KEPT)
 
     def write(self, version: int, arrays: Arrays, note: Any = None) -> None:
         """Replace the oldest version. One that is here already, or older than all that are, is passed over."""

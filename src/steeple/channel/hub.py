@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from steeple.channel.board import Board, board_bytes
 from steeple.channel.frames import HEADER_BYTES, Kind, Malformed, pack, read_header
-from steeple.channel.memory import Handle, Segment
+from steeple.channel.memory import Handle, Segment, slots_in
 from steeple.channel.parcel import MAX_SPILL, Arrays, Parcel, Writer, read_parcel, room_for
 from steeple.channel.sockets import Address, Inbox, Listener, send
 from steeple.errors import ChannelError
@@ -66,11 +66,6 @@ class _Lane:
     lent: set[int] = field(default_factory=set)
     held: set[int] = field(default_factory=set)
     route: bytes | None = None
-
-
-def slots_in(memory: memoryview, count: int) -> list[memoryview]:
-    size = len(memory) // count
-    return [memory[i * size : (i + 1) * size] for i in range(count)]
 
 
 class Hub:

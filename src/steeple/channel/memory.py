@@ -76,6 +76,11 @@ class Segment:
         self._file.close()
 
 
+def slots_in(memory: memoryview, count: int) -> list[memoryview]:
+    size = len(memory) // count
+    return [memory[i * size : (i + 1) * size] for i in range(count)]
+
+
 def free_room() -> int:
     return shutil.disk_usage(_FOLDER).free
 

@@ -7,7 +7,8 @@ import zmq
 
 from steeple.channel.board import Board, Weights
 from steeple.channel.frames import HEADER_BYTES, Header, Kind, pack, read_header
-from steeple.channel.hub import Ticket, slots_in
+from steeple.channel.hub import Ticket
+from steeple.channel.memory import slots_in
 from steeple.channel.parcel import MAX_SPILL, Parcel, Writer, read_parcel
 from steeple.channel.sockets import Inbox, Socket, connect, open_socket, send
 from steeple.errors import ChannelError

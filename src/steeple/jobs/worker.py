@@ -1,6 +1,5 @@
 """What a worker process does with a job."""
 
-import gc
 import io
 import time
 import traceback
@@ -56,23 +55,14 @@ class Outcome:
 
 def perform(job: Job) -> Outcome:
     """Do a job. Evaluations, log points, warnings and heartbeats (`Usage`) are emitted on the way."""
-    try:
-        return _perform(job)
-    finally:
-        # A run and its explorers' threads refer to each other, and would keep its replay and shared memory.
-        if job.settings["runtime"]["explorers"]:
-            gc.collect()
-
-
-def _perform(job: Job) -> Outcome:
     device = device_name()  # Imports JAX, before the first heartbeat starts the clock.
     settings = read_settings(job.settings, job.code)
     run = Run(settings, job.code, job.seed)
-    meter = _Meter(run, device)
+    meter, remarks = _Meter(run, device), run.remarks
     status: Status = "finished"
     policy = traces = None
     refusal: InputError | StorageError | None = None
-    with beating(run.pulse, meter.report), collecting_warnings(run.warnings), run:
+    with beating(run.pulse, meter.report), collecting_warnings(remarks.warnings), run:
         try:
             for news in advance(run, job.until, job.checkpoints, keep=job.keep):
                 emit(news)
@@ -92,7 +82,8 @@ def _perform(job: Job) -> Outcome:
             status, reason = "failed", f"While {run.phase} in the run with seed {job.seed}: {error}"
         except Exception:
             status, reason = "failed", f"Steeple itself failed while {run.phase}:\n{traceback.format_exc()}"
-    return Outcome(Ending(status, reason, meter.final(), tuple(run.warnings), run.exact), policy, traces, refusal)
+    ending = Ending(status, reason, meter.final(), tuple(remarks.warnings), remarks.exact)
+    return Outcome(ending, policy, traces, refusal)
 
 
 def _deliver(run: Run) -> tuple[bytes, bytes]:
@@ -134,7 +125,7 @@ class _Meter:
 
     def report(self) -> Usage:
         """Also passes on the run's new warnings, so that the user need not wait for its end to hear of a restart."""
-        for warning in self._run.warnings[self._told :]:
+        for warning in self._run.remarks.warnings[self._told :]:
             emit(warning)
             self._told += 1
         return self.usage()

@@ -27,6 +27,7 @@ from steeple.training.evaluation import EPISODE_CAP, Evaluation, Trace
 from steeple.training.explorer import WHOLE, Share, training_envs
 from steeple.training.normalization import Scaling
 from steeple.training.pace import Tally, runtime_metrics
+from steeple.training.remarks import Remarks
 from steeple.training.runtime.evaluator import Evaluator
 from steeple.training.runtime.explore import Assignment
 from steeple.training.runtime.supervisor import Supervisor
@@ -48,9 +49,7 @@ class Run:
         self.settings, self.code, self.seed = settings, code, seed
         self.steps = self.gradient_updates = 0
         self.history: list[LogPoint | Evaluation] = []
-        self.warnings: list[str] = []
-        self.exact = not (settings.runtime.explorers and settings.runtime.schedule == "async")
-        """Whether a fresh run of these settings would end with the same weights."""
+        self.remarks = Remarks(exact=not (settings.runtime.explorers and settings.runtime.schedule == "async"))
         self.seconds: dict[str, float] = defaultdict(float)
         """Time spent in each phase."""
         self.phase = "preparing"
@@ -70,7 +69,7 @@ class Run:
         The run can be taken as far as the first update at or past `until`.
         """
         settings, apart = self.settings, self.settings.runtime.explorers > 0
-        self._until = min(until or settings.train.total_steps, settings.train.total_steps)
+        self.until = min(until or settings.train.total_steps, settings.train.total_steps)
         require_device(settings.runtime.device)
         with self.timing("building"):
             # With explorers, one environment is built here, for its spaces.
@@ -82,7 +81,7 @@ class Run:
                 self._cleanup.enter_context(envs)
                 self._scorer: Scorer = self._own_scorer(envs.spaces)
         with self.timing("preparing"):
-            self.warnings += space_warnings(envs)
+            self.remarks.warnings += space_warnings(envs)
             self.policy = first_policy(settings, self.code, envs, self.seed)
             self._callback = settings.train.callback and Callback(settings, self.code, [] if apart else envs.envs)
             self._scaling, self._rng = Scaling(settings, self.policy), generator(self.seed, Use.LEARNING)
@@ -95,10 +94,11 @@ class Run:
                 self._restore(saved)
         self._call_back({})
         with self.timing("resuming" if saved else "starting" if apart else "exploring"):
+            before = saved and saved["source"]
             self._source: Source = (
-                self._start_processes(envs.spaces, saved)
+                self._start_processes(envs.spaces, before, saved["scorer"] if saved else [])
                 if apart
-                else OwnEnvs(settings, envs, self.policy, self.seed, self.steps, saved and saved["source"], self.depart)
+                else OwnEnvs(settings, envs, self.policy, self.seed, self.steps, before, self.remarks)
             )
         if saved and saved["total_steps"] != settings.train.total_steps:
             self._change_length(saved["total_steps"])
@@ -126,7 +126,7 @@ class Run:
             episodes = evaluate.episodes if self.steps == total else evaluate.curve_episodes
             with self.timing("evaluating"):
                 self._scorer.begin(self.policy, Task(False, self.steps, episodes))
-        news += (scored.evaluation for scored in self._scores(wait=self.steps >= self._until))
+        news += (scored.evaluation for scored in self._scores(wait=self.steps >= self.until))
         self.history += news
         return news
 
@@ -147,9 +147,9 @@ class Run:
     def state(self) -> dict[str, Any]:
         """Everything that the rest of the run depends on. It shares memory with the run."""
         return {
-            "counts": (self.steps, self.gradient_updates, self.exact, time.perf_counter() - self._began),
+            "counts": (self.steps, self.gradient_updates, self.remarks.exact, time.perf_counter() - self._began),
             "seconds": dict(self.seconds),
-            "warnings": self.warnings,
+            "warnings": self.remarks.warnings,
             "history": [asdict(news) for news in self.history],
             "total_steps": self.settings.train.total_steps,
             "diagnostics": self._diagnostics.state(),
@@ -171,15 +171,6 @@ class Run:
         others = self._supervisor and self._supervisor.pulse
         return self.phase, self.steps, others, EnvBatch.built, [batch.pulse() for batch in self._batches]
 
-    def warn(self, warning: str) -> None:
-        if warning not in self.warnings:
-            self.warnings.append(warning)
-
-    def depart(self, why: str) -> None:
-        """From here on, the run differs from a fresh one."""
-        self.exact = False
-        self.warn(why)
-
     @contextmanager
     def timing(self, phase: str) -> Iterator[None]:
         outer, self.phase, started = self.phase, phase, time.perf_counter()
@@ -192,14 +183,13 @@ class Run:
         self._batches.append(scorer.envs)
         return scorer
 
-    def _start_processes(self, spaces: Spaces, saved: dict[str, Any] | None) -> Team:
-        settings, before = self.settings, saved and saved["source"]
+    def _start_processes(self, spaces: Spaces, saved_team: Any, saved_tasks: list[Any]) -> Team:
+        settings, remarks = self.settings, self.remarks
         given = Assignment(settings.plain(), self.code, self.seed, spaces)
-        self._supervisor = supervisor = Supervisor(settings.runtime, self.warn)
-        steps = range(self.steps, self._until)
-        team = Team(settings, given, self.policy, steps, before, supervisor, self.depart, self.warn)
+        self._supervisor = supervisor = Supervisor(settings.runtime, remarks.warn)
+        team = Team(settings, given, self.policy, range(self.steps, self.until), saved_team, supervisor, remarks)
         self._cleanup.callback(team.close)
-        self._scorer = Evaluator(given, saved["scorer"] if saved else [], supervisor, self.warn)
+        self._scorer = Evaluator(given, saved_tasks, supervisor, remarks.warn)
         self._cleanup.callback(self._scorer.close)
         return team
 
@@ -232,19 +222,19 @@ class Run:
         with self.timing("evaluating") if wait else nullcontext():
             scores = self._scorer.finished(wait=wait)
         if any(episode.ending == "capped" for scored in scores for episode in scored.evaluation.episodes):
-            self.warn(
+            self.remarks.warn(
                 f"Some evaluation episodes did not end, so they were stopped at the cap of {EPISODE_CAP:,} steps "
                 "and scored up to there. Set env.max_episode_steps or evaluate.max_episode_steps."
             )
         return scores
 
     def _restore(self, saved: dict[str, Any]) -> None:
-        self.steps, self.gradient_updates, self.exact, elapsed = saved["counts"]
+        self.steps, self.gradient_updates, self.remarks.exact, elapsed = saved["counts"]
         self._began -= elapsed
         for phase, seconds in saved["seconds"].items():
             self.seconds[phase] += seconds
         for warning in saved["warnings"]:
-            self.warn(warning)
+            self.remarks.warn(warning)
         self.history = [
             Evaluation.from_dict(news) if "stream" in news else LogPoint(**news) for news in saved["history"]
         ]
@@ -260,7 +250,7 @@ class Run:
             self.history = [news for news in self.history if isinstance(news, LogPoint) or news.step < self.steps]
             self.history.append(last)
         if agent.has_schedule or self._callback or (train.total_steps - planned) % (agent.rollout_length * train.envs):
-            self.depart(
+            self.remarks.depart(
                 f"train.steps went from {planned:,} to {train.total_steps:,} at step {self.steps:,}. Schedules and "
                 "rollouts follow the new length from there on, so a fresh run of that length gives other weights."
             )

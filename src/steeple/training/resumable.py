@@ -18,11 +18,11 @@ def advance(run: Run, until: int, folder: Path, *, keep: bool) -> Iterator[LogPo
 
     Schedules span all of `train.steps` regardless. With `keep`, there is a checkpoint of the last step too.
     """
-    saved = checkpoint.load_latest(folder, run.warn)
+    saved = checkpoint.load_latest(folder, run.remarks.warn)
     run.start(saved, until)
     del saved  # It can be as large as the replay buffer.
     yield from list(run.history)
-    interval, end = run.settings.train.checkpoint_seconds, min(until, run.settings.train.total_steps)
+    interval, end = run.settings.train.checkpoint_seconds, run.until
     due = time.monotonic() + interval
     first = run.steps
     while (before := run.steps) < end:

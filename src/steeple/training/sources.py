@@ -1,6 +1,5 @@
 """Where a run's rollouts come from."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from steeple.agents import Context, Rollout
@@ -9,9 +8,7 @@ from steeple.envs.batch import EnvBatch
 from steeple.policy.policy import Policy
 from steeple.spec.settings import Settings
 from steeple.training.explorer import Explorer, approximate_resume
-
-Depart = Callable[[str], None]
-"""Marks a run as one that a fresh run would not repeat, and says why. Any thread may call it."""
+from steeple.training.remarks import Remarks
 
 
 class Collected(NamedTuple):
@@ -48,11 +45,11 @@ class OwnEnvs:
     phase, ahead = "exploring", 0
 
     def __init__(
-        self, settings: Settings, envs: EnvBatch, policy: Policy, seed: int, step: int, saved: Any, depart: Depart
+        self, settings: Settings, envs: EnvBatch, policy: Policy, seed: int, step: int, saved: Any, remarks: Remarks
     ) -> None:
         self._agent, self._explorer = settings.agent, Explorer(envs, policy, seed, reseed=settings.env.reseed)
         if saved and (lost := self._explorer.restore(saved)):
-            depart(approximate_resume(step, lost))
+            remarks.depart(approximate_resume(step, lost))
 
     def collect(self, policy: Policy, context: Context, length: int, metrics: dict[str, float]) -> Collected:
         behaviour = self._agent.behaviour(policy.network.distribution, context)

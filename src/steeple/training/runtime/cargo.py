@@ -1,6 +1,6 @@
 """Policies and rollouts as the plain arrays that the channel carries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from steeple.agents.families import OffPolicy
 from steeple.agents.shards import draws, sample_bytes
 from steeple.channel import Hub
 from steeple.channel.memory import NoRoom, require_room
-from steeple.channel.parcel import room_for
+from steeple.channel.parcel import Arrays, room_for
 from steeple.errors import InputError
 from steeple.policy.inputs import Normalizer
 from steeple.policy.network import Network
@@ -20,7 +20,6 @@ from steeple.spaces.layout import Array
 from steeple.spec.settings import Settings
 from steeple.training.runtime.orders import depth
 
-Arrays = Mapping[str, Array]
 SAMPLE = "sample."
 """What the names of a shard's sample begin with."""
 _BY_STEP = ("observation", "choice", "log_prob", "reward", "terminated", "truncated")

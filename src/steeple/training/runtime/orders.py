@@ -39,7 +39,7 @@ class Orders(Generic[P]):
         self.version = 1
         """Of the newest weights, and so the number of the next batch."""
         self._explorers, self._depth, self._max_lag = runtime.explorers, depth(runtime), runtime.max_lag
-        self._fixed, self._last, self._oldest = runtime.schedule != "async", last, oldest
+        self._fixed, self.last, self._oldest = runtime.schedule != "async", last, oldest
         self._short_first = short_first
         self._standing: list[Order[P]] = []
         """Given and not yet in a batch, oldest first."""
@@ -65,7 +65,7 @@ class Orders(Generic[P]):
     def issue(self) -> list[Order[P]]:
         """Every order that can be given now."""
         given: list[Order[P]] = []
-        last = 1 if self._short_first and self.version == 1 and not self._fixed else self._last
+        last = 1 if self._short_first and self.version == 1 and not self._fixed else self.last
         for held in range(self._depth):  # A round at a time, so that the last orders of a run are spread out.
             for explorer in sorted(each for each in self._ready if self._held[each] == held):
                 batch = self.version + (held if self._fixed else len(self._standing) // self._explorers)

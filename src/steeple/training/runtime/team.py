@@ -1,7 +1,6 @@
 """The learner's side of its explorers: publish weights, give orders, and put the parts that arrive into batches."""
 
 from collections import Counter
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -10,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from steeple.agents import Context
-from steeple.agents.shards import Samples
 from steeple.channel import Hub, Joined, Left, Message
 from steeple.errors import SteepleError
 from steeple.policy.policy import Policy
 from steeple.processes.resources import allow_more_open_files
-from steeple.spaces.layout import Array
 from steeple.spec.settings import Settings
 from steeple.training.explorer import Share, approximate_resume
-from steeple.training.runtime.cargo import SAMPLE, channel_sizes, joined, policy_arrays
+from steeple.training.remarks import Remarks
+from steeple.training.runtime.cargo import channel_sizes, joined, policy_arrays
 from steeple.training.runtime.explore import Assignment
+from steeple.training.runtime.feedback import ShardFeedback
 from steeple.training.runtime.orders import Orders, depth
 from steeple.training.runtime.placement import Here, OnCluster
 from steeple.training.runtime.supervisor import Supervisor
-from steeple.training.sources import Collected, Depart
+from steeple.training.sources import Collected
 
 _CHECK_SECONDS = 0.1
 
@@ -42,12 +41,11 @@ class Team:
         steps: range,
         saved: dict[str, Any] | None,
         supervisor: Supervisor,
-        depart: Depart,
-        warn: Callable[[str], None],
+        remarks: Remarks,
     ) -> None:
         runtime, count = settings.runtime, settings.runtime.explorers
         self.phase, self.ahead = "starting", depth(runtime) - 1
-        self._settings, self._supervisor, self._depart, self._warn = settings, supervisor, depart, warn
+        self._settings, self._supervisor, self._remarks = settings, supervisor, remarks
         self._first_step, self._fixed = steps.start, runtime.schedule != "async"
         self._envs = [np.array(Share(i, count).envs(settings.train.envs)) for i in range(count)]
         self._totals = Counter[str](saved["totals"] if saved else {})
@@ -58,22 +56,20 @@ class Team:
         self._acting = saved["acting"] if saved else None
         """The weights behind the newest. In `pipelined`, the first rollout after a checkpoint needs them."""
         self._metrics: dict[str, float] = {}
-        self._errors: list[list[tuple[Array, Array]]] = [[] for _ in range(count)]
-        self._epochs = [0] * count
-        self._sampled: tuple[Samples, list[Message]] | None = None
+        self._epochs, self._feedback = [0] * count, ShardFeedback()
 
         first, usual = settings.next_rollout(steps.start), settings.agent.rollout_length
         last = 1 + -(-max(0, steps.stop - self._step_of(2)) // (usual * settings.train.envs))
         self._orders = Orders[Message](runtime, last, int(self._acting is None), first != usual)
         # The first, so that a state which cannot be saved is refused early.
         self._saving = {1, last} if self._fixed else set()
-        self._last, self._disbanded = last, False
+        self._disbanded = False
 
         allow_more_open_files()  # Each explorer takes about eight.
         with ExitStack() as cleanup:
             self._hub = cleanup.enter_context(Hub(*channel_sizes(settings, policy.network)))
             self._place = (
-                OnCluster(self._hub, supervisor, settings, assignment.code, warn)
+                OnCluster(self._hub, supervisor, settings, assignment.code, remarks.warn)
                 if runtime.cluster
                 else Here(self._hub, supervisor)
             )
@@ -81,7 +77,7 @@ class Team:
         if self._acting is not None:
             self._hub.publish(0, self._acting)
         if saved and settings.sharded:
-            depart(f"The run resumed at step {steps.start:,} with empty replay shards, which are not checkpointed.")
+            remarks.depart(f"The run resumed at step {steps.start:,} with empty replay shards, which are not saved.")
         for i in range(count):
             attempt = partial(self._run_explorer, assignment, i)
             supervisor.keep(_name(i), attempt, partial(self._lose_explorer, i))
@@ -91,7 +87,7 @@ class Team:
         self._hub.publish(orders.version, weights := policy_arrays(policy))
         self._acting = weights if self._settings.runtime.schedule == "pipelined" else None
         self._metrics = metrics if self._settings.train.callback else {}
-        self._note_errors()
+        self._feedback.gather()
         self._issue()
         while news := self._hub.receive(0):
             self._hear(news)
@@ -113,10 +109,10 @@ class Team:
         self._states = [message.arrays["state"].tobytes() for message in messages if "state" in message.arrays]
         self._saving.discard(orders.version - 1)
         if lost := sum(message.note.get("lost", 0) for message in messages):
-            self._depart(approximate_resume(context.step, lost))
+            self._remarks.depart(approximate_resume(context.step, lost))
         for message in messages:
             self._hub.release(message)
-        if orders.version > self._last:
+        if orders.version > orders.last:
             self._disband()
         return collected
 
@@ -124,7 +120,7 @@ class Team:
         """Explorers run ahead, so they are asked to send their states along with a batch that is still to come."""
         if self._states or not self._fixed:
             return True
-        if self._saving <= {self._last}:
+        if self._saving <= {self._orders.last}:
             self._saving.add(self._orders.unordered)
         return False
 
@@ -164,7 +160,7 @@ class Team:
 
     def _lose_explorer(self, i: int, report: str) -> None:
         self._generations[i] += 1
-        self._depart(f"{report} Its episodes begin anew{', and its shard is empty' * self._settings.sharded}.")
+        self._remarks.depart(f"{report} Its episodes begin anew{', and its shard is empty' * self._settings.sharded}.")
 
     def _step_of(self, batch: int) -> int:
         settings = self._settings
@@ -173,23 +169,21 @@ class Team:
 
     def _issue(self) -> None:
         for order in self._orders.issue():
-            step, errors = self._step_of(order.batch), self._errors[order.explorer]
+            step = self._step_of(order.batch)
             note = {
                 "step": step,
                 "length": self._settings.next_rollout(step),
                 "save": order.batch in self._saving,
                 "metrics": self._metrics,
             }
-            arrays = dict(zip(("id", "error"), map(np.concatenate, zip(*errors, strict=True)), strict=False))
-            errors.clear()
-            self._hub.grant(order.explorer, arrays, note, order.version)
+            self._hub.grant(order.explorer, self._feedback.take(order.explorer), note, order.version)
 
     def _hear(self, news: Message | Joined | Left) -> None:
         if isinstance(news, Message):
             self._orders.deliver(news.sender, news)
             self._supervisor.delivered(_name(news.sender))
             return
-        self._errors[news.sender].clear()
+        self._feedback.forget(news.sender)
         if isinstance(news, Joined):
             self._epochs[news.sender] = news.epoch
             self._orders.join(news.sender)
@@ -206,7 +200,7 @@ class Team:
         totals["waited"] += note["waited"]
         totals["worked"] += note["worked"]
         for warning in note.get("warnings", ()):
-            self._warn(warning)
+            self._remarks.warn(warning)
 
     def _join(self, messages: list[Message]) -> Collected:
         parts, envs, anew = [message.arrays for message in messages], None, None
@@ -216,20 +210,10 @@ class Team:
             anew = np.concatenate([part.get("anew", np.zeros(part["reward"].shape[1], bool)) for part in parts])
         samples = None
         if self._settings.sharded:
-            samples = Samples(
-                [{k.removeprefix(SAMPLE): v for k, v in part.items() if k.startswith(SAMPLE)} for part in parts]
-            )
-            self._sampled = samples, messages
+            samples = self._feedback.samples(messages, [each.epoch == self._epochs[each.sender] for each in messages])
         returns = [each for part in parts for each in part["returns"].tolist()]
         notes = {name: value for message in messages for name, value in message.note.get("notes", {}).items()}
         return Collected(joined(parts, envs, anew), returns, samples, notes)
-
-    def _note_errors(self) -> None:
-        """What the last update made of each shard's sample, unless that shard has gone since."""
-        samples, messages = self._sampled or (Samples([]), [])
-        for i, message in enumerate(messages):
-            if message.epoch == self._epochs[message.sender] and (errors := samples.errors_of(i)):
-                self._errors[message.sender].append(errors)
 
 
 def _name(explorer: int) -> str:
