@@ -11,7 +11,7 @@ from steeple.agents.protocol import Rollout
 from steeple.policy.policy import Policy
 from steeple.spaces.layout import Array
 
-_SAMPLE_ROWS = 512
+_SAMPLE_ROWS, _SAMPLE_BYTES = 512, 2**19
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Diagnostics:
         metrics["parameter_norm"] = sum(float(np.vdot(array, array)) for array in weights) ** 0.5
 
         rows, choices = (_thinned(part) for part in zip(*self._sample, strict=True))
-        vector, images, *_ = policy.network.inputs.split(rows)
+        vector, images, *_ = policy.network.inputs.split(rows[:: _stride(len(rows), _SAMPLE_BYTES // rows[0].nbytes)])
         seen = [part for part in (vector, *images) if part.size]
         metrics["observation_mean"] = statistics.fmean(float(part.mean(dtype=float)) for part in seen)
         metrics["observation_std"] = statistics.fmean(float(part.std(axis=0, dtype=float).mean()) for part in seen)
@@ -76,6 +76,10 @@ class Diagnostics:
 
     def restore(self, saved: list[Any]) -> None:
         self.totals, self.notes, self._traffic = saved
+
+
+def _stride(count: int, wanted: int) -> int:
+    return -(-count // max(wanted, 8))
 
 
 def _thinned(parts: tuple[Array, ...]) -> Array:
