@@ -134,7 +134,7 @@ def main(text, seconds=None):
     """Given `seconds`, it trains for that long and is not scored."""
     experiment = json.loads(text)
     os.environ["PYTHONPATH"] = str(Path(__file__).parent)
-    # It has the same cores. But counting only those, IMPALA with two runners waits for ever for a third.
+    # It has the same cores. But counting only those, IMPALA with two runners waits for ever for a third to learn on.
     ray.init(num_cpus=8, include_dashboard=False, log_to_driver=False, object_store_memory=2 * 10**9)
     register_env("chosen", lambda _: make(experiment["env"]["id"]))
     algorithm, marks = configure(experiment).build_algo(), [(0, 0.0)]

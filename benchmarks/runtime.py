@@ -87,7 +87,6 @@ def rllib(options):
             return train_peer(machine.command(Path(options.rllib).absolute(), script, settings, *seconds))
 
     def trial(settings, runners):
-        """In some layouts RLlib makes no progress at all."""
         run = peer(settings, runners, 50 if "frame_stack" in settings["env"] else 20)
         return run.steady_rate(0) if len(run.marks) > 1 else 0
 
@@ -96,7 +95,7 @@ def rllib(options):
     for name in options.cases:
         seeds = [RLLIB[name] | {"seed": seed} for seed in range(options.repeats)]
         # RLlib gets whichever layout suits it best, by a short trial of each.
-        trials = {count: trial(seeds[0], count) for count in options.runners}
+        trials = {count: len(options.runners) > 1 and trial(seeds[0], count) for count in options.runners}
         print(f"{name}, RLlib by its number of runners: {trials}", file=sys.stderr)
         best = max(trials, key=trials.get)
         runs = list(zip(*((train_steeple(each), peer(each, best)) for each in seeds), strict=True))

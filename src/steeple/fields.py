@@ -42,6 +42,8 @@ def as_number(value: object) -> int | float:
 
 def as_whole(value: object) -> int:
     """`value` as an integer. `1e6` is one; `2.5` is not."""
+    if isinstance(value, str) and re.fullmatch(r"[A-Za-z ]+", value):
+        raise ValueError(f"must be a whole number, not {value!r}. Write it like 4, 5_000 or 200k.")
     number = as_number(value)
     if number != int(number):
         raise ValueError(f"must be a whole number, not {value}. Try {math.ceil(number)}.")

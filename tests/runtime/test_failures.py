@@ -54,7 +54,7 @@ def test_a_lost_explorer_is_reported_in_time_and_replaced(how, schedule, told):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (mishap("quit", runtime={"max_restarts": 1}, times=99), r"status 3\.\nIt has had the 1 restart"),
+        (mishap("quit", runtime={"max_restarts": 1}, times=99), r"It has had the 1 restart.*status 3\.$"),
         (mishap("quit", runtime={"explorers": 1}, times=99, after=31), "delivered nothing after each of 4 restarts"),
         (mishap("nan"), "the reward is nan"),
     ],

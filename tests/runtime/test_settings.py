@@ -1,5 +1,6 @@
 import pytest
 
+import steeple
 from steeple.spec.settings import Settings
 from steeple.training.pace import Tally, bottleneck, runtime_metrics
 
@@ -71,13 +72,27 @@ def test_environments_and_workers_default_to_suit_the_explorers(monkeypatch):
 )
 def test_one_sentence_says_where_the_time_went_and_what_to_change(runtime, seconds, worked, said):
     timed = sum(seconds.get(phase, 0) for phase in ("exploring", "waiting", "learning"))
-    metrics = {"timed_seconds": timed, "learning_seconds": seconds.get("learning", 0), "explorer_work_seconds": worked}
+    metrics = {
+        "timed_seconds": timed,
+        "learning_seconds": seconds.get("learning", 0),
+        "explorer_wait_seconds": timed - worked,
+    }
     assert said in bottleneck(settings(**runtime), seconds, metrics)
 
 
+def test_the_advice_is_never_a_setting_that_would_be_refused():
+    said = bottleneck(settings("dqn"), {"exploring": 9}, {"timed_seconds": 9, "learning_seconds": 0})
+    assert "runtime.explorers: 2 and train.envs: 2" in said
+
+
+def test_check_counts_the_memory_of_every_explorer():
+    data = {"env": "CartPole-v1", "train": {"envs": 64}, "runtime": {"explorers": 64}}
+    assert steeple.check(data).memory > 64 * 15 * 2**20
+
+
 def test_the_metrics_worked_by_hand():
-    before = {"batches": 2, "parts": 4, "lag": 2, "queued": 1, "waited": 90, "worked": 50, "bytes": 100}
-    after = {"batches": 5, "parts": 10, "lag": 8, "most_lag": 2, "queued": 15, "waited": 96, "worked": 52, "bytes": 500}
+    before = {"batches": 2, "parts": 4, "lag": 2, "queued": 1, "worked": 50, "bytes": 100}
+    after = {"batches": 5, "parts": 10, "lag": 8, "most_lag": 2, "queued": 15, "worked": 52, "bytes": 500}
     warm = Tally(60, 10, {"compiling": 50, "waiting": 0.5}, before)
     now = Tally(160, 30, {"compiling": 50, "waiting": 1.5, "learning": 3}, after)
     whole_run = {"policy_lag": 0.8, "max_policy_lag": 2, "queue_depth": 3, "restarts": 0}

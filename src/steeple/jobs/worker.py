@@ -79,7 +79,8 @@ def perform(job: Job) -> Outcome:
             status, reason, refusal = "interrupted", str(error), error
         except SteepleError as error:
             refusal = error if isinstance(error, InputError) else None
-            status, reason = "failed", f"While {run.phase} in the run with seed {job.seed}: {error}"
+            phase = "exploring" if run.phase == "waiting" else run.phase
+            status, reason = "failed", f"While {phase} in the run with seed {job.seed}: {error}"
         except Exception:
             status, reason = "failed", f"Steeple itself failed while {run.phase}:\n{traceback.format_exc()}"
     ending = Ending(status, reason, meter.final(), tuple(remarks.warnings), remarks.exact)

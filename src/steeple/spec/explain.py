@@ -89,6 +89,8 @@ def _message(error: ErrorDetails, data: Any) -> str:
         return f"must be {_BOUNDS[kind]} {next(iter(context.values())):g}, not {value}."
     if kind == "literal_error":
         options = [option.strip("'") for option in re.split(", | or ", context["expected"])]
+        if value is None:
+            return f"has no value. Remove the line, or write one of: {', '.join(options)}."
         return f"cannot be {value!r}. {suggest(value, options)}"
     if kind in ("model_type", "dict_type"):
         return f"must hold `key: value` lines, not {value!r:.60}. Indent them, with a space after each colon."

@@ -44,7 +44,9 @@ def check_experiment(experiment: Experiment) -> CheckResult:
         *checkup.warnings,
         *_try_searched_values(experiment),
     ]
-    if workers * cost.memory > usable_memory():
+    if settings.runtime.explorers and cost.memory > usable_memory():
+        warnings.append("One run with its explorers would not fit in memory. Lower runtime.explorers.")
+    elif workers * cost.memory > usable_memory():
         warnings.append(
             f"{workers} workers would not fit in memory. Set runtime.workers: {max(1, usable_memory() // cost.memory)}."
         )

@@ -4,9 +4,13 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
+
 from steeple.envs.batch import EnvBatch
-from steeple.envs.recipe import Code
-from steeple.processes.resources import peak_memory
+from steeple.envs.recipe import Code, Recipe
+from steeple.processes.child import Child
+from steeple.processes.keeper import STARTUP_SECONDS
+from steeple.processes.resources import peak_memory, thread_limits, usable_cores
 from steeple.spec.algorithms import read_settings
 from steeple.training import checkpoint
 from steeple.training.assembly import checked_policy, memory_needed, replay_bytes
@@ -35,7 +39,10 @@ def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> C
     started, settings = time.perf_counter(), read_settings(plain, code)
     with EnvBatch(settings.recipe(code), 1, 0, settings.policy.cnn) as one:
         network = checked_policy(settings, code, one).network
-    shared = shared_bytes(settings, channel_sizes(settings, network)) if settings.runtime.explorers else 0
+    runtime = settings.runtime
+    shared = shared_bytes(settings, channel_sizes(settings, network)) if runtime.explorers else 0
+    others = 0 if not runtime.explorers else 1 if runtime.cluster else runtime.explorers + 1
+    each_memory, each_seconds = _cost_of_a_process(settings.recipe(code)) if others else (0, 0.0)
     agent, envs = settings.agent, settings.train.envs
     most = 256 if network.inputs.images else 4096
     length = max(1, min(agent.rollout_length, most // envs, int(1 / (env_seconds_per_step * envs))))
@@ -61,10 +68,22 @@ def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> C
             run.iterate()
         exploring, learning = (run.seconds[phase] / (run.steps - warm) for phase in ("exploring", "learning"))
         return Cost(
-            startup,
+            startup + each_seconds * -(-others // usable_cores()),
             exploring,
             learning,
-            peak_memory() + memory_needed(settings, network),
+            peak_memory() + memory_needed(settings, network) + others * each_memory + shared,
             replay_bytes(settings, network),
             shared,
         )
+
+
+def _cost_of_a_process(recipe: Recipe) -> tuple[int, float]:
+    """The private bytes of an explorer or evaluator with one environment, and the seconds that it takes to start."""
+    started = time.perf_counter()
+    with Child(thread_limits(1), nested=True) as child:
+        return child.call(_private_bytes, recipe, timeout=STARTUP_SECONDS), time.perf_counter() - started
+
+
+def _private_bytes(recipe: Recipe) -> int:
+    with EnvBatch(recipe, 1, 0):
+        return int(psutil.Process().memory_full_info().uss)

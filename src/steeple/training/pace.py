@@ -42,10 +42,11 @@ def runtime_metrics(now: Tally, warm: Tally | None, last: LogPoint | None) -> di
     }
     if not moved["parts"]:
         return metrics
+    worked = moved["worked"] * moved["batches"] / moved["parts"]
     return metrics | {
         "learner_wait_seconds": spent["waiting"],
-        "explorer_wait_seconds": moved["waited"] * moved["batches"] / moved["parts"],
-        "explorer_work_seconds": moved["worked"] * moved["batches"] / moved["parts"],
+        "explorer_wait_seconds": max(0.0, timed - worked),
+        "explorer_work_seconds": worked,
         "bytes_per_second": moved["bytes"] / timed,
         "network_bytes_per_second": moved["wire_bytes"] / timed,
     }
@@ -78,14 +79,16 @@ def bottleneck(settings: Settings, seconds: Mapping[str, float], metrics: Mappin
     if not runtime.explorers:
         if learning > 1 - _WORTH_OVERLAPPING:
             return f"Updates took {learning:.0%} of the training time: {_cheaper_updates(settings)}."
+        count = max(2, min(usable_cores(), settings.train.envs))
+        more_envs = " and train.envs: 2" * (settings.train.envs < 2)
         change = (
             "runtime.explorers: 1 and runtime.schedule: pipelined, so that updates run beside them"
             if learning > _WORTH_OVERLAPPING
-            else f"runtime.explorers: {max(2, min(usable_cores(), settings.train.envs))}, to step them in parallel"
+            else f"runtime.explorers: {count}{more_envs}, to step them in parallel"
         )
         return f"Stepping and acting took {1 - learning:.0%} of the training time: with cores to spare, set {change}."
 
-    idle = max(0.0, 1 - metrics.get("explorer_work_seconds", 0) / metrics["timed_seconds"])
+    idle = metrics.get("explorer_wait_seconds", 0) / metrics["timed_seconds"]
     waits = f"The learner waited for {1 - learning:.0%} of the training time and the explorers for {idle:.0%}"
     return f"{waits}: {_remedy(settings, 1 - learning, idle, metrics)}."
 

@@ -86,8 +86,8 @@ class _Work:
         note = self._fill(slot, **slot.order.note)
         if len(self._cautions) > self._told:
             note["warnings"], self._told = self._cautions[self._told :], len(self._cautions)
-        waited, self._finished = started - (self._finished or started), time.perf_counter()
-        sender.send(slot, note | {"version": self._version, "waited": waited, "worked": self._finished - started})
+        self._finished = time.perf_counter()
+        sender.send(slot, note | {"version": self._version, "worked": self._finished - started})
         self.busy = False
 
     def _fill(self, slot: Slot, step: int, length: int, save: bool, metrics: dict[str, float]) -> dict[str, Any]:

@@ -95,7 +95,7 @@ class Supervisor:
                     if restart > self._limit
                     else f"It delivered nothing after each of {_IN_A_ROW} restarts"
                 )
-                self._failure = self._failure or EnvFault(f"{cause}\n{why}, so the run ends.")
+                self._failure = self._failure or EnvFault(f"{name} is given up. {why}. The last time: {cause}")
                 return
             with self._lock:
                 self.restarts += 1

@@ -197,7 +197,6 @@ class Team:
         totals["bytes"] += len(message.parcel.body) + len(message.parcel.spill)
         totals["lag"] += lag
         totals["most_lag"] = max(totals["most_lag"], lag)
-        totals["waited"] += note["waited"]
         totals["worked"] += note["worked"]
         for warning in note.get("warnings", ()):
             self._remarks.warn(warning)
