@@ -95,9 +95,11 @@ def rllib(options):
     for name in options.cases:
         seeds = [RLLIB[name] | {"seed": seed} for seed in range(options.repeats)]
         # RLlib gets whichever layout suits it best, by a short trial of each.
-        trials = {count: len(options.runners) > 1 and trial(seeds[0], count) for count in options.runners}
-        print(f"{name}, RLlib by its number of runners: {trials}", file=sys.stderr)
-        best = max(trials, key=trials.get)
+        best, *others = options.runners
+        if others:
+            trials = {count: trial(seeds[0], count) for count in options.runners}
+            print(f"{name}, RLlib by its number of runners: {trials}", file=sys.stderr)
+            best = max(trials, key=trials.get)
         runs = list(zip(*((train_steeple(each), peer(each, best)) for each in seeds), strict=True))
         rates = [[steady(run, seeds[0]) for run in side] for side in runs]
         scores = (", ".join(f"{run.score:.0f}" for run in side) for side in runs)
