@@ -152,9 +152,10 @@ class Team:
         share = Share(i, len(self._envs), self._generations[i])
         try:
             self._place.run(replace(common, share=share, saved=self._inherited.pop(i, None)))
-        except SteepleError:
+        except SteepleError as error:
             if not self._disbanded:
                 raise
+            error.__traceback__ = None  # Its frames refer to it, and would keep the channel's memory mapped.
         finally:
             self._hub.dismiss(i)
 
