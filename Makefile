@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark benchmark-learning benchmark-channel benchmark-runtime
+.PHONY: demo test lint benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tuners
 
 demo: .venv/core
 	$(BIN)/steeple tune examples/forager.yaml
@@ -28,6 +28,9 @@ benchmark-channel: .venv/atari
 benchmark-runtime: .venv/atari .venv-rllib/ready
 	$(BIN)/python benchmarks/runtime.py --rllib .venv-rllib/bin/python $(ARGS)
 
+benchmark-tuners: .venv/dev .venv-peers/ready
+	$(BIN)/python benchmarks/tuners.py --peers .venv-peers/bin/python $(ARGS)
+
 .venv/core: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Steeple needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
@@ -35,7 +38,7 @@ benchmark-runtime: .venv/atari .venv-rllib/ready
 	touch $@
 
 .venv/dev: .venv/core
-	$(INSTALL) --editable '.[dev,box2d,ray,tensorboard]'
+	$(INSTALL) --editable '.[dev,box2d,mysql,postgres,ray,tensorboard]'
 	touch $@
 
 .venv/atari: .venv/dev benchmarks/atari.txt

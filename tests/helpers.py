@@ -41,6 +41,10 @@ def simulator(name):
     return f"{INPUTS / 'simulator_envs.py'}:{name}"
 
 
+def searchable(name):
+    return f"{INPUTS / 'search_envs.py'}:{name}"
+
+
 _ACTOR_CRITIC = {"n_steps": 4, "learning_rate": 3e-3, "learning_rate_schedule": "linear"}
 _REPLAYING = {"learning_rate": 3e-3, "batch_size": 64, "train_freq": 4, "gradient_steps": 8}
 QUICK = {
@@ -107,6 +111,10 @@ def problems(text, *overrides, **options):
     found = {problem.key: problem for problem in caught.value.problems}
     assert len(found) == len(caught.value.problems), "one mistake was reported twice"
     return found
+
+
+def records(folder):
+    return [json.loads(path.read_text()) for path in Path(folder).glob("runs/*/record.json")]
 
 
 def steeple_command(*args):

@@ -46,7 +46,7 @@ def test_the_channel_example_runs():
 
 
 def test_every_setting_is_described():
-    described = PAGES["docs/experiment-file.md"].read_text()
+    described = "".join(PAGES[f"docs/{name}.md"].read_text() for name in ("experiment-file", "methods"))
     for section in set(SECTIONS) - {"agent"}:
         assert [key for key in model_at((section,), {}).model_fields if f"`{key}`" not in described] == []
     for name, kind in ALGORITHMS.items():

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from steeple.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from steeple.api import check, init, train, tune
-    from steeple.errors import InputError, RunFailed
+    from steeple.api import check, init, train, tune, tune_each
+    from steeple.errors import InputError, NotMet, RunFailed
     from steeple.policy.file import load_policy
 
-__all__ = ["InputError", "RunFailed", "check", "init", "load_policy", "train", "tune"]
+__all__ = ["InputError", "NotMet", "RunFailed", "check", "init", "load_policy", "train", "tune", "tune_each"]
 
 # Imported on first use, so that `steeple --help` and `load_policy` do not pay for the rest.
-_HOMES = {"InputError": "errors", "RunFailed": "errors", "load_policy": "policy.file"}
+_HOMES = {"InputError": "errors", "NotMet": "errors", "RunFailed": "errors", "load_policy": "policy.file"}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,20 +2,20 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from steeple.errors import RunFailed
 from steeple.files import write
 from steeple.jobs.coordinator import Coordinator
 from steeple.jobs.watcher import Watcher
 from steeple.report.progress import Display
+from steeple.spec.experiment import Experiment
 from steeple.spec.load import load_experiment
-from steeple.spec.source import Overrides, Source
+from steeple.spec.source import Overrides, Sections, Source
 from steeple.studies.check import check_experiment
-from steeple.studies.results import CheckResult, TrainResult, TuneResult
+from steeple.studies.results import CheckResult, SearchComparison, TrainResult, TuneResult
 from steeple.studies.starter import write_starter
 from steeple.studies.train import train_seeds
 
@@ -47,44 +47,70 @@ def train(
     Raises:
         InputError: The experiment cannot be run as it is. Nothing has been trained.
         RunFailed: No seed finished. Its `result` says why for each.
+        NotMet: A kind of `RunFailed`: the result misses what `require` asks.
     """
-    with _working_on(experiment, "train", out, overrides, progress) as coordinator:
+    with _working_on(load_experiment(experiment, overrides), "train", out, progress) as coordinator:
         return train_seeds(coordinator)
 
 
 def tune(
-    experiment: Source, *, out: Place | None = None, overrides: Overrides = (), progress: bool = True
+    experiment: Source,
+    *,
+    only: Sections | None = None,
+    out: Place | None = None,
+    overrides: Overrides = (),
+    progress: bool = True,
 ) -> TuneResult:
     """Search for better values, confirm the winner on unseen seeds, and write the report.
 
-    Arguments and errors are as in `train`. `RunFailed` means that every trial failed, or that the winner
-    failed on every unseen seed.
+    `only` names the sections to search, as in `"agent,env"`. The rest is as in `train`. `RunFailed` means that
+    every trial failed, or that the winner failed on every unseen seed.
     """
+    result = _tune(load_experiment(experiment, overrides, searching=True, only=only), out, progress)
+    result.raise_failure()
+    return result
+
+
+def tune_each(
+    experiment: Source,
+    searches: Sequence[Sections],
+    *,
+    out: Place | None = None,
+    overrides: Overrides = (),
+    progress: bool = True,
+) -> SearchComparison:
+    """Tune once for each `only` in `searches`, as in `["all", "agent,env", "policy"]`, and compare the winners.
+
+    Each has the whole budget, and a folder within `out`. Errors are raised only if no search has a result.
+    """
+    from steeple.report.page import render_comparison
+    from steeple.search.sections import compare_searches, load_each
+
+    experiments, folder = load_each(experiment, searches, overrides, out)
+    results = {name: _tune(each, folder / f"{folder.name}-{name}", progress) for name, each in experiments.items()}
+    settings = next(iter(experiments.values())).settings
+    comparison = compare_searches(results, settings.goal, folder)
+    write(comparison.report, render_comparison(comparison, settings))
+    write(folder / "comparison.json", json.dumps(comparison.to_dict(), indent=1))
+    if not any(result.score and not result.unmet for result in results.values()):
+        next(iter(results.values())).raise_failure()
+    return comparison
+
+
+def _tune(experiment: Experiment, out: Place | None, progress: bool) -> TuneResult:
     from steeple.report.page import render_report  # With Optuna, half a second that `train` can skip.
     from steeple.search.tune import search_and_confirm
 
-    with _working_on(experiment, "tune", out, overrides, progress) as coordinator:
+    with _working_on(experiment, "tune", out, progress) as coordinator:
         folder = coordinator.folder
         result = replace(search_and_confirm(coordinator), report=folder.report)
-        write(
-            folder.report,
-            render_report(result, coordinator.experiment, coordinator.trials, coordinator.provenance),
-        )
+        write(folder.report, render_report(result, experiment, coordinator.trials, coordinator.archive.provenance))
         write(folder.result, json.dumps(result.to_dict(), indent=1))
-    if result.runs and not result.score:
-        raise RunFailed(f"{result.verdict} {result.runs[0].error}", result)
-    if not result.runs:
-        raise RunFailed(
-            f"All {len(result.trials)} trials failed, so the search stopped. {result.trials[0].error}", result
-        )
     return result
 
 
 @contextmanager
-def _working_on(
-    source: Source, command: str, out: Place | None, overrides: Overrides, progress: bool
-) -> Iterator[Coordinator]:
-    experiment = load_experiment(source, overrides, searching=command == "tune")
+def _working_on(experiment: Experiment, command: str, out: Place | None, progress: bool) -> Iterator[Coordinator]:
     with (
         Display() if progress else nullcontext(Watcher()) as watcher,
         Coordinator(experiment, command, out, watcher) as coordinator,

@@ -55,7 +55,7 @@ class StorageError(SteepleError):
 
     def __str__(self) -> str:
         return (
-            f"{self.args[0]} cannot be used ({self.args[1]}). Check the disk's space and permissions, then run the "
+            f"{self.args[0]} cannot be used ({self.args[1]}). Check its space and permissions, then run the "
             "same command again: runs and checkpoints are kept. If the file is damaged, pass another folder to --out."
         )
 
@@ -66,6 +66,10 @@ class RunFailed(SteepleError):
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
         self.result = result
+
+
+class NotMet(RunFailed):
+    """No policy meets what `require` asks. `result` holds what was recorded."""
 
 
 class Interrupted(KeyboardInterrupt):

@@ -34,6 +34,14 @@ def strict_json(data: Any) -> Any:
     return json.loads(json.dumps(data, default=str), parse_constant=str)
 
 
+def json_text(data: Any, indent: int | None = None) -> str:
+    """Of `strict_json(data)`."""
+    try:
+        return json.dumps(data, indent=indent, default=str, allow_nan=False)
+    except ValueError:
+        return json.dumps(strict_json(data), indent=indent)
+
+
 def write(path: Path, content: bytes | str) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)

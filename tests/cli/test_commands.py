@@ -26,7 +26,10 @@ def test_help_imports_nothing_heavy():
 def test_a_new_users_path_from_init_to_a_report():
     assert "steeple tune experiment.yaml" in steeple_command("init", "CartPole-v1").stdout
     assert "Ready to train." in steeple_command("check", "experiment.yaml").stdout
-    small = [f"--set={change}" for change in ("train.steps=2k", "search.budget=3", "search.confirm_seeds=2")]
+    small = [
+        f"--set={change}"
+        for change in ("train.steps=2k", "search.budget=3", "search.method=random", "search.confirm_seeds=2")
+    ]
     tuned = steeple_command("tune", "experiment.yaml", *small)
     assert tuned.returncode == 0
     assert "95% interval" in tuned.stdout
@@ -128,7 +131,9 @@ def test_stopping_leaves_no_process_even_with_the_gil_held(stop, tmp_path):
 
 
 def test_a_killed_search_continues_to_the_same_result():
-    path = write("e.yaml", quick("CartPole-v1", search={"budget": 8, "confirm_seeds": 2}))
+    path = write(
+        "e.yaml", quick("CartPole-v1", search={"method": "pso", "population": 4, "budget": 8, "confirm_seeds": 2})
+    )
     with subprocess.Popen([*STEEPLE, "tune", path, "--out", "a"]) as command:
         wait_until(lambda: len(list(Path().glob("a/runs/*/record.json"))) >= 2)
         command.kill()

@@ -105,7 +105,7 @@ def test_a_search_survives_a_treacherous_environment():
     result = steeple.tune(quick(awkward("Treacherous"), env__args={"mode": modes}, search=search), progress=False)
     assert (result.best, result.score.value) == ({"env.args.mode": "fine"}, 10)
     by_mode = {trial.params["env.args.mode"]: trial for trial in result.trials}
-    assert [trial.status for trial in result.trials].count("finished") == 3
+    assert (len(result.trials), by_mode["fine"].seeds > 2) == (4, True)
     raised, died, hung = by_mode["raise"], by_mode["die"], by_mode["hang"]
     assert (raised.status, died.status, hung.status) == ("failed", "failed", "timed_out")
     assert raised.error.endswith("RuntimeError: the simulator gave up")

@@ -16,7 +16,7 @@ def test_the_report_draws_offline_and_shows_the_users_text_as_text():
     changes = {
         "env__args": {"mode": {"choose": [MARKUP, "raise"], "default": MARKUP}},
         "agent__learning_rate": {"choose": [3e-3], "default": 0},
-        "search": {"budget": 3, "confirm_seeds": 3},
+        "search": {"method": "grid", "budget": 3, "confirm_seeds": 3},
     }
     result = steeple.tune(quick(awkward("Treacherous"), **changes), progress=False)
     with sync_playwright() as playwright:

@@ -15,4 +15,4 @@ def test_plain_lines_give_the_time_left_from_the_pace_after_start_up(monkeypatch
         for done in (0, 1, 1.1, 3):
             display.progress(done, 10, [Activity(1, "search", 0, 100)])
     display.warn("[bold]as typed[/bold]")
-    assert out.getvalue() == "30% of 10 run(s), 25 s so far, about 70 s left\nWarning: [bold]as typed[/bold]\n"
+    assert out.getvalue() == "30% of 10 training(s), 25 s so far, about 70 s left\nWarning: [bold]as typed[/bold]\n"

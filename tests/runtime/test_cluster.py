@@ -12,7 +12,7 @@ from namespaces import machines, start_head, unavailable
 
 import steeple
 
-from helpers import INPUTS, STEEPLE, quick, wait_until, write
+from helpers import INPUTS, STEEPLE, quick, records, wait_until, write
 
 SMALL = "--object-store-memory=80000000"
 
@@ -44,9 +44,9 @@ def experiment(algorithm, pause, steps, **runtime):
 
 
 @contextmanager
-def training(machine, file):
+def training(machine, file, command="train"):
     with Path("errors.txt").open("w") as errors:
-        command = machine.command(*STEEPLE, "train", file, "--json", "--out", "out")
+        command = machine.command(*STEEPLE, command, file, "--json", "--out", "out")
         yield subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors)
 
 
@@ -121,3 +121,27 @@ def test_a_cluster_that_is_not_there_is_refused_at_once(pair):
     with training(pair[0], experiment("ppo", 0, 1000, cluster="10.77.0.2:6379")) as process:
         assert process.wait(60) == 2
     assert "where nothing answers" in said()
+
+
+def test_a_search_runs_on_the_cluster_with_no_shared_files_and_outlives_a_machine(pair):
+    first, second = pair
+    address = start_cluster(first, second, cpus=(1, 1))
+    Path("out").mkdir()
+    second.shell("mount -t tmpfs none out")
+    args = {"notes": str(Path("notes").absolute()), "pause": 0.001}
+    data = quick("simulator_envs.py:Witness", env__args=args, evaluate__env_args={"pause": -1}, agent__gamma="tune")
+    data |= {"train": {"steps": 3200, "envs": 1, "checkpoint_seconds": 0}, "search": {"budget": 4, "confirm_seeds": 2}}
+    file = write("project/experiment.yaml", data | {"runtime": {"cluster": address}})
+    with training(first, file, "tune") as process:
+        wait_until(lambda: set(hosts()) == {"first", "second"}, 120)
+        second.link("down")
+        second.close()
+        result = json.loads(process.communicate(timeout=200)[0])
+    assert (process.returncode, result["score"]["value"], 3 < result["spent"] <= 4) == (0, 10, True)
+    assert {trial["status"] for trial in result["trials"]} == {"finished", "pruned"}
+    assert "10.77.0.2" in next(warning for warning in result["warnings"] if "latest checkpoint" in warning)
+    longest = max(records("out"), key=lambda record: len(record["jobs"]))
+    assert longest["jobs"][-1]["usage"]["phase_seconds"]["resuming"] > 0
+    wait_until(lambda: not ours(first), 20)
+    assert "cluster" not in Path(result["best_file"]).read_text().partition("\nruntime:")[2]
+    assert steeple.train(result["best_file"], progress=False).policy.read_bytes() == Path(result["policy"]).read_bytes()

@@ -5,7 +5,7 @@ from collections import Counter, deque
 
 import pytest
 
-from steeple.spec.settings import RuntimeSettings
+from steeple.spec.running import RuntimeSettings
 from steeple.training.runtime.orders import Orders, depth
 
 

@@ -34,7 +34,7 @@ def settings(algorithm="ppo", **runtime):
 
 
 def test_environments_and_workers_default_to_suit_the_explorers(monkeypatch):
-    monkeypatch.setattr("steeple.spec.settings.usable_cores", lambda: 12)
+    monkeypatch.setattr("steeple.spec.running.usable_cores", lambda: 12)
     pairs = [("ppo", 0), ("ppo", 3), ("ppo", 16), ("dqn", 0), ("dqn", 3)]
     chosen = [settings(algorithm, explorers=count) for algorithm, count in pairs]
     assert [(each.train.envs, each.runtime.worker_count) for each in chosen] == [

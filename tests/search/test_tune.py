@@ -7,17 +7,13 @@ import pytest
 import steeple
 from steeple.stats import mean_interval, paired_difference
 
-from helpers import awkward, faulty, quick
+from helpers import awkward, faulty, quick, records
 
 SPACE = {"agent__learning_rate": {"tune": [1e-4, 1e-3], "log": True, "default": 1e-7}, "train__steps": 1024}
 
 
 def tune(env="CartPole-v1", out=None, **changes):
-    return steeple.tune(quick(env, **changes), out=out, progress=False)
-
-
-def records(result):
-    return [json.loads(path.read_text()) for path in result.folder.glob("runs/*/record.json")]
+    return steeple.tune(quick(env, **changes), out=out, overrides={"search.method": "tpe"}, progress=False)
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +26,7 @@ def tuned(tmp_path_factory):
 def test_the_users_values_are_the_first_trial_and_the_baseline_though_outside_the_range(tuned):
     assert tuned.trials[0].params == {"agent.learning_rate": 1e-7, "policy.activation": "tanh"}
     assert all(1e-4 <= trial.params["agent.learning_rate"] <= 1e-3 for trial in tuned.trials[1:])
-    rates = {record["id"]: record["settings"]["agent"]["learning_rate"] for record in records(tuned)}
+    rates = {record["id"]: record["settings"]["agent"]["learning_rate"] for record in records(tuned.folder)}
     assert {rates[run.id] for run in tuned.baseline_runs} == {1e-7}
     assert {rates[run.id] for run in tuned.runs} == {tuned.best["agent.learning_rate"]}
 
@@ -47,7 +43,7 @@ def test_the_result_is_the_confirmations_and_not_the_searchs(tuned):
 
 def test_nothing_that_chose_is_used_to_report(tuned):
     seeds, episodes = {"search": set(), "confirm": set()}, {"validation": set(), "test": set()}
-    for record in records(tuned):
+    for record in records(tuned.folder):
         seeds[record["purpose"]].add(record["seed"])
         for evaluation in record["evaluations"]:
             assert (record["purpose"], evaluation["stream"]) != ("search", "test")
@@ -59,7 +55,7 @@ def test_nothing_that_chose_is_used_to_report(tuned):
 
 
 def test_the_policy_is_the_seed_that_validates_best_with_its_own_test_score(tuned):
-    validation = {record["id"]: record["evaluations"][-2]["score"] for record in records(tuned)}
+    validation = {record["id"]: record["evaluations"][-2]["score"] for record in records(tuned.folder)}
     chosen = max(tuned.runs, key=lambda run: validation[run.id])
     assert tuned.policy.read_bytes() == chosen.policy.read_bytes()
     assert (tuned.policy_score.value, tuned.policy_score.n) == (chosen.score, 8)
@@ -71,16 +67,19 @@ def test_best_yaml_trains_the_same_policy_again(tuned):
     assert again.score.value == tuned.policy_score.value
 
 
-def test_a_search_repeats_with_two_workers_and_a_raised_budget_continues_it():
+def test_a_raised_budget_continues_a_search_and_pruning_pays_for_more_trials():
     def search(out, budget):
-        return tune(out=out, search={"budget": budget, "confirm_seeds": 2}, runtime={"workers": 2}, **SPACE)
+        settings = {"budget": budget, "confirm_seeds": 2, "startup_trials": 3, "warmup_evaluations": 1}
+        return tune(out=out, search=settings, runtime={"workers": 1}, **SPACE)
 
-    first = search("a", 9)
-    before = {record["id"] for record in records(first)}
-    continued, whole = search("a", 12), search("b", 12)
+    first = search("a", 6)
+    before = {record["id"] for record in records(first.folder)}
+    continued, whole = search("a", 9), search("b", 9)
     assert continued.trials == whole.trials
     assert continued.policy.read_bytes() == whole.policy.read_bytes()
-    assert len([r for r in records(continued) if r["purpose"] == "search" and r["id"] not in before]) == 3
+    assert before < {record["id"] for record in records(continued.folder)}
+    assert len(whole.trials) > 9 >= sum(trial.steps for trial in whole.trials) / 1024
+    assert all((trial.status == "pruned") == (trial.steps < 1024) for trial in whole.trials)
 
 
 def test_it_says_so_when_tuning_did_not_help_and_trains_the_baseline_once():
@@ -88,7 +87,7 @@ def test_it_says_so_when_tuning_did_not_help_and_trains_the_baseline_once():
     result = tune(awkward("Match"), agent__learning_rate=rate, search={"budget": 3, "confirm_seeds": 2})
     assert (result.helped, result.best) == (False, {"agent.learning_rate": 3e-3})
     assert result.verdict.startswith("Tuning did not help")
-    assert len(records(result)) == 3 + 2
+    assert len(records(result.folder)) == 3 + 2
 
 
 def test_a_winner_on_a_bound_is_pointed_out_and_best_yaml_finds_the_users_file():
@@ -118,7 +117,9 @@ def test_a_search_goes_on_when_the_users_own_values_diverge():
 
 def test_several_seeds_a_trial_share_the_budget():
     result = tune(train__seeds=2, search={"budget": 4, "confirm_seeds": 2}, **SPACE)
-    scores = [r["evaluations"][-1]["score"] for r in records(result) if (r["purpose"], r["trial"]) == ("search", 1)]
+    scores = [
+        r["evaluations"][-1]["score"] for r in records(result.folder) if (r["purpose"], r["trial"]) == ("search", 1)
+    ]
     assert (len(result.trials), len(scores)) == (2, 2)
     assert result.trials[1].validation_score == statistics.fmean(scores)
 

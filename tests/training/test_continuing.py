@@ -30,8 +30,11 @@ def test_a_full_disk_stops_a_search_and_the_same_command_then_finishes_it():
     full = subprocess.run(["bash", "-c", 'ulimit -f 4000; exec "$@"', "-", *command], capture_output=True, text=True)
     assert full.returncode == 1
     assert "checkpoints" in full.stderr
-    assert "Check the disk's space" in full.stderr
-    assert [trial.status for trial in steeple.tune("e.yaml", out="out", progress=False).trials] == ["finished"] * 2
+    assert "Check its space" in full.stderr
+    assert {trial.status for trial in steeple.tune("e.yaml", out="out", progress=False).trials} == {
+        "finished",
+        "pruned",
+    }
 
 
 def test_a_state_that_cannot_be_saved_is_refused_by_check_and_at_the_first_update():

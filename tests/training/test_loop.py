@@ -9,7 +9,7 @@ from steeple.agents.ppo import learner
 from steeple.training.evaluation import Evaluation
 from steeple.training.normalization import Moments, Scaling
 from steeple.training.resumable import advance
-from steeple.training.seeds import EpisodeSeeds, Stream, confirmation_seeds, training_seeds, trial_seeds
+from steeple.training.seeds import EpisodeSeeds, Stream, confirmation_seeds, training_seeds, trial_seed
 
 from helpers import awkward, faulty, new_run, probe, quick, same_weights, trained
 
@@ -115,7 +115,11 @@ def test_the_three_streams_never_share_a_seed():
 
 
 def test_confirmation_seeds_are_new_to_every_trial():
-    blocks = [training_seeds(7, 1000), confirmation_seeds(7, 1000), *(trial_seeds(7, n, 1000) for n in range(3))]
+    blocks = [
+        training_seeds(7, 1000),
+        confirmation_seeds(7, 1000),
+        [trial_seed(7, n, i) for n in range(3) for i in range(1000)],
+    ]
     assert len(set().union(*blocks)) == 5000
 
 

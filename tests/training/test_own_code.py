@@ -192,7 +192,8 @@ def test_every_algorithm_can_be_checked_and_tuned_in_its_built_in_space(name):
     data = {"env": env, "agent": name, "policy": {"width": 8}, "train": {"steps": 256}, "evaluate": {"episodes": 1}}
     assert steeple.check(data).train_seconds > 0
     result = steeple.tune(data, overrides={"search.budget": 2, "search.confirm_seeds": 1}, progress=False)
-    assert [trial.status for trial in result.trials] == ["finished"] * 2
+    assert [trial.error for trial in result.trials if trial.error] == []
+    assert (len(result.trials) >= 2, result.score.n) == (True, 1)
     assert len(result.best) >= 5
     assert not list(result.folder.glob("runs/*/checkpoints"))
 

@@ -55,10 +55,13 @@ def test_a_resumed_run_ends_with_the_same_weights_and_one_continuous_curve(case)
         [],
         whole.gradient_updates,
     )
+    usual = [(type(news), news.step) for news in whole.history]
+    history = [news for news in resumed.history if (type(news), news.step) in usual]
+    assert len(resumed.history) - len(history) <= 2, "a run is also scored where it stops"
+    assert [(type(news), news.step) for news in history] == usual
     if not case.startswith("own-state"):  # Its scoring copies wear too, and they are not part of a checkpoint.
-        ours, theirs = ([n for n in run.history if not isinstance(n, LogPoint)] for run in (resumed, whole))
+        ours, theirs = ([n for n in each if not isinstance(n, LogPoint)] for each in (history, whole.history))
         assert ours == theirs
-    assert [news.step for news in resumed.history] == [news.step for news in whole.history]
 
 
 @pytest.mark.parametrize(
@@ -106,7 +109,7 @@ def test_a_write_that_runs_out_of_room_leaves_the_last_checkpoint_whole():
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**24, limits[1]))
     try:
-        with pytest.raises(StorageError, match="Check the disk's space"):
+        with pytest.raises(StorageError, match="Check its space"):
             checkpoint.save(FOLDER, 2, {"x": np.ones(2**22)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

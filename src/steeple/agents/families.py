@@ -22,6 +22,7 @@ class OnPolicy(GradientDescent):
     """An actor and a critic of states, which learn from the latest rollout."""
 
     recurrent: ClassVar[bool] = True
+    fixed_at_start: ClassVar[tuple[str, ...]] = ("algorithm", "use_rms_prop")
     ranges: ClassVar[Ranges] = {
         "learning_rate": {"tune": [2e-5, 5e-3], "log": True},
         "gamma": GAMMAS,
@@ -50,6 +51,13 @@ class OffPolicy(GradientDescent):
     """Learns from minibatches of a replay buffer."""
 
     off_policy: ClassVar[bool] = True
+    fixed_at_start: ClassVar[tuple[str, ...]] = (
+        "algorithm",
+        "buffer_size",
+        "train_freq",
+        "dueling",
+        "prioritized_replay",
+    )
     policy_defaults: ClassVar[Mapping[str, Any]] = {"activation": "relu", "ortho_init": False}
     ranges: ClassVar[Ranges] = {
         "learning_rate": {"tune": [2e-5, 5e-3], "log": True},
@@ -105,6 +113,7 @@ class Continuous(OffPolicy):
     """An actor for bounded continuous actions, and critics of those actions."""
 
     actions: ClassVar[tuple[Kind, ...]] = ("Box",)
+    fixed_at_start: ClassVar[tuple[str, ...]] = (*OffPolicy.fixed_at_start, "n_critics", "ent_coef")
     ranges: ClassVar[Ranges] = {**OffPolicy.ranges, "batch_size": {"choose": [64, 100, 256, 512]}}
 
     n_critics: Annotated[Count, Field(le=32)] = 2

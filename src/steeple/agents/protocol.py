@@ -111,6 +111,8 @@ class Algorithm(Section):
     """What `name: tune` means, written as it would be in the file."""
     searched_by_default: ClassVar[tuple[str, ...]] = ()
     """The settings that `tune` searches when the file marks none."""
+    fixed_at_start: ClassVar[tuple[str, ...]] = ("algorithm",)
+    """The settings that `init` builds into the state. `train.changes` and `pbt` leave these alone."""
     actions: ClassVar[tuple[Kind, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
     policy_defaults: ClassVar[Mapping[str, Any]] = {}
     off_policy: ClassVar[bool] = False

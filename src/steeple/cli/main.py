@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -29,6 +29,13 @@ Out = Annotated[
 Set = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in agent.gamma=0.98. May be repeated."),
+]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="SECTIONS",
+        help="Search only these of env, agent and policy, as in agent,env; or all. Repeat it to compare searches.",
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
@@ -75,9 +82,11 @@ def train(file: File, out: Out = None, overrides: Set = None, as_json: Json = Fa
 
 
 @app.command()
-def tune(file: File, out: Out = None, overrides: Set = None, as_json: Json = False) -> None:
+def tune(file: File, only: Only = None, out: Out = None, overrides: Set = None, as_json: Json = False) -> None:
     """Search for better values, and confirm them on unseen seeds."""
-    _run(lambda: steeple.tune(file, out=out, overrides=overrides or ()), as_json)
+    if only and len(only) > 1:
+        _run(lambda: steeple.tune_each(file, only, out=out, overrides=overrides or ()), as_json)
+    _run(lambda: steeple.tune(file, only=only[0] if only else None, out=out, overrides=overrides or ()), as_json)
 
 
 @app.command()
@@ -88,7 +97,7 @@ def schema() -> None:
     print(json.dumps(experiment_schema(), indent=1))
 
 
-def _run(call: Callable[[], Any], as_json: bool) -> None:
+def _run(call: Callable[[], Any], as_json: bool) -> NoReturn:
     def describe(result: Any) -> str:
         from steeple.report.text import describe
 

@@ -9,10 +9,10 @@ from dataclasses import asdict
 from types import FrameType
 from typing import Any, TypeVar
 
-from steeple.errors import InputError, Interrupted, RunFailed, SteepleError
+from steeple.errors import InputError, Interrupted, NotMet, RunFailed, SteepleError
 
 R = TypeVar("R")
-DONE, FAILED, BAD_INPUT, STOPPED = 0, 1, 2, 130
+DONE, FAILED, BAD_INPUT, NOT_MET, STOPPED = 0, 1, 2, 3, 130
 
 
 def run_command(call: Callable[[], R], describe: Callable[[R], str], as_json: bool) -> int:
@@ -31,6 +31,10 @@ def run_command(call: Callable[[], R], describe: Callable[[R], str], as_json: bo
     except InputError as error:
         status, message = BAD_INPUT, _list_problems(error)
         payload = {"problems": [asdict(problem) for problem in error.problems]}
+    except NotMet as error:
+        payload = {**error.result.to_dict(), "error": str(error)}
+        print(json.dumps(payload) if as_json else f"\n{describe(error.result)}")
+        return NOT_MET
     except SteepleError as error:
         status, message = FAILED, str(error)
         payload = error.result.to_dict() if isinstance(error, RunFailed) else {}

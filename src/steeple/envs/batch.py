@@ -9,6 +9,7 @@ import numpy as np
 
 from steeple.envs.build import Env, build_env, time_limit
 from steeple.envs.faults import RESET_CONTRACT, STEP_CONTRACT, BrokenContract, EnvRaised, user_traceback
+from steeple.envs.metrics import Meter, Unmeasurable
 from steeple.envs.recipe import Recipe
 from steeple.errors import EnvFault
 from steeple.spaces.describe import action_leaf, observation_leaves
@@ -57,6 +58,7 @@ class EnvBatch:
         self.mask_size = self.action.inputs if recipe.action_mask and self.action.categorical else 0
         self._masks = np.ones((count, self.mask_size), np.float32) if self.mask_size else None
         self.started = [0] * count
+        self._metrics, self._meters = recipe.metrics, dict[int, Meter]()
         self._steps = [env.step for env in self.envs]
 
     def random_action(self, i: int) -> Any:
@@ -79,6 +81,8 @@ class EnvBatch:
         """Start a new episode in copy `i`."""
         self.seeds[i], self.started[i] = self.seeds[i] if seed is None else seed, self.clock
         self.resets += 1
+        if self._metrics:
+            self._meters[i] = Meter(self._metrics)
         try:
             result: Any = self.envs[i].reset(seed=seed)
             if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
@@ -96,7 +100,7 @@ class EnvBatch:
         """
         self.clock += 1
         steps, raw, shape = self._steps, self.raw, self.observations.vector_shape
-        rewards, ended, masked = [], [], self.mask_size
+        rewards, ended, reading = [], [], self.mask_size or self._metrics
         try:
             for i in copies:
                 result = steps[i](actions[i])
@@ -116,8 +120,11 @@ class EnvBatch:
                     terminal = _as_flag(terminated, "terminated")
                     if _as_flag(truncated, "truncated") or terminal:
                         ended.append((i, terminal))
-                if masked:
-                    self._read_mask(i, info, ended=bool(ended) and ended[-1][0] == i)
+                if reading:
+                    if self.mask_size:
+                        self._read_mask(i, info, ended=bool(ended) and ended[-1][0] == i)
+                    if self._metrics:
+                        self._meters[i].add(info)
         except (Exception, SystemExit) as error:
             raise self._fault(i, error) from None
         return rewards, ended
@@ -128,6 +135,13 @@ class EnvBatch:
             return self.observations.features(self.raw, self._masks)
         except Mismatch as error:
             raise self._fault(error.row or 0, error) from None
+
+    def measured(self, i: int) -> dict[str, float]:
+        """The metrics of the episode that copy `i` has just ended."""
+        try:
+            return self._meters[i].figures() if self._metrics else {}
+        except Unmeasurable as error:
+            raise self._fault(i, error) from None
 
     def close(self) -> None:
         for env in self.envs:
@@ -161,7 +175,7 @@ class EnvBatch:
             f"The environment {self.name} failed {f'at step {step}' if step else 'in the reset'} of the episode "
             f"with seed {self.seeds[i]} (copy {i}, after {self.clock} steps in all)"
         )
-        if isinstance(error, _Misuse):
+        if isinstance(error, _Misuse | Unmeasurable):
             return BrokenContract(f"{where}: {error}.")
         if isinstance(error, Mismatch):
             return EnvFault(f"{where}: {error}.")

@@ -74,15 +74,21 @@ def locate(reference: str, code: Code) -> Any:
         sys.path.append(str(code.folder))
     module = _import(where, code)
     if not callable(found := getattr(module, name, None)):
-        offered = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        homes = {key: f"{getattr(value, '__module__', '')}." for key, value in vars(module).items()}
+        offered = [key for key, home in homes.items() if home.startswith(f"{module.__name__}.")]
         raise InputError(f"{where} has no class or function called {name!r}. {suggest(name, offered)}")
     return found
 
 
+def locate_inside(reference: str, code: Code) -> Any:
+    """The same, from within the user's folder."""
+    _enter(code.folder)
+    return locate(reference, code)
+
+
 def require(reference: str, code: Code) -> None:
     """Raise if `locate` would. What it finds might not be able to leave this process."""
-    _enter(code.folder)
-    locate(reference, code)
+    locate_inside(reference, code)
 
 
 def creator_of(found: EnvSpec | Creator) -> Creator:

@@ -120,6 +120,8 @@ def _play(envs: EnvBatch, seed: int) -> Iterator[tuple[float, bool]]:
         while not ended:
             (reward,), ended = envs.step(np.array([envs.random_action(0)]), [0])
             envs.features()
+            if ended:
+                envs.measured(0)
             yield reward, bool(ended)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 
+from steeple.envs.metrics import Metric
 from steeple.errors import InputError
 
 
@@ -52,6 +53,7 @@ class Recipe:
     wrappers: tuple[Call, ...] = ()
     action_mask: bool = False
     """Whether it says which actions are legal."""
+    metrics: tuple[Metric, ...] = ()
 
 
 def reference_to(creator: Callable[..., Any]) -> str:

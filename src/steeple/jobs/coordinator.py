@@ -1,33 +1,59 @@
 """The one process that hands out jobs and writes down what comes of them."""
 
-import json
 import os
-import shutil
-from collections import deque
+import re
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from pathlib import Path
-from typing import Any, Self
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from steeple.errors import InputError, StorageError
-from steeple.files import strict_json, write
-from steeple.jobs.pool import News, Pool
+from steeple.jobs.away import Away
+from steeple.jobs.pool import Home, News, Pool
 from steeple.jobs.watcher import Activity, Watcher
 from steeple.jobs.worker import Job, Outcome
-from steeple.spec.experiment import Experiment, Params
-from steeple.store.database import INTERRUPTED, Database
-from steeple.store.folder import Folder, default_folder
-from steeple.store.provenance import digest, identity, provenance
-from steeple.store.records import Ending, Purpose, RunRecord, TrialRecord, Usage
-from steeple.training.backend import learner_variables
+from steeple.spec.experiment import Changes, Experiment
+from steeple.spec.space import Params
+from steeple.store.archive import Archive
+from steeple.store.database import INTERRUPTED
+from steeple.store.records import Ending, Fork, Purpose, RunRecord, TrialRecord, Usage
+from steeple.training.checkpoint import steps_in
 from steeple.training.diagnostics import LogPoint
 from steeple.training.evaluation import Evaluation
+from steeple.training.pruning import Floor
 
 _MAX_RUN_WARNINGS = 10
 
 
+class Leg(NamedTuple):
+    """How far a job takes its run."""
+
+    share: float = 1.0
+    """Of `train.steps`."""
+    floor: Floor | None = None
+    lends: bool = False
+    """Whether other runs may start from where it ends."""
+
+
+class _Request(NamedTuple):
+    trial: TrialRecord
+    purpose: Purpose
+    seed: int
+    leg: Leg
+
+
+@dataclass
+class _Task:
+    request: _Request
+    run: RunRecord
+    activity: Activity
+    start: int
+    usage: Usage
+
+
 class Coordinator:
-    """Owns an experiment's folder, database and workers for the length of a `with` block.
+    """Owns an experiment's records and workers for the length of a `with` block.
 
     `trials` starts as what the folder already holds. Asking for a run that is there costs nothing, so
     running the same program again continues it.
@@ -37,87 +63,99 @@ class Coordinator:
         self, experiment: Experiment, command: str, out: str | os.PathLike[str] | None, watcher: Watcher
     ) -> None:
         self.experiment, self.watcher = experiment, watcher
+        self.archive = Archive(experiment, command, out)
+        self.folder = self.archive.folder
         self.warnings: list[str] = []
-        self.planned = 0
-        """How many runs the caller expects to ask for."""
-        self._identity = identity(experiment, command)
-        self.provenance = provenance(experiment, command)
-        self.folder = Folder(default_folder(experiment.name, self._identity) if out is None else Path(out))
-        settings = experiment.settings
-        variables = learner_variables(settings.runtime.threads, settings.runtime.device)
-        self._pool = Pool(settings.runtime.worker_count, variables, settings.search.timeout)
-        self._database = Database(self.folder.database)
-        self._queue: deque[tuple[TrialRecord, Purpose, int]] = deque()
-        self._active: dict[str, Activity] = {}
-        self._usage: dict[str, Usage] = {}
-        self._boards: dict[str, Any] = {}
-        self._ended = self._kept = self._run_warnings = 0
+        self.to_come: Callable[[], float] = lambda: 0.0
+        """How many trainings the caller has yet to ask for."""
+        self._queue: deque[_Request] = deque()
+        self._tasks: dict[str, _Task] = {}
+        self._losses = Counter[str]()
+        self._passed_on: set[str] = set()
+        self._done = 0.0
 
     def __enter__(self) -> Self:
+        settings = self.experiment.settings
         with ExitStack() as cleanup:
-            self.folder.acquire()
-            cleanup.callback(self.folder.release)
-            cleanup.callback(self._database.close)
-            steps, saved = self.experiment.settings.train.total_steps, self.folder.furthest_checkpoint()
-            self._database.launch(self.experiment.name, self._identity, self.provenance, steps, saved)
-            self.folder.keep_source(self.experiment)
-            self.trials = self._database.trials()
-            if self.provenance["command"] == "tune":
-                for trial in self.trials.values():
-                    trial.params = self.experiment.from_json(trial.params)
+            self.archive.open(self.watcher.warn)
+            cleanup.callback(self.archive.close)
+            runtime = settings.runtime
+            place = Away(runtime, self.experiment.code) if runtime.trains_on_cluster else Home(runtime)
+            self._pool = Pool(place, settings.search.timeout, lambda text: self.warn([text]))
+            cleanup.callback(self._pool.close)
             cleanup.callback(self.stop)
             self._cleanup = cleanup.pop_all()
+        self.trials = self.archive.trials
         self.watcher.note(f"{'Continuing in' if self.trials else 'Writing to'} {self.folder.path}")
         self.warn(self.experiment.warnings)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         self._cleanup.close()
-        if self._kept and not self._ended:
+        if not (error or self._done) and any(trial.runs for trial in self.trials.values()):
             self.watcher.note("Nothing was trained: the folder has every run. To train anew, pass another to --out.")
 
     @property
     def workers(self) -> int:
         return self._pool.size
 
-    def trial(self, number: int, propose: Callable[[], Params]) -> TrialRecord:
-        """The trial with this number. If there is none yet, `propose` gives its values."""
-        if number not in self.trials:
-            trial = TrialRecord(number, dict(propose()))
-            try:
-                self.experiment.with_params(trial.params)
-            except InputError as error:
-                trial.refusal = f"These values cannot be used together. {error}"
-                self.watcher.note(f"Trial {number} failed. {trial.refusal}")
-            self._database.add_trial(trial)
-            self.trials[number] = trial
-        return self.trials[number]
+    @property
+    def busy(self) -> bool:
+        return bool(self._tasks)
 
-    def request(self, trial: TrialRecord, purpose: Purpose, seeds: Iterable[int]) -> None:
-        """Have a trial trained from each seed, unless it already has been.
-
-        A failed search run stays failed, since it has used its share of the budget. Others are tried again.
-        """
-        for seed in seeds:
-            run = trial.runs.get((purpose, seed))
-            if trial.refusal or (run and self._is_over(run)):
-                self._kept += 1
-                self._pass_on(run.ending.warnings if run else ())
-            else:
-                self._queue.append((trial, purpose, seed))
-        self._dispatch()
-
-    def wait(self, until: Callable[[], bool] = lambda: False) -> None:
-        """Work until the condition holds, or nothing is left to do."""
-        while self._active and not until():
-            for job, news in self._pool.poll():
-                self._record(job, news)
-            self._dispatch()
-            shares = sum(activity.steps / activity.total_steps for activity in self._active.values())
-            self.watcher.progress(self._ended + shares, self.planned - self._kept, list(self._active.values()))
+    @property
+    def seconds(self) -> float:
+        return self.archive.search_seconds
 
     def has_free_worker(self) -> bool:
         return self._pool.free > 0
+
+    def add_trial(self, params: Params, changes: Changes = (), fork: Fork | None = None) -> TrialRecord:
+        trial = TrialRecord(len(self.trials), dict(params), None, changes, fork)
+        try:
+            self.experiment.with_params(params, changes)
+        except InputError as error:
+            trial.refusal = f"These values cannot be used together. {error}"
+            self.watcher.note(f"Trial {trial.number} failed. {trial.refusal}")
+        self.archive.add_trial(trial)
+        return trial
+
+    def request(self, trial: TrialRecord, purpose: Purpose, seeds: Iterable[int], leg: Leg | None = None) -> None:
+        """Have a trial trained from each seed. Outside a search, a run that has already finished is left as it is."""
+        for seed in () if trial.refusal else seeds:
+            if purpose != "search" and (run := trial.runs.get((purpose, seed))) and self._is_delivered(run):
+                self._pass_on(run, run.ending.warnings)
+            else:
+                self._queue.append(_Request(trial, purpose, seed, leg or Leg()))
+        self._dispatch()
+
+    def poll(self) -> list[RunRecord]:
+        """Work for a moment. Returns the runs whose jobs have ended."""
+        ended = [run for job, news in self._pool.poll() if (run := self._record(self._tasks[job.run_id], news))]
+        self._dispatch()
+        self.archive.commit(if_due=True)
+        tasks = self._tasks.values()
+        moved = sum(max(0, task.activity.steps - task.start) / task.run.span.total for task in tasks)
+        asked = sum((task.run.span.until - task.start) / task.run.span.total for task in tasks) + len(self._queue)
+        self.watcher.progress(
+            self._done + moved, self._done + asked + self.to_come(), [task.activity for task in tasks]
+        )
+        return ended
+
+    def wait(self) -> None:
+        while self.busy:
+            self.poll()
+
+    def can_resume(self, run: RunRecord) -> bool:
+        return run.steps in steps_in(self.folder.checkpoints(run.id))
+
+    def discard(self, trial: TrialRecord) -> None:
+        """The search will take none of its runs further."""
+        for run in trial.runs_for("search"):
+            self.folder.discard_checkpoints(run.id)
+
+    def recall_loans(self, before: int) -> None:
+        self.folder.recall(before)
 
     def warn(self, warnings: Iterable[str]) -> None:
         for warning in warnings:
@@ -125,80 +163,92 @@ class Coordinator:
                 self.warnings.append(warning)
                 self.watcher.warn(warning)
 
-    def stop(self) -> None:
-        """End every worker, and record their runs as interrupted."""
-        self._pool.close()
+    def stop(self, reason: str = INTERRUPTED) -> None:
+        """End every job, and record its run as interrupted. If that cannot be done, the next command does it."""
+        self._pool.clear()
         self._queue.clear()
-        for run_id in list(self._active):
-            self._end(run_id, Outcome(Ending("interrupted", INTERRUPTED, self._usage.get(run_id, Usage()))))
+        link, tasks = self.archive.link, list(self._tasks.values())
+        patient, link.patient = link.patient, link.patient and reason != INTERRUPTED
+        with suppress(StorageError):
+            for task in tasks:
+                if task.request.trial.runs[task.run.purpose, task.run.seed] is task.run:  # Or it has just ended.
+                    self._end(task, Outcome(Ending("interrupted", reason, task.usage)))
+            self.archive.commit()
+        self._tasks.clear()
+        link.patient = patient
 
-    def _is_over(self, run: RunRecord) -> bool:
-        if run.status == "finished":
-            return run.ending.usage.steps >= self.experiment.settings.train.total_steps
-        return run.purpose == "search" and run.status != "interrupted"
+    def _is_delivered(self, run: RunRecord) -> bool:
+        wanted = self.experiment.with_params(self.trials[run.trial].params) if run.trial else self.experiment.settings
+        whole = run.status == "finished" and run.steps >= wanted.train.total_steps
+        return whole and self.folder.policy(run.id).exists()
 
     def _dispatch(self) -> None:
-        while self._queue and self._pool.free:
-            trial, purpose, seed = self._queue.popleft()
-            settings = self.experiment.with_params(trial.params)
-            plain, steps = settings.plain(), settings.train.total_steps
-            run_id = self._database.start_job(trial.number, purpose, seed, plain, steps)
-            self._active[run_id] = Activity(trial.number, purpose, seed, steps)
-            trial.runs[purpose, seed] = self._database.run(run_id)
-            if settings.train.tensorboard:
-                from steeple.store.tensorboard import Board  # An extra.
-
-                self._boards[run_id] = Board(self.folder.path / "tensorboard" / run_id)
-            code, checkpoints = self.experiment.code, self.folder.checkpoints(run_id)
-            self._pool.submit(
-                Job(run_id, plain, code, seed, steps, purpose != "search", checkpoints, purpose == "train")
+        """A search's requests are recorded at once, and together, so that none is forgotten if we are killed."""
+        jobs: list[Job] = []
+        while self._queue and (self._pool.free > len(jobs) or self._queue[0].purpose == "search"):
+            trial, purpose, seed, leg = request = self._queue.popleft()
+            settings = self.experiment.with_params(trial.params, trial.changes)
+            total = settings.train.total_steps
+            run, known = self.archive.begin(trial, purpose, seed, settings, max(1, round(leg.share * total)))
+            start = max(known, run.span.first)
+            self._tasks[run.id] = _Task(
+                request, run, Activity(trial.number, purpose, seed, total, start), start, Usage()
             )
+            place = self.folder.checkpoints(run.id)
+            job = Job(run.id, settings.plain(), self.experiment.code, seed, run.span.until, place, known, leg.floor)
+            jobs.append(replace(job, deliver=purpose != "search", keep=purpose == "train"))
+        if jobs:
+            self.archive.commit()
+        for job in jobs:
+            self._pool.submit(job)
 
-    def _record(self, job: Job, news: News) -> None:
-        activity = self._active[job.run_id]
+    def _record(self, task: _Task, news: News) -> RunRecord | None:
         match news:
             case Usage():
-                self._usage[job.run_id], activity.steps = news, news.steps
+                task.usage, task.activity.steps = news, max(news.steps, task.start)
             case str():
-                self._pass_on([news])
+                self._pass_on(task.run, [news])
             case LogPoint() | Evaluation():
-                self._database.add(job.run_id, news)
-                if board := self._boards.get(job.run_id):
-                    board.add(news)
+                self.archive.add(task.run.id, news)
                 if isinstance(news, Evaluation) and news.stream == "validation":
-                    activity.score = news.score
+                    task.activity.score = news.score
+            case Outcome() if news.ending.status == "interrupted" and not news.error:
+                return self._move(task, news)
             case Outcome():
-                self._end(job.run_id, news)
+                run = self._end(task, news)
                 # A full disk would fail every other run too, and so would settings that all runs of `train` share.
-                if isinstance(news.error, StorageError) or (news.error and activity.purpose == "train"):
+                if isinstance(news.error, StorageError) or (news.error and run.purpose == "train"):
                     raise news.error
+                return run
+        return None
 
-    def _end(self, run_id: str, outcome: Outcome) -> None:
-        # Files first, so that a run is never marked finished without them.
-        folder = self.folder.run(run_id)
-        if outcome.policy and outcome.traces:
-            write(self.folder.policy(run_id), outcome.policy)
-            write(folder / "test-episodes.npz", outcome.traces)
-        self._database.end_job(run_id, outcome.ending)
-        del self._active[run_id]
-        self._usage.pop(run_id, None)
-        self._ended += 1
-        run = self._database.run(run_id)
-        self.trials[run.trial].runs[run.purpose, run.seed] = run
-        if board := self._boards.pop(run_id, None):
-            board.close()
-        if run.purpose != "train" and self._is_over(run):
-            shutil.rmtree(self.folder.checkpoints(run_id), ignore_errors=True)
-        record = self._database.full_record(run_id)
-        record["warnings"] = [*self.experiment.warnings, *record["warnings"]]
-        record["policy_sha256"] = outcome.policy and digest(outcome.policy)
-        write(folder / "record.json", json.dumps(strict_json(record), indent=1))
+    def _move(self, task: _Task, lost: Outcome) -> RunRecord | None:
+        """Its machine is lost, which is no fault of the run's unless it keeps happening."""
+        self._losses[task.run.id] += 1
+        if self._losses[task.run.id] > self.experiment.settings.runtime.max_restarts:
+            return self._end(task, Outcome(replace(lost.ending, status="failed")))
+        self.warn([f"{lost.ending.reason} It goes on from its latest checkpoint, wherever there is room."])
+        self._end(task, lost)
+        self._queue.appendleft(task.request)
+        return None
+
+    def _end(self, task: _Task, outcome: Outcome) -> RunRecord:
+        ending, leg = outcome.ending, task.request.leg
+        if leg.lends and ending.status == "pruned":
+            self.folder.lend(task.run.id, ending.usage.steps)
+        run = self.archive.end(task.run, ending, outcome.policy, outcome.traces)
+        del self._tasks[run.id]
+        self._done += max(1, ending.usage.steps - task.start) / run.span.total
+        if run.purpose != "train" and (run.status == "finished" or (run.purpose == "search" and run.failed)):
+            self.folder.discard_checkpoints(run.id)
         self.watcher.ended(run)
-        self._pass_on(run.ending.warnings)
+        self._pass_on(run, ending.warnings)
+        return run
 
-    def _pass_on(self, warnings: Iterable[str]) -> None:
-        """Only the first few of the runs' warnings, as their texts can differ. The rest are in the records."""
+    def _pass_on(self, run: RunRecord, warnings: Iterable[str]) -> None:
+        """Only the first few, and in a search only one of those that differ by a number. The records have all."""
         for warning in warnings:
-            if warning not in self.warnings and self._run_warnings < _MAX_RUN_WARNINGS:
-                self._run_warnings += 1
+            kind = re.sub(r"[\d,]+", "", warning) if run.purpose == "search" else warning
+            if kind not in self._passed_on and len(self._passed_on) < _MAX_RUN_WARNINGS:
+                self._passed_on.add(kind)
                 self.warn([warning])

@@ -3,20 +3,47 @@
 import contextlib
 import queue
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from steeple.envs.faults import describe_loss
+from steeple.errors import InputError
+from steeple.jobs.away import Away, Checkpoint
 from steeple.jobs.worker import Job, Outcome, perform
-from steeple.processes.child import Child, Event, Lost
+from steeple.processes.child import Child, Event, Lost, Worker
 from steeple.processes.keeper import STARTUP_SECONDS
+from steeple.spec.running import RuntimeSettings
 from steeple.store.records import Ending, Status, Usage
+from steeple.training import checkpoint
+from steeple.training.backend import learner_variables
 from steeple.training.diagnostics import LogPoint
 from steeple.training.evaluation import Evaluation
 
 News = Usage | LogPoint | Evaluation | Outcome | str
 """Text is a warning."""
 _POLL_SECONDS = 0.2
+_QUIET_SECONDS = 30.0
+_MOST_JOBS = 500
+"""For one worker, in case it leaks something other than memory."""
+
+
+class Home:
+    """Where a pool gets its workers if they are on this machine."""
+
+    ready_at_once = True
+
+    def __init__(self, runtime: RuntimeSettings) -> None:
+        self.size, self._variables = runtime.worker_count, learner_variables(runtime.threads, runtime.device)
+
+    def start(self, inbox: "queue.Queue[Event]") -> Worker:
+        return Child(self._variables, inbox)
+
+    def send(self, worker: Worker, job: Job) -> None:
+        worker.submit(perform, job)
+
+    def close(self) -> None:
+        pass
 
 
 @dataclass
@@ -28,22 +55,32 @@ class _Assignment:
 
 
 class Pool:
-    """Up to `size` workers. One that dies or hangs costs its job and is replaced."""
+    """A worker that dies or hangs costs its job and is replaced. So is one that has grown, at no cost.
 
-    def __init__(self, size: int, variables: dict[str, str], timeout: float) -> None:
-        self.size, self._variables, self._timeout = size, variables, timeout
+    A job whose machine is lost ends as `interrupted`.
+    """
+
+    def __init__(self, place: Home | Away, timeout: float, warn: Callable[[str], None]) -> None:
+        self._place, self._timeout, self._warn = place, timeout, warn
         self._inbox: queue.Queue[Event] = queue.Queue()
-        self._idle: list[Child] = []
-        self._busy: dict[Child, _Assignment] = {}
+        self._waiting: deque[Job] = deque()
+        self._jobs_done: dict[Worker, int] = {}
+        """Has every worker, those that a cluster has not placed yet included."""
+        self._idle: list[Worker] = []
+        self._busy: dict[Worker, _Assignment] = {}
+        self._unserved = 0.0
+
+    @property
+    def size(self) -> int:
+        return self._place.size
 
     @property
     def free(self) -> int:
-        return self.size - len(self._busy)
+        return self.size - len(self._busy) - len(self._waiting)
 
     def submit(self, job: Job) -> None:
-        child = self._idle.pop() if self._idle else Child(self._variables, self._inbox)
-        self._busy[child] = _Assignment(job)
-        child.submit(perform, job)
+        self._waiting.append(job)
+        self._assign()
 
     def poll(self) -> Iterator[tuple[Job, News]]:
         """Wait briefly for news. Every job's last is an `Outcome`."""
@@ -57,37 +94,80 @@ class Pool:
         for assignment in self._busy.values():
             assignment.silence += waited
         for event in events:
+            if event.kind == "refused":
+                raise event.value
             if event.child in self._busy:
-                yield self._busy[event.child].job, self._news(event)
-            elif event.kind == "ended" and event.child in self._idle:
-                self._idle.remove(event.child)
-        for child, assignment in list(self._busy.items()):
+                yield from self._news(event)
+            elif event.kind == "ready":
+                self._idle.append(event.child)
+            elif event.child in self._jobs_done:
+                self._retire(event.child)
+        for worker, assignment in list(self._busy.items()):
             if assignment.silence > self._timeout:
-                lost = child.abandon(f"made no progress for {self._timeout:g} s (search.timeout) and was stopped")
-                yield assignment.job, self._lose(child, "timed_out", lost)
+                lost = worker.abandon(f"made no progress for {self._timeout:g} s (search.timeout) and was stopped")
+                yield assignment.job, self._lose(worker, "timed_out", lost)
+        self._assign()
+        self._mind_the_wait(waited)
+
+    def clear(self) -> None:
+        """Drop every job, with the workers that have one."""
+        self._waiting.clear()
+        for worker in list(self._busy):
+            self._retire(worker)
 
     def close(self) -> None:
-        for child in (*self._idle, *self._busy):
-            child.close()
+        for worker in list(self._jobs_done):
+            self._retire(worker)
+        self._place.close()
 
-    def _news(self, event: Event) -> News:
-        assignment = self._busy[event.child]
+    def _assign(self) -> None:
+        while len(self._jobs_done) < min(self.size, len(self._busy) + len(self._waiting)):
+            self._jobs_done[worker := self._place.start(self._inbox)] = 0
+            if self._place.ready_at_once:
+                self._idle.append(worker)
+        while self._waiting and self._idle:
+            worker, job = self._idle.pop(), self._waiting.popleft()
+            self._busy[worker] = _Assignment(job)
+            self._place.send(worker, job)
+
+    def _mind_the_wait(self, waited: float) -> None:
+        """A cluster may grow, or get a machine back, so a full one is waited for."""
+        self._unserved = self._unserved + waited if self._waiting and not self._busy else 0
+        lack = "Ray has no room for a training, which takes runtime.threads CPUs. Add a machine, or free one."
+        if self._unserved > max(self._timeout, _QUIET_SECONDS):
+            raise InputError(f"{lack} None came in {self._unserved:.0f} s (search.timeout).")
+        if self._unserved > _QUIET_SECONDS:
+            self._warn(lack)
+
+    def _news(self, event: Event) -> Iterator[tuple[Job, News]]:
+        worker, assignment = event.child, self._busy[event.child]
+        job, news = assignment.job, event.value
         if event.kind == "message":
             assignment.silence = 0
-            if isinstance(event.value, Usage):
-                assignment.usage = event.value
+            if isinstance(news, Checkpoint):
+                checkpoint.store(job.checkpoints, *news)
+                return
+            if isinstance(news, Usage):
+                assignment.usage = news
         elif event.kind == "returned":
-            del self._busy[event.child]
-            self._idle.append(event.child)
+            del self._busy[worker]
+            self._idle.append(worker)
+            self._jobs_done[worker] += 1
+            if news.worn or self._jobs_done[worker] >= _MOST_JOBS:
+                self._retire(worker)
         else:
-            event.child.close()
-            lost = event.value if event.kind == "ended" else Lost(f"failed: {event.value}")
-            return self._lose(event.child, "failed", lost)
-        news: News = event.value
-        return news
+            lost = Lost(f"failed: {news}") if event.kind == "raised" else news
+            news = self._lose(worker, "interrupted" if event.kind == "cut" else "failed", lost)
+        yield job, news
 
-    def _lose(self, child: Child, status: Status, lost: Lost) -> Outcome:
-        assignment = self._busy.pop(child)
-        job, usage = assignment.job, assignment.usage
+    def _lose(self, worker: Worker, status: Status, lost: Lost) -> Outcome:
+        job, usage = self._busy[worker].job, self._busy[worker].usage
+        self._retire(worker)
         subject = f"The worker running {job.settings['env']['id']} with seed {job.seed}, past step {usage.steps:,},"
         return Outcome(Ending(status, describe_loss(subject, lost), usage))
+
+    def _retire(self, worker: Worker) -> None:
+        del self._jobs_done[worker]
+        self._busy.pop(worker, None)
+        self._idle = [each for each in self._idle if each is not worker]
+        worker.close()

@@ -28,8 +28,8 @@ class Watcher:
     def warn(self, text: str) -> None:
         """Something for the user to look into. Each is said once."""
 
-    def progress(self, done: float, planned: int, active: Sequence[Activity]) -> None:
-        """Runs done (with the active ones' shares) and planned, leaving out those of earlier launches."""
+    def progress(self, done: float, planned: float, active: Sequence[Activity]) -> None:
+        """Trainings done (with the active ones' shares) and planned, leaving out those of earlier launches."""
 
     def ended(self, run: RunRecord) -> None:
         """A run has ended, for whatever reason."""

@@ -3,8 +3,11 @@
 import io
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from platform import node
 from typing import Any
 
 import numpy as np
@@ -12,19 +15,22 @@ import numpy as np
 from steeple.envs.recipe import Code
 from steeple.errors import Diverged, InputError, SteepleError, StorageError
 from steeple.policy.file import policy_bytes
-from steeple.processes.resources import cpu_seconds, peak_memory, reset_peak_memory
+from steeple.processes.resources import cpu_seconds, memory_in_use, peak_memory, reset_peak_memory
 from steeple.processes.serve import beating, emit
 from steeple.spec.algorithms import read_settings
 from steeple.store.records import Ending, Status, Usage
 from steeple.training.backend import collecting_warnings, device_name
-from steeple.training.evaluation import Trace
+from steeple.training.checkpoint import steps_in
+from steeple.training.evaluation import Evaluation, Trace
 from steeple.training.loop import Run
 from steeple.training.pace import bottleneck
+from steeple.training.pruning import Floor
 from steeple.training.resumable import advance
 from steeple.training.seeds import Stream
 from steeple.version import __version__
 
 _TRACE_FORMAT = 1
+_ROOM_TO_GROW = 2**29
 
 
 @dataclass(frozen=True)
@@ -36,12 +42,15 @@ class Job:
     code: Code
     seed: int
     until: int
-    deliver: bool
-    """Whether to score on test episodes and send the policy back. Search runs do neither."""
     checkpoints: Path
     """The run goes on from the latest in this folder."""
-    keep: bool
-    """Whether the last step needs a checkpoint, so that the run can be taken further."""
+    known: int = 0
+    """Its history up to this step need not be told."""
+    floor: Floor | None = None
+    deliver: bool = False
+    """Whether to score on test episodes and send the policy back. Search runs do neither."""
+    keep: bool = False
+    """Whether even the last of `train.steps` needs a checkpoint, so that the run can be extended."""
 
 
 @dataclass(frozen=True)
@@ -51,40 +60,95 @@ class Outcome:
     traces: bytes | None = None
     error: InputError | StorageError | None = None
     """What ended the job, if it was no fault of this one run."""
+    worn: bool = False
+    """Whether the worker has grown so much that it should be replaced."""
 
 
-def perform(job: Job) -> Outcome:
-    """Do a job. Evaluations, log points, warnings and heartbeats (`Usage`) are emitted on the way."""
+def perform(job: Job, saved: Callable[[Path], None] | None = None) -> Outcome:
+    """Do a job. Evaluations, log points, warnings and heartbeats (`Usage`) are emitted on the way.
+
+    `saved` is told of each checkpoint.
+    """
     device = device_name()  # Imports JAX, before the first heartbeat starts the clock.
-    settings = read_settings(job.settings, job.code)
-    run = Run(settings, job.code, job.seed)
-    meter, remarks = _Meter(run, device), run.remarks
-    status: Status = "finished"
-    policy = traces = None
-    refusal: InputError | StorageError | None = None
-    with beating(run.pulse, meter.report), collecting_warnings(remarks.warnings), run:
+    _fresh_size()
+    outcome = _Work(job, device, saved).outcome()
+    return replace(outcome, worn=memory_in_use() - _fresh_size() > _ROOM_TO_GROW)
+
+
+@cache
+def _fresh_size() -> int:
+    return memory_in_use()
+
+
+class _Work:
+    """A run is taken up anew at each of its `train.changes`, from a checkpoint, so that every part sees the change."""
+
+    def __init__(self, job: Job, device: str, saved: Callable[[Path], None] | None) -> None:
+        reset_peak_memory()
+        self._job, self._device, self._saved = job, device, saved
+        self._started, self._cpu = time.perf_counter(), cpu_seconds()
+        self._settings = read_settings(job.settings, job.code)
+        self._known, self._warned = job.known, 0
+        self._policy: bytes | None = None
+        self._traces: bytes | None = None
+
+    def outcome(self) -> Outcome:
+        job, step = self._job, max(steps_in(self._job.checkpoints), default=0)
+        while True:
+            self._run = run = Run(self._settings.at(step), job.code, job.seed)
+            with beating(run.pulse, self._report), collecting_warnings(run.remarks.warnings), run:
+                status, reason, refusal = self._attempt(min(job.until, self._settings.next_change(step)))
+            if status != "running":
+                break
+            step = run.steps
+            self._known = max(self._known, step)
+        metrics, remarks = run.runtime_metrics(), run.remarks
+        usage = replace(self._usage(), runtime=metrics, bottleneck=bottleneck(run.settings, run.seconds, metrics))
+        ending = Ending(status, reason, usage, tuple(remarks.warnings), remarks.exact)
+        return Outcome(ending, self._policy, self._traces, refusal)
+
+    def _attempt(self, until: int) -> tuple[Status, str, InputError | StorageError | None]:
+        run, seed = self._run, self._job.seed
         try:
-            for news in advance(run, job.until, job.checkpoints, keep=job.keep):
-                emit(news)
-            if job.deliver:
-                policy, traces = _deliver(run)
-            reason = f"Reached step {run.steps:,} of {settings.train.total_steps:,}."
+            return *self._advance(until), None
         except Diverged as error:
-            status = "diverged"
-            reason = (
-                f"The learner diverged by step {run.steps:,} of seed {job.seed}: {error}. Lower "
-                "agent.learning_rate, or set env.normalize: true if observations or rewards are large."
-            )
+            advice = "Lower agent.learning_rate, or set env.normalize: true if observations or rewards are large."
+            return "diverged", f"The learner diverged by step {run.steps:,} of seed {seed}: {error}. {advice}", None
         except StorageError as error:
-            status, reason, refusal = "interrupted", str(error), error
+            return "interrupted", str(error), error
         except SteepleError as error:
             refusal = error if isinstance(error, InputError) else None
             phase = "exploring" if run.phase == "waiting" else run.phase
-            status, reason = "failed", f"While {phase} in the run with seed {job.seed}: {error}"
+            return "failed", f"While {phase} in the run with seed {seed}: {error}", refusal
         except Exception:
-            status, reason = "failed", f"Steeple itself failed while {run.phase}:\n{traceback.format_exc()}"
-    ending = Ending(status, reason, meter.final(), tuple(remarks.warnings), remarks.exact)
-    return Outcome(ending, policy, traces, refusal)
+            return "failed", f"Steeple itself failed while {run.phase}:\n{traceback.format_exc()}", None
+
+    def _advance(self, until: int) -> tuple[Status, str]:
+        job, run, settings, curve = self._job, self._run, self._settings, list[Evaluation]()
+        total = settings.train.total_steps
+        for news in advance(run, until, job.checkpoints, keep=job.keep or until < total, saved=self._saved):
+            if news.step > self._known:
+                emit(news)
+            if isinstance(news, Evaluation) and job.floor and run.steps < total:
+                curve.append(news)
+                if job.floor.prunes(curve, settings.goal, settings.evaluation_interval):
+                    return "pruned", f"Stopped at step {run.steps:,} of {total:,}, below the median of finished runs."
+        if run.steps < job.until:
+            return "running", ""
+        if job.deliver:
+            self._policy, self._traces = _deliver(run)
+        return "finished" if run.steps == total else "pruned", f"Reached step {run.steps:,} of {total:,}."
+
+    def _usage(self) -> Usage:
+        run, seconds = self._run, (time.perf_counter() - self._started, cpu_seconds() - self._cpu)
+        return Usage(run.steps, run.gradient_updates, *seconds, peak_memory(), dict(run.seconds), self._device, node())
+
+    def _report(self) -> Usage:
+        """Also passes on the run's new warnings, so that the user need not wait for its end to hear of a restart."""
+        for warning in self._run.remarks.warnings[self._warned :]:
+            emit(warning)
+            self._warned += 1
+        return self._usage()
 
 
 def _deliver(run: Run) -> tuple[bytes, bytes]:
@@ -102,35 +166,3 @@ def _deliver(run: Run) -> tuple[bytes, bytes]:
         "steeple": __version__,
     }
     return policy_bytes(replace(run.policy, about=about)), file.getvalue()
-
-
-class _Meter:
-    """Measures a run."""
-
-    def __init__(self, run: Run, device: str) -> None:
-        reset_peak_memory()
-        self._device, self._told = device, 0
-        self._run, self._started, self._cpu = run, time.perf_counter(), cpu_seconds()
-
-    def usage(self) -> Usage:
-        run, elapsed = self._run, time.perf_counter() - self._started
-        return Usage(
-            run.steps,
-            run.gradient_updates,
-            elapsed,
-            cpu_seconds() - self._cpu,
-            peak_memory(),
-            dict(run.seconds),
-            self._device,
-        )
-
-    def report(self) -> Usage:
-        """Also passes on the run's new warnings, so that the user need not wait for its end to hear of a restart."""
-        for warning in self._run.remarks.warnings[self._told :]:
-            emit(warning)
-            self._told += 1
-        return self.usage()
-
-    def final(self) -> Usage:
-        run, metrics = self._run, self._run.runtime_metrics()
-        return replace(self.usage(), runtime=metrics, bottleneck=bottleneck(run.settings, run.seconds, metrics))

@@ -17,7 +17,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import Any, Literal, Protocol, Self, TypeVar, cast
 
 import psutil
 
@@ -32,12 +32,23 @@ def is_child() -> bool:
     return _CHILD_MARK in os.environ
 
 
+class Worker(Protocol):
+    """A `Child`, here or on another machine."""
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> None: ...
+    def abandon(self, why: str) -> "Lost": ...
+    def close(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Event:
-    """News from a child: an interim message, the outcome of its call, or its end (a `Lost`)."""
+    """News from a child: an interim message, the outcome of its call, or its end (a `Lost`).
 
-    child: "Child"
-    kind: Literal["message", "returned", "raised", "ended"]
+    The last three kinds come only from a `RemoteChild`.
+    """
+
+    child: Worker
+    kind: Literal["message", "returned", "raised", "ended", "ready", "cut", "refused"]
     value: Any
 
 
@@ -83,9 +94,12 @@ class Child:
 
     def submit(self, function: Callable[..., Any], *args: Any) -> None:
         """Start `function(*args)` in the child. The function must be importable."""
+        self.submit_pickled(pickle.dumps((function, args)))
+
+    def submit_pickled(self, request: bytes) -> None:
         assert self._process.stdin
         with contextlib.suppress(OSError, ValueError):  # A dead child is reported by its "ended" event.
-            pickle.dump(pickle.dumps((function, args)), self._process.stdin)
+            pickle.dump(request, self._process.stdin)
             self._process.stdin.flush()
 
     def call(self, function: Callable[..., T], *args: Any, timeout: float) -> T:

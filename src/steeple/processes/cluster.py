@@ -1,8 +1,12 @@
 """Objects on other machines, placed by Ray. Steeple only ever joins a cluster that is already running."""
 
 import logging
+import math
+import signal
 import socket
 import textwrap
+import threading
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -38,6 +42,7 @@ class Cluster:
                 f"runtime.cluster is {address}, where nothing answers ({error}). Give the address that "
                 "`ray start --head` printed."
             ) from None
+        ending = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(
                 address,
@@ -51,11 +56,17 @@ class Cluster:
                 f"The Ray cluster at {address} cannot be joined: {error}\nThis machine must be one of its nodes "
                 f"(`ray start --address {address}`), with the cluster's token and its versions of Ray and Python."
             ) from None
+        if ending and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, ending)  # Ray has put its own there.
         self.node = _this_node()
+        self._resources: dict[str, float] = {}
+        self._counted = -math.inf
 
-    @property
-    def cpus(self) -> float:
-        return float(ray.cluster_resources().get("CPU", 0))
+    def count(self, resource: str) -> float:
+        """The cluster's `CPU` or `GPU`, at most a second ago."""
+        if time.monotonic() - self._counted > 1:
+            self._resources, self._counted = ray.cluster_resources(), time.monotonic()
+        return self._resources.get(resource, 0)
 
     def close(self) -> None:
         ray.shutdown()
@@ -70,13 +81,14 @@ class Cluster:
 class Remote:
     """An object in a process of its own, which ends when ours does.
 
-    It lives on `node` or, without one, on a CPU that Ray sets aside for it, as far from the others as can be.
+    It lives on `node` or, without one, on CPUs that Ray sets aside for it, as far from the others as can be.
     """
 
-    def __init__(self, node: Node | None = None, avoid: Node | None = None) -> None:
+    def __init__(self, node: Node | None = None, avoid: Node | None = None, cpus: int = 1, gpus: int = 0) -> None:
         placing = NodeAffinitySchedulingStrategy(node.id, soft=False) if node else "SPREAD"
         labels = {"ray.io/node-id": f"!{avoid.id}"} if avoid else None
-        options = {"num_cpus": 0 if node else 1, "scheduling_strategy": placing, "label_selector": labels}
+        needs = {"num_cpus": 0 if node else cpus, "num_gpus": gpus}
+        options = needs | {"scheduling_strategy": placing, "label_selector": labels}
         self._actor: Any = _Holder.options(**options).remote()  # type: ignore[attr-defined]
         self._placed, self.node = self._actor.place.remote(), node
 

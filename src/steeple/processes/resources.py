@@ -53,6 +53,15 @@ def cpu_seconds() -> float:
     return sum(os.times()[:4])
 
 
+def memory_in_use() -> int:
+    """Resident bytes of this process and of those that it has started."""
+    total = 0
+    for process in (me := psutil.Process(), *me.children(recursive=True)):
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total
+
+
 def reset_peak_memory() -> None:
     """Start a new high-water mark, where the system has a way to."""
     with contextlib.suppress(OSError):

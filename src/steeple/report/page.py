@@ -7,27 +7,45 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from steeple.report import plots
-from steeple.report.text import duration, setting_text
+from steeple.report.text import change_text, duration, setting_text
 from steeple.spec.experiment import Experiment
+from steeple.spec.settings import Settings
 from steeple.store.records import TrialRecord
-from steeple.studies.results import TuneResult, interval_text, number
+from steeple.studies.results import SearchComparison, TuneResult, interval_text, number
 
 
 def render_report(
     result: TuneResult, experiment: Experiment, trials: Mapping[int, TrialRecord], provenance: dict[str, Any]
 ) -> str:
     runs = {run.id: run for trial in trials.values() for run in trial.runs.values()}
-    winner = runs[result.runs[0].id].trial if result.runs else None
+    winner, goal = result.winner, experiment.settings.goal
     sides = [
         ("Your values", plots.OWN, result.baseline_runs),
         ("Tuned", plots.TUNED, result.runs if winner else ()),
     ]
     finished = [(name, colour, [runs[run.id] for run in side if run.score is not None]) for name, colour, side in sides]
     arms = [arm for arm in finished if arm[2]]
-    figures = {"history": plots.history(result.trials, winner, experiment.settings.evaluate.sign)}
+    figures = {"history": plots.history(result.trials, winner, goal)}
     if arms:
         figures |= {"comparison": plots.comparison(arms), "curves": plots.curves(arms)}
+    return _render(
+        "report.html",
+        result=result,
+        experiment=experiment,
+        settings=experiment.settings,
+        winner=winner,
+        steps=sum(max(0, run.steps - run.span.first) for run in runs.values()),
+        provenance=provenance,
+        figures=figures,
+    )
 
+
+def render_comparison(result: SearchComparison, settings: Settings) -> str:
+    figures = {"progress": plots.best_so_far(result.searches, settings.goal)}
+    return _render("comparison.html", result=result, settings=settings, figures=figures)
+
+
+def _render(name: str, **values: Any) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("steeple.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -36,14 +54,6 @@ def render_report(
         "interval": interval_text,
         "setting": setting_text,
         "duration": duration,
+        "change": change_text,
     }
-    return templates.get_template("report.html").render(
-        result=result,
-        experiment=experiment,
-        settings=experiment.settings,
-        winner=winner,
-        usage=[run.ending.usage for run in runs.values()],
-        provenance=provenance,
-        figures=figures,
-        plotly=get_plotlyjs(),
-    )
+    return templates.get_template(name).render(plotly=get_plotlyjs(), **values)

@@ -3,19 +3,21 @@
 import html
 import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from steeple.report.text import setting_text
+from steeple.spec.goals import Goal
 from steeple.stats import mean_interval
-from steeple.store.records import RunRecord
-from steeple.studies.results import TrialResult
+from steeple.store.records import FAILURES, RunRecord
+from steeple.studies.results import TrialResult, TuneResult
 
 Figure = dict[str, Any]
 Arms = Sequence[tuple[str, str, Sequence[RunRecord]]]
 """A name, a colour and the finished confirmation runs, for the user's own values and for the winner."""
 
 TUNED, OWN, FAILED, TRIAL = "#0b6bcb", "#c2680a", "#b3261e", "#8a94a0"
+_SERIES = (TUNED, OWN, "#1a7f4b", "#7a3fb0", FAILED, "#39424e", "#0a8f9c")
 
 
 def comparison(arms: Arms) -> Figure:
@@ -75,10 +77,30 @@ def curves(arms: Arms) -> Figure:
     return _figure(data, {"title": {"text": "Environment steps"}, "rangemode": "tozero"}, "Validation score")
 
 
-def history(trials: Sequence[TrialResult], winner: int | None, sign: int) -> Figure:
+def best_so_far(searches: Mapping[str, TuneResult], goal: Goal) -> Figure:
+    """For each search, the best validation score against what its trials up to that one have cost."""
+    data = []
+    for (name, result), colour in zip(searches.items(), itertools.cycle(_SERIES), strict=False):
+        costs, best = list(itertools.accumulate(trial.cost for trial in result.trials)), _best(result.trials, goal)
+        x, y = [costs[number] for number in best], list(best.values())
+        line = {"shape": "hv", "color": colour, "width": 2}
+        data.append({"x": [*x, costs[-1]], "y": y + y[-1:], "name": name, "mode": "lines", "line": line})
+    return _figure(data, {"title": {"text": "Trainings spent"}, "rangemode": "tozero"}, "Best validation score")
+
+
+def _best(trials: Sequence[TrialResult], goal: Goal) -> dict[int, float]:
+    """At each trial that finished and meets the requirements."""
+    scores = {
+        t.number: t.figures[goal.objective] for t in trials if t.status == "finished" and not goal.shortfall(t.figures)
+    }
+    return dict(zip(scores, itertools.accumulate(scores.values(), max if goal.sign > 0 else min), strict=True))
+
+
+def history(trials: Sequence[TrialResult], winner: int | None, goal: Goal) -> Figure:
     """Each trial's validation score, and the best so far."""
-    scores = {t.number: t.validation_score for t in trials if t.validation_score is not None}
-    best = list(itertools.accumulate(scores.values(), max if sign > 0 else min))
+    scores, best = {t.number: t.validation_score for t in trials if t.validation_score is not None}, _best(trials, goal)
+    others = [number for number in scores if number not in (0, winner)]
+    pruned = {number for number in others if trials[number].status == "pruned"}
 
     def markers(name: str, numbers: list[int], **marker: Any) -> Figure:
         text = [
@@ -96,12 +118,19 @@ def history(trials: Sequence[TrialResult], winner: int | None, sign: int) -> Fig
         }
 
     data = [
-        {"x": list(scores), "y": best, "name": "Best so far", "mode": "lines", "hoverinfo": "skip"}
+        {"x": list(best), "y": list(best.values()), "name": "Best so far", "mode": "lines", "hoverinfo": "skip"}
         | {"line": {"shape": "hv", "color": TUNED, "width": 1.5}},
-        markers("Trial", [n for n in scores if n not in (0, winner)], color=TRIAL),
+        markers("Stopped early", sorted(pruned), color=TRIAL, size=6, symbol="circle-open"),
+        markers(
+            "Misses a requirement",
+            [n for n in others if n not in pruned | best.keys()],
+            color=FAILED,
+            symbol="circle-open",
+        ),
+        markers("Finished", [n for n in others if n in best], color=TRIAL),
         markers("Your values", [n for n in scores if n == 0], color=OWN, size=11),
         markers("Winner", [n for n in scores if n == winner and n], color=TUNED, size=15, symbol="star"),
-        markers("Failed", [t.number for t in trials if t.number not in scores], color=FAILED, symbol="x")
+        markers("Failed", [t.number for t in trials if t.status in FAILURES], color=FAILED, symbol="x")
         | {"yaxis": "y2", "hoverinfo": "x+text"},
     ]
     ticks = {"dtick": 1} if len(trials) < 12 else {}

@@ -48,18 +48,20 @@ class Display(Watcher):
         label = _label(run.trial, run.purpose, run.seed)
         if run.status == "finished":
             score = f"test score {number(run.test.score)}" if run.test else f"validation {number(run.validation_score)}"
-            self._console.print(Text(f"{label}: {score} in {duration(run.ending.usage.wall_seconds)}", "dim"))
-        elif run.status != "interrupted":
+            self._console.print(
+                Text(f"{label}: {score} in {duration(sum(run.ending.usage.phase_seconds.values()))}", "dim")
+            )
+        elif run.failed:
             self._console.print(Text.assemble((f"{label}: {run.status}. ", "red"), summary(run.ending.reason)))
 
-    def progress(self, done: float, planned: int, active: Sequence[Activity]) -> None:
+    def progress(self, done: float, planned: float, active: Sequence[Activity]) -> None:
         now = time.monotonic()
         if done and not self._first:  # Start-up would make the first estimates far too long.
             self._first = now, done
         if now - self._shown < (0.1 if self._animated else _PLAIN_SECONDS):
             return
         self._shown = now
-        status = f"{done / planned:.0%} of {planned} run(s), {duration(now - self._started)} so far"
+        status = f"{done / (planned or 1):.0%} of {planned:.0f} training(s), {duration(now - self._started)} so far"
         if self._first and done > self._first[1] and now - self._first[0] > 1:
             pace = (now - self._first[0]) / (done - self._first[1])
             status += f", about {duration((planned - done) * pace)} left"
@@ -78,5 +80,5 @@ def _label(trial: int, purpose: str, seed: int) -> str:
     if purpose == "train":
         return f"seed {seed}"
     if purpose == "search":
-        return f"trial {trial}" if trial else "trial 0 (your values)"
+        return f"trial {trial}{'' if trial else ' (your values)'}, seed {seed}"
     return f"{'winner' if trial else 'your values'}, seed {seed}"

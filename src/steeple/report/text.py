@@ -6,7 +6,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from steeple.studies.results import CheckResult, RunResult, TrainResult, TuneResult, interval_text, number
+from steeple.studies.results import (
+    CheckResult,
+    RunResult,
+    SearchComparison,
+    TrainResult,
+    TuneResult,
+    interval_text,
+    number,
+)
 
 
 def duration(seconds: float) -> str:
@@ -20,7 +28,13 @@ def setting_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def describe(result: CheckResult | TrainResult | TuneResult) -> str:
+def change_text(change: dict[str, Any]) -> str:
+    return ", ".join(f"{name}: {setting_text(value)}" for name, value in change["params"].items())
+
+
+def describe(result: CheckResult | TrainResult | TuneResult | SearchComparison) -> str:
+    if isinstance(result, SearchComparison):
+        return _comparison(result)
     if isinstance(result, CheckResult):
         return _check(result)
     return _training(result) if isinstance(result, TrainResult) else _tuning(result)
@@ -53,13 +67,33 @@ def _training(result: TrainResult) -> str:
         (f"Seed {run.seed}", f"{run.status}: {run.error}" if run.score is None else number(run.score))
         for run in result.runs
     ]
-    totals = [("Test score", interval_text(result.score)), ("Policy", _short(result.policy))]
-    return _paragraphs(_table(rows) if len(rows) > 1 else "", _table(totals), _bottleneck(result.runs))
+    others = [(name, interval_text(each)) for name, each in result.figures.items() if name != result.objective]
+    totals = [("Test score", interval_text(result.score)), *others, ("Policy", _short(result.policy))]
+    unmet = f"The requirements are not met: {'; '.join(result.unmet)}." if result.unmet else ""
+    return _paragraphs(_table(rows) if len(rows) > 1 else "", _table(totals), _bottleneck(result.runs), unmet)
+
+
+def _comparison(result: SearchComparison) -> str:
+    searches = result.searches
+    scores = [(name, each.verdict if each.unmet else interval_text(each.score)) for name, each in searches.items()]
+    own = next(each.baseline for each in searches.values() if each.score)
+    pairs = [(f"{pair.first} less {pair.second}", interval_text(pair.difference, signed=True)) for pair in result.pairs]
+    table = _table([*((name, str(text)) for name, text in scores), ("Your values", interval_text(own))])
+    return _paragraphs(result.verdict, table, _table(pairs), _table([("Report", _short(result.report))]))
 
 
 def _tuning(result: TuneResult) -> str:
+    if not result.runs:
+        return _paragraphs(result.verdict or "", _table([("Report", _short(result.report))]))
     scores = [("Tuned", interval_text(result.score)), ("Your values", interval_text(result.baseline))]
+    scores += [
+        (name, f"{interval_text(each)}, against {number(own.value)}" if own else interval_text(each))
+        for name, each in result.figures.items()
+        for own in [result.baseline_figures.get(name)]
+        if name != result.objective
+    ]
     best = [(name, setting_text(value)) for name, value in (result.best or {}).items()]
+    best += [(f"from step {change['step']:,}", change_text(change)) for change in result.schedule]
     files = [
         ("Policy", f"{_short(result.policy)}\nscores {interval_text(result.policy_score, 'test episode')}"),
         ("Settings", _short(result.best_file)),

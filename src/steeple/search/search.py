@@ -1,92 +1,150 @@
-"""Spending the budget on trials, and picking the winner."""
+"""Spending the budget: keeping every worker busy with what a method orders."""
 
-import statistics
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import partial
+import math
+from collections.abc import Callable, Iterable
+from typing import Protocol
 
-from steeple.jobs.coordinator import Coordinator
-from steeple.search.sampler import Sampler, configuration_key
-from steeple.spec.experiment import Params
-from steeple.store.records import TrialRecord
-from steeple.training.seeds import trial_seeds
+from steeple.jobs.coordinator import Leg
+from steeple.search.method import Funds, Method, Order, Proposal, has_finished_run
+from steeple.spec.experiment import Changes
+from steeple.spec.space import Params
+from steeple.store.records import Fork, Purpose, RunRecord, TrialRecord
+from steeple.training.seeds import trial_seed
 
+OUT_OF_TIME = "The search's time was up before this run ended."
 _HOPELESS = 5
-"""The search stops if this many trials have failed and none has finished."""
+"""The search stops if this many trials fail while none has a score, or after its time is up."""
+_OVERTIME = (
+    "No training has finished within {}, so the search goes on until one has, and can compare little. "
+    "Raise search.budget, or lower train.steps."
+)
+_REFUSAL_COST = 0.1
+"""Of values that cannot be run together. Were they free, a search of nothing else would never end."""
+
+
+class Trainer(Protocol):
+    """A `Coordinator`, or anything else that can say how a training would go."""
+
+    trials: dict[int, TrialRecord]
+
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def busy(self) -> bool: ...
+    def has_free_worker(self) -> bool: ...
+    def add_trial(self, params: Params, changes: Changes, fork: Fork | None) -> TrialRecord: ...
+    def request(self, trial: TrialRecord, purpose: Purpose, seeds: Iterable[int], leg: Leg) -> None: ...
+    def poll(self) -> list[RunRecord]: ...
+    def stop(self, reason: str) -> None: ...
+    def warn(self, warnings: Iterable[str]) -> None: ...
+    def can_resume(self, run: RunRecord) -> bool: ...
+    def discard(self, trial: TrialRecord) -> None: ...
+    def recall_loans(self, before: int) -> None: ...
 
 
 class Search:
-    """Trial 0 is the user's own values; the sampler proposes the rest."""
+    """`settled` is told of each trial, once, when the search has done with it."""
 
-    def __init__(self, coordinator: Coordinator) -> None:
-        self._coordinator, self._experiment = coordinator, coordinator.experiment
-        self._sampler = Sampler(self._experiment)
-        self.trials: list[TrialRecord] = []
-        self._first: dict[str, TrialRecord] = {}
-        """The first trial of each configuration."""
-        self._told = 0
+    def __init__(self, method: Method, trainer: Trainer, settled: Callable[[TrialRecord], None] | None = None) -> None:
+        self._method, self._trainer, self._tell = method, trainer, settled
+        self._budget, self._limit = method.settings.search.budget, method.settings.search.seconds
+        self.spent = 0.0
+        """In trainings, over all commands."""
+        self._failed_in_time: int | None = None
+        """How many trials had, if its time was up before any training had finished."""
+        self._costs: dict[int, float] = {}
+        self._failed, self._settled = set[int](), set[int]()
+        self._any_scored = self._any_finished = False
+
+    @property
+    def funds(self) -> Funds:
+        if self._limit:
+            return Funds(self.spent, math.inf, min(1.0, self._trainer.seconds / self._limit))
+        # Shares of a training do not add up exactly.
+        return Funds(self.spent, int(self._budget) - self.spent + 1e-9, self.spent / int(self._budget))
+
+    @property
+    def out_of_time(self) -> bool:
+        return bool(self._limit) and self.funds.progress >= 1
+
+    def to_come(self) -> float:
+        """About how many trainings are still to be ordered."""
+        spent, left, progress = self.funds
+        return spent * (1 - progress) / max(progress, 0.01) if self._limit else max(0.0, left)
 
     def run(self) -> None:
-        coordinator, settings = self._coordinator, self._experiment.settings
-        for number in range(settings.search.budget // settings.train.seeds):
-            coordinator.wait(until=coordinator.has_free_worker)
-            if self._hopeless():
+        """Past its time, a search goes on only until one training has finished."""
+        trainer, stalled = self._trainer, False
+        for trial in list(trainer.trials.values()):
+            self._note(trial)
+        if not self._over():
+            self._resume()
+        while not self._over():
+            while not stalled and self._may_order():
+                self._clear_losers()
+                if order := self._method.next(self.funds):
+                    self._place(order)
+                stalled = not order
+            if not trainer.busy:
                 break
-            trial = coordinator.trial(number, partial(self._propose, number))
-            self.trials.append(trial)
-            self._first.setdefault(configuration_key(trial.params), trial)
-            coordinator.request(trial, "search", trial_seeds(settings.seed, number, settings.train.seeds))
-        coordinator.wait()
+            if self.out_of_time and not self._any_finished and self._failed_in_time is None:
+                self._failed_in_time = len(self._failed)
+                trainer.warn([_OVERTIME.format(self._budget)])
+            for run in trainer.poll():
+                self._note(trainer.trials[run.trial])
+                stalled = False
+        trainer.stop(OUT_OF_TIME)
+        for trial in trainer.trials.values():
+            self._note(trial)
+        for trial in trainer.trials.values():
+            self._settle(trial)
+        trainer.recall_loans(2**63)
 
-    def _hopeless(self) -> bool:
-        def any_finished() -> bool:
-            return any(trial.status == "finished" for trial in self.trials)
+    def _over(self) -> bool:
+        return self._any_finished and self.out_of_time
 
-        if any_finished() or sum(trial.status != "running" for trial in self.trials) < _HOPELESS:
-            return False
-        self._coordinator.wait(until=any_finished)  # Failing is quicker than finishing.
-        return not any_finished()
+    def _may_order(self) -> bool:
+        forgiven = self._failed_in_time if self._any_scored else 0
+        hopeless = forgiven is not None and len(self._failed) - forgiven >= _HOPELESS
+        overtime = self.out_of_time and (self._trainer.busy or self._any_finished)
+        return self._trainer.has_free_worker() and not hopeless and not overtime
 
-    def _propose(self, number: int) -> Params:
-        if number == 0:
-            return self._experiment.own_params
-        if self._sampler.learns_for(number):
-            # Learning from whatever happens to be done would make the search depend on timing. Each
-            # proposal instead sees all trials up to a fixed distance back, far enough that few wait.
-            known = self.trials[self._told : max(0, number + 1 - self._coordinator.workers * 3 // 2)]
-            self._wait_for(known)
-            for trial in known:
-                self._sampler.tell(trial)
-            self._told += len(known)
-        if params := self._sampler.propose(number, self._first):
-            return params
-        # Every combination has been tried, so the rest of the budget buys more seeds for those that work.
-        tried = list(self._first.values())
-        self._wait_for(tried)
-        working = [trial for trial in tried if trial.status == "finished"] or tried
-        return working[number % len(working)].params
+    def _resume(self) -> None:
+        """What was interrupted has been paid for."""
+        for trial in self._trainer.trials.values():
+            for run in trial.runs_for("search"):
+                if run.status == "interrupted":
+                    self._trainer.request(
+                        trial, "search", [run.seed], self._method.leg(trial, run.span.until / run.span.total)
+                    )
+                    self._note(trial)
 
-    def _wait_for(self, trials: Sequence[TrialRecord]) -> None:
-        self._coordinator.wait(until=lambda: all(trial.status != "running" for trial in trials))
+    def _place(self, order: Order) -> None:
+        trial = self._trainer.add_trial(*order.trial) if isinstance(order.trial, Proposal) else order.trial
+        seeds = [trial_seed(self._method.settings.seed, trial.number, number) for number in order.runs]
+        self._trainer.request(trial, "search", seeds, self._method.leg(trial, order.share))
+        self._note(trial)
 
+    def _note(self, trial: TrialRecord) -> None:
+        runs = trial.runs_for("search")
+        cost = _REFUSAL_COST if trial.refusal else sum(run.cost for run in runs)
+        self.spent += cost - self._costs.get(trial.number, 0)
+        self._costs[trial.number] = cost
+        if trial.refusal or any(run.failed for run in runs):
+            self._failed.add(trial.number)
+        self._any_scored |= bool(trial.last)
+        self._any_finished |= has_finished_run(trial)
+        self._method.hear(trial, bool(runs) and runs[0].status == "pruned" and self._trainer.can_resume(runs[0]))
 
-def pick_winner(trials: Sequence[TrialRecord], sign: int) -> TrialRecord | None:
-    """The first trial of the configuration with the best mean validation score.
+    def _clear_losers(self) -> None:
+        for trial in self._method.done_with():
+            self._settle(trial)
+        if (step := self._method.loans_needed_from()) is not None:
+            self._trainer.recall_loans(step)
 
-    One that never failed beats one that did. Ties go to the user's own values, then to the quicker learner.
-    """
-    groups = defaultdict(list)
-    for trial in trials:
-        groups[configuration_key(trial.params)].append(trial)
-
-    def merit(group: list[TrialRecord]) -> tuple[bool, float, bool, float]:
-        runs = [run for trial in group if trial.status == "finished" for run in trial.runs_for("search")]
-        return (
-            all(trial.status == "finished" for trial in group),
-            sign * statistics.mean(run.validation_score for run in runs),
-            group[0].number == 0,
-            sign * statistics.mean(point.score for run in runs for point in run.curve),
-        )
-
-    scored = [group for group in groups.values() if any(trial.status == "finished" for trial in group)]
-    return max(scored, key=merit)[0] if scored else None
+    def _settle(self, trial: TrialRecord) -> None:
+        if trial.number not in self._settled:
+            self._settled.add(trial.number)
+            self._trainer.discard(trial)
+            if self._tell:
+                self._tell(trial)

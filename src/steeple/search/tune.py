@@ -1,40 +1,75 @@
 """A whole tuning: search, then confirmation."""
 
 from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
+
+from threadpoolctl import threadpool_limits
 
 from steeple.errors import Interrupted
 from steeple.jobs.coordinator import Coordinator
-from steeple.search.search import Search, pick_winner
+from steeple.search.cube import Cube
+from steeple.search.method import configuration
+from steeple.search.methods import new_method
+from steeple.search.search import Search
 from steeple.spec.cautions import search_cautions
+from steeple.store.mirror import Mirror
+from steeple.store.records import FAILURES, TrialRecord
 from steeple.studies.confirm import confirm
 from steeple.studies.results import TrialResult, TuneResult
+from steeple.training.evaluation import mean_figures
 
 
 def search_and_confirm(coordinator: Coordinator) -> TuneResult:
-    """The result has no score if every trial failed, or the winner did on every unseen seed."""
-    experiment = coordinator.experiment
-    settings, space = experiment.settings, experiment.space
-    count = settings.search.budget // settings.train.seeds
-    coordinator.planned = count * settings.train.seeds + 2 * settings.search.confirm_seeds
-    coordinator.warn(search_cautions(settings, space))
+    """The result has no score if every trial failed or missed a requirement, or the winner failed on every seed."""
+    experiment, archive = coordinator.experiment, coordinator.archive
+    settings, budget = experiment.settings, experiment.settings.search.budget
+    method = new_method(settings, Cube(experiment.space), experiment.code)
+    coordinator.warn(search_cautions(settings, experiment.space))
+    steps = f"trainings of {settings.train.total_steps:,} steps"
     coordinator.watcher.note(
-        f"Searching {', '.join(dimension.name for dimension in space)} with {settings.search.method}: "
-        f"{count} trials of {settings.train.total_steps:,} steps, {coordinator.workers} at a time."
+        f"Searching {', '.join(each.label for each in experiment.searched)} with {settings.search.method}: "
+        f"{budget} {'of ' * isinstance(budget, str)}{steps}, {coordinator.workers} at a time."
     )
-    search = Search(coordinator)
+    mirror = Mirror(archive.url, archive.study_name, experiment)
+    search = Search(method, coordinator, mirror.add)
+    coordinator.to_come = lambda: search.to_come() + 2 * settings.search.confirm_seeds
 
     def searched() -> TuneResult:
-        trials = [TrialResult(t.number, t.params, t.status, t.error, t.score) for t in search.trials]
-        return TuneResult(trials, coordinator.warnings, coordinator.folder.path)
+        trials = [TrialResult.of(trial) for trial in coordinator.trials.values()]
+        figures = settings.goal.objective, round(search.spent, 9), coordinator.seconds
+        return TuneResult(trials, coordinator.warnings, coordinator.folder.path, *figures)
 
-    try:
-        search.run()
-        if not (winner := pick_winner(search.trials, settings.evaluate.sign)):
-            return searched()
-        if failed := Counter(trial.status for trial in search.trials if trial.status != "finished"):
-            counts = ", ".join(f"{n} {status}" for status, n in failed.items())
-            coordinator.warn([f"Of {len(search.trials)} trials, {counts}. The report gives each reason."])
-        return confirm(coordinator, winner, searched())
-    except KeyboardInterrupt:
-        coordinator.stop()
-        raise Interrupted(searched()) from None
+    with ExitStack() as unless_done:
+        unless_done.callback(mirror.close, wait=False)
+        try:
+            archive.time_search(True)
+            with threadpool_limits(1):  # Idle BLAS threads spin, on cores that the workers need.
+                search.run()
+            archive.time_search(False)
+            coordinator.to_come = lambda: 0.0
+            result = _conclude(coordinator, method.winner(), searched())
+            if problem := mirror.close(wait=True):
+                coordinator.warn([f"The study for optuna-dashboard is not whole ({problem}). Run the command again."])
+        except KeyboardInterrupt:
+            coordinator.stop()
+            raise Interrupted(searched()) from None
+    return result
+
+
+def _conclude(coordinator: Coordinator, winner: TrialRecord | None, result: TuneResult) -> TuneResult:
+    settings = coordinator.experiment.settings
+    if not winner:
+        return result
+    if failed := Counter(trial.status for trial in result.trials if trial.status in FAILURES):
+        counts = ", ".join(f"{n} {status}" for status, n in failed.items())
+        coordinator.warn([f"Of {len(result.trials)} trials, {counts}. The report gives each reason."])
+    twins = (trial for trial in coordinator.trials.values() if configuration(trial) == configuration(winner))
+    finals = [run.curve[-1] for trial in twins for run in trial.runs_for("search") if run.status == "finished"]
+    if misses := settings.goal.misses(mean_figures(finals)):
+        verdict = (
+            f"No trial meets the requirements. In the closest, trial {winner.number}, {'; '.join(misses)}. "
+            "Loosen them, widen the search, train longer, or make the reward pay for meeting them."
+        )
+        return replace(result, verdict=verdict, unmet=tuple(misses))
+    return confirm(coordinator, winner, result)

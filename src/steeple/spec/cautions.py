@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from steeple.spec.document import get
+from steeple.spec.goals import RETURN
 from steeple.spec.settings import Settings
-from steeple.spec.space import Dimension
+from steeple.spec.space import Dimension, grid_size
 
 _FEW_UPDATES = 4
 
@@ -40,6 +41,9 @@ def search_cautions(settings: Settings, space: tuple[Dimension, ...]) -> Iterato
     """Above all, that searching the task itself can raise the score without improving the agent."""
     if settings.search.confirm_seeds == 1:
         yield "One confirmation seed gives no interval and no verdict. Set search.confirm_seeds to 3 or more."
+    yield from _method_cautions(settings, space)
+    if settings.evaluate.objective != RETURN:  # Fitting the environment to other data is then the very aim.
+        return
     for dimension in space:
         match dimension.path:
             case ("env", "args", name, *_) if name not in settings.evaluate.env_args:
@@ -54,3 +58,20 @@ def search_cautions(settings: Settings, space: tuple[Dimension, ...]) -> Iterato
             f"{dimension.name} is searched and each trial is scored with its own value, so the search may "
             f"only make the task easier or inflate the reward. {advice}"
         )
+
+
+def _method_cautions(settings: Settings, space: tuple[Dimension, ...]) -> Iterator[str]:
+    search, seeds = settings.search, settings.train.seeds
+    if settings.sharded and search.method in ("race", "pbt"):
+        yield f"{search.method} pauses its runs, and a sharded replay is empty after that. Take tpe, or do not shard."
+    if isinstance(budget := search.budget, str):
+        return
+    if search.method == "pbt" and budget > search.members:
+        yield f"pbt spends one training a member, so {search.members} of {budget}. Raise search.population to use all."
+    wanted = {
+        "grid": grid_size(space, search.grid_points) + 1,
+        "pso": search.members * (search.generations or 2),
+    }.get(search.method, 0)
+    if wanted * seeds > budget:
+        what = "the whole grid" if search.method == "grid" else f"{search.generations or 2} generations"
+        yield f"The budget of {budget} ends before {what}. For that, set search.budget: {wanted * seeds}."

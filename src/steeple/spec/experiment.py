@@ -2,17 +2,21 @@
 
 import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from sqlalchemy import URL
 
 from steeple.envs.recipe import Code
 from steeple.spec.document import Document, put
 from steeple.spec.explain import validate
+from steeple.spec.pairing import pairing_problems
 from steeple.spec.settings import Settings
-from steeple.spec.space import Dimension
+from steeple.spec.space import Dimension, Params, own_params
 
-Params = Mapping[str, Any]
+Changes = Sequence[tuple[int, Params]]
+"""Steps, each with the values of the agent that hold from there on."""
 
 
 @dataclass(frozen=True)
@@ -33,26 +37,39 @@ class Experiment:
     checksums: Mapping[str, str]
     """Of those, of large files, and of code that has no file."""
     warnings: tuple[str, ...]
+    storage: URL | None = None
+    """With its password, which nothing else here has."""
+
+    @property
+    def searched(self) -> list[Dimension]:
+        """Without the plain values that stand under a choice."""
+        return [each for each in self.space if not (each.when and each.domain.examples() == (each.default,))]
 
     @property
     def own_params(self) -> dict[str, Any]:
-        return {dimension.name: dimension.default for dimension in self.space}
+        return own_params(self.space)
 
     def from_json(self, stored: Params) -> dict[str, Any]:
         """Values that have been through JSON, which makes the keys of a mapping text, as they were."""
         params = dict(stored)
         for each in self.space:
             for option in (each.default, *each.domain.examples()):
-                if isinstance(option, dict | list) and json.dumps(option) == json.dumps(stored[each.name]):
+                if isinstance(option, dict | list) and json.dumps(option) == json.dumps(stored.get(each.name)):
                     params[each.name] = option
         return params
 
-    def with_params(self, params: Params) -> Settings:
+    def with_params(self, params: Params, changes: Changes = ()) -> Settings:
         """The settings of one trial. Raises `InputError` if the values are legal only apart."""
         data = copy.deepcopy(dict(self.template))
         for dimension in self.space:
-            put(data, dimension.path, params[dimension.name])
+            if dimension.applies(params):
+                put(data, dimension.path, params[dimension.name])
+        if changes:
+            stages = [(step, {name.removeprefix("agent."): v for name, v in new.items()}) for step, new in changes]
+            put(data, ("train", "changes"), [{"step": step, "agent": agent} for step, agent in stages])
         settings = validate(data, document := Document())
+        for path, message in (pairing_problems(settings, None) if settings else {}).items():
+            document.report(path, message)
         document.raise_problems()
         assert settings
         return settings

@@ -11,9 +11,10 @@ from steeple.agents import ALGORITHMS, Algorithm
 from steeple.errors import nearest, suggest
 from steeple.fields import Section
 from steeple.spec.document import Document, KeyPath, get
-from steeple.spec.settings import Settings, WrapperSettings, agent_model
+from steeple.spec.goals import MetricSettings
+from steeple.spec.settings import Change, Settings, WrapperSettings, agent_model
 
-SECTIONS = tuple(name for name in Settings.model_fields if name != "seed")
+SECTIONS = ("env", "agent", "policy", "train", "evaluate", "search", "runtime")
 
 # What people bring from other tools, and where it goes here.
 _ELSEWHERE = {
@@ -24,6 +25,12 @@ _ELSEWHERE = {
     "num_envs": "train.envs",
     "n_trials": "search.budget",
     "trials": "search.budget",
+    "n_startup_trials": "search.startup_trials",
+    "n_warmup_steps": "search.warmup_evaluations",
+    "n_ei_candidates": "search.ei_candidates",
+    "population_size": "search.population",
+    "num_generations": "search.generations",
+    "database_url": "storage",
     "n_jobs": "runtime.workers",
     "n_eval_episodes": "evaluate.episodes",
     "eval_freq": "evaluate.every",
@@ -36,6 +43,7 @@ _ELSEWHERE = {
     "env_kwargs": "env.args",
     "kwargs": "env.args",
 }
+_EXAMPLES = {"per_episode": "sum", "step": "50k", "agent": "{learning_rate: 1e-4}"}
 _BOUNDS = {
     "greater_than": "above",
     "greater_than_equal": "at least",
@@ -64,6 +72,10 @@ def model_at(path: KeyPath, data: Any) -> type[Section] | None:
             return agent_model(get(data, path)) or Algorithm
         case ("env", "wrappers", int()):
             return WrapperSettings
+        case ("train", "changes", int()):
+            return Change
+        case ("metrics", _):
+            return MetricSettings
         case (str(name),) if name in SECTIONS:
             return typing.cast(type[Section], Settings.model_fields[name].annotation)
     return None
@@ -81,8 +93,8 @@ def _message(error: ErrorDetails, data: Any) -> str:
     if kind in ("extra_forbidden", "invalid_key"):
         return f"is not a setting. {_where_it_belongs(path, data)}"
     if kind == "missing":
-        example = {1: "env: CartPole-v1", 2: "id: CartPole-v1"}.get(len(path), "id: ClipAction")
-        return f"is required. Add, for example, `{example}`."
+        example = _EXAMPLES.get(str(path[-1]), "CartPole-v1" if len(path) < 3 else "ClipAction")
+        return f"is required. Add, for example, `{path[-1]}: {example}`."
     if kind == "value_error":
         return str(context["error"])
     if kind in _BOUNDS:

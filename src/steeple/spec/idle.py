@@ -1,40 +1,53 @@
 """Settings that would change nothing. Giving one draws a warning, and searching one is refused."""
 
-import copy
+from collections.abc import Mapping
+from typing import Any
 
 from steeple.agents import ALGORITHMS
 from steeple.spaces.images import as_image
 from steeple.spaces.layout import Spaces
-from steeple.spec.document import Document, KeyPath, put
+from steeple.spec.document import Document, KeyPath
 from steeple.spec.explain import validate
 from steeple.spec.markers import Marked
+from steeple.spec.searching import USED_BY
 from steeple.spec.settings import Settings
+from steeple.spec.space import Dimension
 
-_OF_EXPLORERS = ("schedule", "max_lag", "replay", "step_timeout", "max_restarts", "cluster")
+_OF_EXPLORERS = ("schedule", "max_lag", "replay", "step_timeout")
 
 
 def report_idle_settings(
     document: Document, marked: Marked, settings: Settings, spaces: Spaces | None, *, searching: bool
 ) -> None:
     """A setting is idle only if no searched value wakes it."""
-    idle = _idle(settings, spaces)
-    for path, domain in marked.domains.items():
-        for value in domain.examples():
-            put(data := copy.deepcopy(marked.template), path, value)
-            if other := validate(data, Document()):
-                still = _idle(
-                    other, None if path[:2] in (("env", "id"), ("env", "args"), ("env", "wrappers")) else spaces
-                )
-                idle = {key: why for key, why in idle.items() if key in still}
+    idle = _always_idle(marked, {}, spaces)
+    for each in marked.space if searching else ():
+        if each.when and (why := _always_idle(marked, each.conditions(), spaces).get(each.path)):
+            idle[each.path] = f"as {each.label} {why}"
+    if searching and settings.search.method in ("race", "pbt"):
+        idle["train", "seeds"] = f"on {settings.search.method}, which decides on seeds itself"
     for path, why in idle.items():
-        if searching and path in marked.domains:
+        if searching and path in (each.path for each in marked.space):
             document.report(path, f"has no effect {why}, so searching it would waste the budget. Remove it.")
         elif _is_changed(settings, *map(str, path)):
             document.warnings.append(str(document.at(path, f"has no effect {why}.")))
 
 
+def _always_idle(marked: Marked, held: Mapping[Dimension, Any], spaces: Spaces | None) -> dict[KeyPath, str]:
+    """Where the choices `held` are made."""
+    idle = _idle(settings, spaces) if (settings := validate(marked.filled(held), Document())) else {}
+    for each, data in marked.variants(held):
+        if other := validate(data, Document()):
+            same_spaces = each.path[:2] not in (("env", "id"), ("env", "args"), ("env", "wrappers"))
+            still = _idle(other, spaces if same_spaces else None)
+            idle = {key: why for key, why in idle.items() if key in still}
+    return idle
+
+
 def _is_changed(settings: Settings, name: str, key: str) -> bool:
     section = getattr(settings, name)
+    if key not in type(section).model_fields:
+        return False
     usual = type(section).model_fields[key].get_default(call_default_factory=True, validated_data=vars(section))
     return bool(
         getattr(section, key) != (settings.agent.policy_defaults.get(key, usual) if name == "policy" else usual)
@@ -51,6 +64,14 @@ def _idle(settings: Settings, spaces: Spaces | None) -> dict[KeyPath, str]:
         (runtime.schedule != "async", "runtime.max_lag", "without `schedule: async`"),
         (not agent.off_policy, "runtime.replay", f"on {name}, which has no replay buffer"),
         (not runtime.explorers, " ".join(f"runtime.{key}" for key in _OF_EXPLORERS), "without runtime.explorers"),
+        (not (runtime.explorers or runtime.cluster), "runtime.max_restarts", "without runtime.explorers"),
+    ]
+    search = settings.search
+    rules += [(search.kind not in users, f"search.{key}", f"on {search.kind}") for key, users in USED_BY.items()]
+    rules += [
+        (not search.prune, "search.warmup_evaluations", "without pruning"),
+        (not search.prune and search.method != "tpe", "search.startup_trials", "without pruning"),
+        (not settings.evaluate.function, "evaluate.objective_args", "unless the objective is a function"),
     ]
     if name in ALGORITHMS:
         rules += [

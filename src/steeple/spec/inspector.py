@@ -41,11 +41,11 @@ class Inspector:
 
     def signature(self, reference: str, *, wrapper: bool) -> Signature:
         """Import what `reference` names and read its arguments."""
-        return self._ask(describe, reference, wrapper)
+        return self.ask(describe, reference, wrapper)
 
     def require(self, reference: str) -> None:
         """Make sure that `reference` names a class or function."""
-        self._ask(require, reference)
+        self.ask(require, reference)
 
     def fetch(self, reference: str) -> Any:
         """What `reference` names, imported into this process once a child has come to no harm by it."""
@@ -88,7 +88,8 @@ class Inspector:
         child.call(user_files.watch, timeout=_IMPORT_SECONDS)
         return child
 
-    def _ask(self, question: Callable[..., T], reference: str, *args: Any) -> T:
+    def ask(self, question: Callable[..., T], reference: str, *args: Any) -> T:
+        """What `question(reference, code, *args)` returns in the child."""
         try:
             if live := self._given.get(reference) or live_object(reference):
                 self._ship(reference, live)

@@ -3,35 +3,55 @@
 import importlib.util
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy import URL
+
+from steeple.envs.objective import check_objective
 from steeple.envs.signature import Signature
 from steeple.errors import InputError
 from steeple.spaces.layout import Leaf, Spaces
 from steeple.spec.algorithms import register
 from steeple.spec.arguments import check_names, convert_all, not_taken
+from steeple.spec.branches import ALGORITHM, split_by_algorithm, take_branches
 from steeple.spec.cautions import training_cautions
 from steeple.spec.document import Document, KeyPath, entries, flatten, get, put
 from steeple.spec.experiment import Experiment
 from steeple.spec.explain import validate
 from steeple.spec.idle import report_idle_settings
 from steeple.spec.inspector import Inspector
-from steeple.spec.markers import Signatures, mark_built_in_space, take_markers
-from steeple.spec.pairing import pairing_problems, pin_problem
+from steeple.spec.markers import Marked, Signatures, mark_built_in_space, take_markers
+from steeple.spec.pairing import pairing_problems, pin_problem, search_problems
+from steeple.spec.searching import sampler_reference
 from steeple.spec.settings import Settings
-from steeple.spec.source import Overrides, Source, read_source
+from steeple.spec.source import Draft, Overrides, Sections, Source, read_source
+from steeple.spec.storage import read_url, without_passwords
 
 _ENV_ARGS, _PINNED_ARGS = ("env", "args"), ("evaluate", "env_args")
 
 
-def load_experiment(source: Source, overrides: Overrides = (), *, searching: bool = False) -> Experiment:
+def load_experiment(
+    source: Source, overrides: Overrides = (), *, searching: bool = False, only: Sections | None = None
+) -> Experiment:
     """Read and check an experiment, or raise an `InputError` that lists every problem with it.
 
     If `searching` and nothing is marked, the algorithm's built-in space is.
     """
-    draft = read_source(source, overrides)
+    try:
+        return _load(read_source(source, overrides, only), searching)
+    except InputError as error:
+        safe = (
+            replace(p, message=without_passwords(p.message), key=p.key and without_passwords(p.key))
+            for p in error.problems
+        )
+        raise InputError(*safe) from None
+
+
+def _load(draft: Draft, searching: bool) -> Experiment:
     document = draft.document
+    storage, branches = _take_storage(document, draft.folder), take_branches(document)
     folder = get(document.data, ("env", "folder"))
     folder = (draft.folder / Path(folder).expanduser()).resolve() if isinstance(folder, str) else draft.folder
 
@@ -40,30 +60,49 @@ def load_experiment(source: Source, overrides: Overrides = (), *, searching: boo
         _find_other_code(document, inspector)
         if searching:
             mark_built_in_space(document)
-        marked = take_markers(document, signatures)
+        marked = take_markers(document, split_by_algorithm(document, branches), signatures)
         for path, signature in signatures.items():
             convert_all(document, get(marked.template, path), path, signature)
-        settings = validate(marked.template, document)
+        settings = validate(marked.filled(), document)
         marked.check(document)
-        if searching and settings and settings.search.budget < settings.train.seeds:
-            document.report(("search", "budget"), "is too small for one trial. Raise it to train.seeds or more.")
+        if searching and settings and not document.problems:
+            marked = marked.only(settings.search.only)
+            for path, message in search_problems(settings, marked.space).items():
+                document.report(path, message)
         if settings:
             _check_whole(settings, None, document, folder)
         document.raise_problems()
         assert settings
         spaces = _try_out(settings, document, inspector, signatures)
         _check_whole(settings, spaces.action if spaces else None, document, folder)
+        if spaces and searching:
+            _check_algorithms(marked, spaces.action, document)
         report_idle_settings(document, marked, settings, spaces, searching=searching)
         document.raise_problems()
-        space = marked.dimensions(settings)
-        values = [*flatten(settings.env.args).values(), *settings.evaluate.env_args.values(), settings.train.init_from]
+        space, evaluate = marked.dimensions(), settings.evaluate
+        arguments = settings.env.args, evaluate.env_args, evaluate.objective_args
+        values = [settings.train.init_from, *(value for args in arguments for value in flatten(args).values())]
         files = inspector.files(values + [value for each in space for value in each.domain.examples()])
 
     name = draft.name or re.sub(r"[^\w.-]+", "", re.split(r"[:/]", settings.env.id)[-1])
-    warnings = (*document.warnings, *training_cautions(settings, marked.template))
+    warnings = (*document.warnings, *training_cautions(settings, marked.filled()))
+    text = draft.text and without_passwords(draft.text)
     return Experiment(
-        name, settings, space, marked.template, inspector.code, draft.text, files, inspector.checksums, warnings
+        name, settings, space, marked.template, inspector.code, text, files, inspector.checksums, warnings, storage
     )
+
+
+def _take_storage(document: Document, folder: Path) -> URL | None:
+    """What stays in the document has no password."""
+    if (text := document.data.get("storage")) is None:
+        return None
+    try:
+        url = read_url(text, folder)
+    except ValueError as error:
+        document.report(("storage",), str(error))
+        url = None
+    document.data["storage"] = url and without_passwords(url.render_as_string())
+    return url
 
 
 def _read_signatures(document: Document, inspector: Inspector) -> Signatures:
@@ -86,14 +125,20 @@ def _read_signatures(document: Document, inspector: Inspector) -> Signatures:
 
 
 def _find_other_code(document: Document, inspector: Inspector) -> None:
-    """The user's own algorithm, feature network and callback."""
-    for setting in (("agent", "algorithm"), ("policy", "features"), ("train", "callback")):
-        for path, reference in _references(document.data, setting):
+    """The user's own algorithm, feature network, callback, objective and sampler."""
+    given = get(document.data, ("evaluate", "objective_args"))
+    for setting in ("agent.algorithm", "policy.features", "train.callback", "evaluate.objective", "search.method"):
+        for path, reference in _references(document.data, tuple(setting.split("."))):
             try:
-                if setting[0] != "agent":
-                    inspector.require(reference)
-                elif ":" in reference:
-                    register(reference.strip(), inspector.fetch(reference))
+                match setting:
+                    case "agent.algorithm" if ":" in reference:
+                        register(reference.strip(), inspector.fetch(reference))
+                    case "evaluate.objective" if ":" in reference:
+                        inspector.ask(check_objective, reference.strip(), given if isinstance(given, dict) else {})
+                    case "search.method" if ":" in reference or "." in reference:
+                        inspector.require(sampler_reference(reference.strip()))
+                    case "policy.features" | "train.callback":
+                        inspector.require(reference)
             except InputError as error:
                 document.report(path, str(error))
 
@@ -106,6 +151,16 @@ def _check_whole(settings: Settings, action: Leaf | None, document: Document, fo
         document.report(("train", "init_from"), f"names {folder / earlier}, which is not a file. Give a policy's path.")
     if settings.train.tensorboard and not importlib.util.find_spec("tensorboardX"):
         document.report(("train", "tensorboard"), "needs the tensorboard extra. Run: pip install tensorboardX")
+
+
+def _check_algorithms(marked: Marked, action: Leaf, document: Document) -> None:
+    """Each that is searched must suit the actions, unless the search may change those."""
+    if any(each.path[:2] in (("env", "id"), ("env", "wrappers"), ("env", "args")) for each in marked.space):
+        return
+    for each, data in marked.variants():
+        settings = validate(data, Document()) if each.path == ALGORITHM else None
+        if settings and (problem := pairing_problems(settings, action).get(ALGORITHM)):
+            document.report(ALGORITHM, problem)
 
 
 def _references(data: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:

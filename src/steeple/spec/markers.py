@@ -2,8 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -12,10 +12,21 @@ from pydantic.fields import FieldInfo
 
 from steeple.envs.signature import Argument, Signature
 from steeple.spec.arguments import convert
+from steeple.spec.branches import ALGORITHM, Branch
 from steeple.spec.document import Document, KeyPath, get, put
 from steeple.spec.explain import model_at, number_kind, validate
 from steeple.spec.settings import Settings, agent_model
-from steeple.spec.space import SEARCHABLE, Choice, Dimension, Range, find_markers, read_domain
+from steeple.spec.space import (
+    SEARCHABLE,
+    Choice,
+    Dimension,
+    Range,
+    When,
+    find_markers,
+    is_marker,
+    read_domain,
+    wants_built_in_range,
+)
 
 Signatures = Mapping[KeyPath, Signature]
 """By the path of the `args` that each one takes."""
@@ -28,26 +39,49 @@ class Marked:
     """A search that has been taken out of a document, which leaves `template`."""
 
     template: dict[Any, Any]
-    domains: dict[KeyPath, Range | Choice]
-    defaults: dict[KeyPath, Any]
+    space: list[Dimension]
+    """A choice comes before what is under it. A default may still be `_OWN_DEFAULT`."""
+    lines: dict[Dimension, int]
+    """Of those that are written under a choice."""
+
+    def filled(self, chosen: Mapping[Dimension, Any] | None = None) -> dict[Any, Any]:
+        """The document with the user's own values, but for those that are `chosen`."""
+        data, params, chosen = copy.deepcopy(self.template), dict[str, Any](), chosen or {}
+        for each in self.space:
+            if each.applies(params):
+                params[each.name] = value = chosen.get(each, each.default)
+                if value is not _OWN_DEFAULT:
+                    put(data, each.path, value)
+        return data
+
+    def variants(self, held: Mapping[Dimension, Any] | None = None) -> Iterator[tuple[Dimension, dict[Any, Any]]]:
+        """The document at each bound and option, but for the values that are `held`."""
+        for each in self.space:
+            for value in each.domain.examples():
+                yield each, self.filled({**each.conditions(), each: value, **(held or {})})
 
     def check(self, document: Document) -> None:
         """Report each bound or option that its setting does not accept."""
-        for path, domain in self.domains.items():
-            for value in domain.examples():
-                put(data := copy.deepcopy(self.template), path, value)
-                validate(data, document)
+        for each, data in self.variants():
+            if line := self.lines.get(each):
+                document.lines[each.path] = line
+            validate(data, document)
 
-    def dimensions(self, settings: Settings) -> tuple[Dimension, ...]:
-        resolved = settings.plain()
-        return tuple(
-            Dimension(
-                path,
-                domain,
-                get(resolved, path) if self.defaults[path] is _OWN_DEFAULT else self.defaults[path],
-            )
-            for path, domain in self.domains.items()
-        )
+    def only(self, sections: Container[str]) -> "Marked":
+        """The rest is fixed at the user's own values."""
+        others = replace(self, space=[each for each in self.space if each.path[0] not in sections])
+        return Marked(others.filled(), [each for each in self.space if each.path[0] in sections], self.lines)
+
+    def dimensions(self) -> tuple[Dimension, ...]:
+        """With every default known. Call it only if the document has no problems."""
+        known: dict[Dimension, Dimension] = {}
+        for each in self.space:
+            default, when = each.default, each.when and (known[each.when[0]], each.when[1])
+            if default is _OWN_DEFAULT:
+                settings = validate(self.filled(each.conditions()), Document())
+                default = get(settings.plain(), each.path) if settings else each.domain.middle()
+            known[each] = replace(each, default=default, when=when)
+        return tuple(known.values())
 
 
 def mark_built_in_space(document: Document) -> None:
@@ -64,24 +98,52 @@ def mark_built_in_space(document: Document) -> None:
         agent |= {name: "tune" for name in usual if name not in agent}
 
 
-def take_markers(document: Document, signatures: Signatures) -> Marked:
-    marked = Marked(copy.deepcopy(document.data), {}, {})
-    # The algorithm goes first, since it decides which other settings there are.
-    for path, marker in sorted(find_markers(document.data), key=lambda found: found[0] != ("agent", "algorithm")):
+def take_markers(document: Document, branches: Sequence[Branch], signatures: Signatures) -> Marked:
+    marked, parents = Marked(copy.deepcopy(document.data), [], {}), {branch.under for branch in branches}
+    found: dict[tuple[KeyPath, int], Dimension] = {}
+
+    def add(path: KeyPath, marker: Any, settled: Any, when: When = None, within: Branch | None = None) -> Any:
         try:
-            domain, default = _read(path, marker, marked.template, signatures)
-            marked.domains[path], marked.defaults[path] = domain, default
+            domain, default = _read(path, marker, settled, signatures, eager=path in parents)
         except ValueError as error:
             document.report(path, str(error))
-            default = None
-        if default is _OWN_DEFAULT:
+            return None
+        marked.space.append(dimension := Dimension(path, domain, default, when))
+        found[path, id(within)] = dimension
+        return default
+
+    # The algorithm goes first, since it decides which other settings there are.
+    for path, marker in sorted(find_markers(document.data), key=lambda found: found[0] != ALGORITHM):
+        if (default := add(path, marker, marked.template)) is _OWN_DEFAULT:
             del get(marked.template, path[:-1])[path[-1]]
         else:
             put(marked.template, path, default)
+    for branch in branches:
+        if not (parent := found.get((branch.under, id(branch.within)))):
+            continue
+        if branch.line:
+            document.lines[branch.path] = branch.line
+        if any(each.path == branch.path and not _excludes(each, parent, branch.option) for each in marked.space):
+            document.report(branch.path, f"is searched twice where {parent.name} is chosen. Keep it in one place.")
+            continue
+        chosen = parent.conditions() | {parent: parent.domain.examples()[branch.option]}
+        marker = branch.value if is_marker(branch.value) else {"choose": [branch.value], "default": branch.value}
+        add(branch.path, marker, marked.filled(chosen), (parent, branch.option), branch)
+        if branch.line and (added := found.get((branch.path, id(branch)))):
+            marked.lines[added] = branch.line
     return marked
 
 
-def _read(path: KeyPath, marker: Any, settled: Any, signatures: Signatures) -> tuple[Range | Choice, Any]:
+def _excludes(dimension: Dimension, parent: Dimension, option: int) -> bool:
+    """Whether it never applies together with that option."""
+    theirs, ours = dimension.conditions(), parent.conditions() | {parent: parent.domain.examples()[option]}
+    return any(each in ours and ours[each] is not value for each, value in theirs.items())
+
+
+def _read(
+    path: KeyPath, marker: Any, settled: Any, signatures: Signatures, *, eager: bool
+) -> tuple[Range | Choice, Any]:
+    """The domain and the default. If `eager`, that is a value, for other settings depend on it."""
     if path[0] not in SEARCHABLE or len(path) == 1 or path == ("env", "folder"):
         raise ValueError("cannot be searched. Give it one value; settings under env, agent and policy can be.")
     model = model_at(path[:-1], settled)
@@ -92,6 +154,8 @@ def _read(path: KeyPath, marker: Any, settled: Any, signatures: Signatures) -> t
     if field:
         domain = read_domain(marker, number_kind(field.annotation) or "other")
         default = marker.get("default", domain.middle() if field.is_required() else _OWN_DEFAULT)
+        if default is _OWN_DEFAULT and eager:
+            default = get(settings.plain(), path) if (settings := _without(settled, path)) else domain.middle()
         if isinstance(domain, Choice):
             domain = Choice(tuple(_as_read(option, field) for option in domain.options))
         return domain, _as_read(default, field)
@@ -108,9 +172,18 @@ def _read(path: KeyPath, marker: Any, settled: Any, signatures: Signatures) -> t
     return domain, convert(default, argument)
 
 
+def _without(data: Any, path: KeyPath) -> Settings | None:
+    """The settings with nothing searched, and with the setting at `path` left to its default."""
+    data = copy.deepcopy(data)
+    for marked in {path, *(place for place, _ in find_markers(data))}:
+        if isinstance(around := get(data, marked[:-1]), dict):
+            around.pop(marked[-1], None)
+    return validate(data, Document())
+
+
 def _spelt_out(marker: Any, built_in: Mapping[str, Any] | None) -> Mapping[str, Any]:
     """`tune` and `{tune: true, default: x}` stand for the built-in range."""
-    if not isinstance(marker, str) and marker.get("tune") is not True:
+    if not wants_built_in_range(marker):
         return marker  # type: ignore[no-any-return]
     if built_in is None:
         raise ValueError("has no built-in range. Write {tune: [low, high]} or {choose: [a, b]}.")

@@ -1,11 +1,17 @@
 """Settings that are each legal, but do not go with each other or with the environment's actions."""
 
 import importlib.util
+from collections.abc import Sequence
 
-from steeple.agents import ALGORITHMS
+from pydantic import ValidationError
+
+from steeple.agents import ALGORITHMS, Algorithm
+from steeple.errors import suggest
 from steeple.spaces.actions import Actions
 from steeple.spaces.layout import Leaf, Spaces
+from steeple.spec.goals import OBJECTIVE, RETURN
 from steeple.spec.settings import Settings
+from steeple.spec.space import Dimension
 
 
 def pairing_problems(settings: Settings, action: Leaf | None) -> dict[tuple[str, ...], str]:
@@ -15,7 +21,7 @@ def pairing_problems(settings: Settings, action: Leaf | None) -> dict[tuple[str,
     if policy.memory == "gru" and not agent.recurrent:
         able = ", ".join(key for key, kind in ALGORITHMS.items() if kind.recurrent)
         problems["policy", "memory"] = f"cannot be trained by {name}. Use one of {able}, or env.frame_stack."
-    problems |= _runtime_problems(settings)
+    problems |= _runtime_problems(settings) | _goal_problems(settings) | _change_problems(settings)
     if action is None:
         return problems
 
@@ -39,6 +45,8 @@ def pairing_problems(settings: Settings, action: Leaf | None) -> dict[tuple[str,
 
 def _runtime_problems(settings: Settings) -> dict[tuple[str, ...], str]:
     runtime, envs, problems = settings.runtime, settings.train.envs, dict[tuple[str, ...], str]()
+    if runtime.cluster and not importlib.util.find_spec("ray"):
+        problems["runtime", "cluster"] = "needs the ray extra. Run: pip install ray"
     if not (explorers := runtime.explorers):
         return problems
     way_out = f"Set train.envs: {envs + -envs % explorers}."
@@ -50,8 +58,75 @@ def _runtime_problems(settings: Settings) -> dict[tuple[str, ...], str]:
         problems["train", "envs"] = f"is {envs}, but with async each of {explorers} explorers needs as many. {way_out}"
     if settings.sharded and settings.agent.algorithm not in ALGORITHMS:
         problems["runtime", "replay"] = "cannot be sharded for an algorithm of your own, which has its own. Remove it."
-    if runtime.cluster and not importlib.util.find_spec("ray"):
-        problems["runtime", "cluster"] = "needs the ray extra. Run: pip install ray"
+    return problems
+
+
+def _goal_problems(settings: Settings) -> dict[tuple[str, ...], str]:
+    evaluate, known = settings.evaluate, [RETURN, *settings.metrics]
+    problems: dict[tuple[str, ...], str] = {
+        ("metrics", name): "is the name of a figure that Steeple has itself. Take another, and give the key as `info`."
+        for name in {RETURN, OBJECTIVE} & settings.metrics.keys()
+    }
+    if evaluate.function:  # It may return any further figures.
+        return problems
+    declare = "Others are declared under `metrics`."
+    if evaluate.objective not in known:
+        problems["evaluate", "objective"] = (
+            f"cannot be {evaluate.objective!r}. {suggest(evaluate.objective, known)} {declare} "
+            "A function is written file.py:name."
+        )
+    for name in settings.require.keys() - set(known):
+        problems["require", name] = f"is not a figure. {suggest(name, known)} {declare}"
+    return problems
+
+
+def _change_problems(settings: Settings) -> dict[tuple[str, ...], str]:
+    key, before, kind = ("train", "changes"), 0, type(settings.agent)
+    for change in settings.train.changes:
+        if not before < change.step < settings.train.total_steps:
+            return {key: f"has the step {change.step:,}. Give rising steps, all of them below train.steps."}
+        for name in change.agent:
+            if name not in kind.model_fields:
+                return {key: f"has {name!r}, which is not a setting of the agent. {suggest(name, kind.model_fields)}"}
+            if name in kind.fixed_at_start:
+                return {key: f"has {name}, which cannot change once a training has begun. Remove it."}
+        try:
+            settings.at(before := change.step)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            return {key: f"at step {before:,}: {' '.join(map(str, fault['loc']))}: {fault['msg']}."}
+    return {}
+
+
+def changeable(space: Sequence[Dimension], algorithm: type[Algorithm]) -> list[Dimension]:
+    """What is searched and can take another value during a training."""
+    parents = {each.when[0] for each in space if each.when}
+    agents = (each for each in space if each.path[0] == "agent" and len(each.path) == 2 and each not in parents)
+    return [each for each in agents if each.path[1] not in algorithm.fixed_at_start and len(each.domain.examples()) > 1]
+
+
+def search_problems(settings: Settings, space: Sequence[Dimension]) -> dict[tuple[str, ...], str]:
+    """What would keep `tune` from searching."""
+    search, problems = settings.search, dict[tuple[str, ...], str]()
+    if not space:
+        problems["search", "only"] = (
+            f"leaves nothing to search. Mark a value under {' or '.join(search.only)}, as in "
+            "`policy: {width: tune}`, or search other sections too."
+        )
+    elif search.method == "pbt":
+        if search.seconds or int(search.budget) < max(2, search.members):
+            problems["search", "budget"] = (
+                f"must be one training for each of pbt's members, and at least 2. Set it to {max(2, search.members)}."
+            )
+        if settings.train.changes:
+            problems["train", "changes"] = "is what pbt searches. Remove it, or take another search.method."
+        if not changeable(space, type(settings.agent)):
+            problems["search", "method"] = (
+                "is pbt, but nothing that is searched can change during a training. Mark a setting such as "
+                "agent.learning_rate, or take race."
+            )
+    elif search.method != "race" and not search.seconds and int(search.budget) < settings.train.seeds:
+        problems["search", "budget"] = "is too small for one trial. Raise it to train.seeds or more."
     return problems
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import create_model
 
 from steeple.agents import ALGORITHMS
+from steeple.envs.metrics import REDUCTIONS
 from steeple.fields import NUMBER_PATTERN
 from steeple.spec.settings import EnvSettings, PolicySettings, Settings, WrapperSettings
 
@@ -31,7 +32,7 @@ _SEARCH = {
             "type": "object",
             "required": ["choose"],
             "additionalProperties": False,
-            "properties": {"choose": {"type": "array", "minItems": 1}, "default": {}},
+            "properties": {"choose": {"type": ["array", "object"], "minItems": 1}, "default": {}},
         },
     ],
 }
@@ -42,6 +43,9 @@ def experiment_schema() -> dict[str, Any]:
     schema = create_model("Experiment", __base__=Settings, __doc__=Settings.__doc__, **agents).model_json_schema()
     sections: list[type] = [EnvSettings, WrapperSettings, PolicySettings, *ALGORITHMS.values()]
     searchable = [kind.__name__ for kind in sections]
+    schema["properties"]["metrics"]["additionalProperties"] = {
+        "anyOf": [{"$ref": "#/$defs/MetricSettings"}, {"type": "string", "pattern": _any_case(REDUCTIONS)}]
+    }
     for name in ALGORITHMS:
         del schema["properties"][name]
     for name, section in [("", schema), *schema["$defs"].items()]:

@@ -1,6 +1,5 @@
 """The sections of an experiment file, with one concrete value for every setting."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -17,14 +16,15 @@ from pydantic import (
 
 from steeple.agents import ALGORITHMS, Algorithm
 from steeple.agents.families import OffPolicy
+from steeple.envs.metrics import Metric
 from steeple.envs.recipe import Call, Code, Recipe
 from steeple.errors import suggest
 from steeple.fields import AnyCase, Count, Flag, NonNegative, Real, Section, Whole, as_whole
-from steeple.processes.resources import usable_cores
+from steeple.spec.goals import OBJECTIVE, RETURN, Bound, Goal, MetricSettings, Requirement
+from steeple.spec.running import RuntimeSettings
+from steeple.spec.searching import MAX_SEEDS, SearchSettings
 
-MAX_SEEDS = 1000
 MAX_LAYERS = 64
-MAX_EXPLORERS = 256
 _DEPTHS = ("layers", "value_layers")
 OWN_ALGORITHMS: dict[str, type[Algorithm]] = {}
 """By reference, the user's own that this process has imported."""
@@ -46,21 +46,8 @@ def _normalize(value: Any) -> bool | str:
     raise ValueError(f"cannot be {value!r}. {suggest(value, ['true', 'false', 'observations', 'rewards'])}")
 
 
-def _workers(value: Any) -> int | str:
-    if isinstance(value, str) and not value[:1].isdigit():
-        if value.lower() == "auto":
-            return "auto"
-    elif (count := as_whole(value)) >= 1:
-        return count
-    raise ValueError(f"cannot be {value!r}. Write auto, or a number from 1 up.")
-
-
-def _address(value: str) -> str:
-    if not (found := re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", value)) or int(found[1]) >= 2**16:
-        raise ValueError(
-            f"cannot be {value!r}. Write the host:port that `ray start --head` printed, as in 10.0.0.5:6379."
-        )
-    return value
+def _objective(value: str) -> str:
+    return RETURN if value.strip().lower() == RETURN else value.strip()
 
 
 def _depth(width: int | tuple[int, ...], otherwise: int) -> int:
@@ -70,7 +57,6 @@ def _depth(width: int | tuple[int, ...], otherwise: int) -> int:
 Widths = Annotated[int | tuple[int, ...], PlainValidator(_widths, json_schema_input_type=int | list[int])]
 Layers = Annotated[Whole, Field(ge=0, le=MAX_LAYERS)]
 Normalize = bool | Literal["observations", "rewards"]
-Workers = int | Literal["auto"]
 
 
 class WrapperSettings(Section):
@@ -178,6 +164,15 @@ class PolicySettings(Section):
         )
 
 
+class Change(Section):
+    """New values for some of the agent's settings, part of the way through a training."""
+
+    step: Count
+    """They hold from the first update at or past this step."""
+    agent: dict[str, Any]
+    """By name."""
+
+
 class TrainSettings(Section):
     """How much to train."""
 
@@ -189,6 +184,8 @@ class TrainSettings(Section):
     seeds: Annotated[Count, Field(le=MAX_SEEDS)] = 1
     """Trainings of the same settings: in `train`, and for each trial of `tune`."""
 
+    changes: tuple[Change, ...] = ()
+    """A schedule of the agent's settings, such as `pbt` finds."""
     init_from: str | None = None
     """A policy file whose weights are trained further."""
     callback: str | None = None
@@ -214,8 +211,10 @@ class EvaluateSettings(Section):
     """Episodes at each of those points. By default 5, or `episodes` if that is fewer."""
     actions: Annotated[Literal["greedy", "sampled"], AnyCase] = "greedy"
     """Take the likeliest action, or sample as in training."""
-    objective: Annotated[Literal["return"], AnyCase] = "return"
-    """The score: the mean undiscounted return of an episode."""
+    objective: Annotated[str, AfterValidator(_objective)] = RETURN
+    """The score: an episode's mean undiscounted `return`, a metric's mean, or what `file.py:function` returns."""
+    objective_args: dict[str, Any] = {}
+    """Further arguments of that function."""
     direction: Annotated[Literal["maximize", "minimize"], AnyCase] = "maximize"
     """Which scores count as better when choosing. Training always seeks reward."""
     env_args: dict[str, Any] = {}
@@ -224,53 +223,9 @@ class EvaluateSettings(Section):
     """The time limit while scoring. By default the environment's, or 10,000 if it has none."""
 
     @property
-    def sign(self) -> int:
-        """Multiply a score by this, and higher is better."""
-        return 1 if self.direction == "maximize" else -1
-
-
-class SearchSettings(Section):
-    """How `tune` searches."""
-
-    method: Annotated[Literal["tpe", "random"], AnyCase] = "tpe"
-    """How trials are proposed."""
-    budget: Annotated[Count, Field(le=100_000)] = 32
-    """Full trainings to spend on the search. Confirmation comes on top."""
-    confirm_seeds: Annotated[Count, Field(le=MAX_SEEDS)] = 5
-    """Unseen seeds on which the winner and your own values are retrained."""
-    timeout: Annotated[Real, Field(gt=0, le=1e6)] = 600.0
-    """Seconds without progress before a run is stopped, in `train` too."""
-
-
-class RuntimeSettings(Section):
-    """How the machine is used."""
-
-    workers: Annotated[Workers, PlainValidator(_workers, json_schema_input_type=Workers)] = "auto"
-    """Trainings at once. `auto` is the usable cores divided by `threads` plus `explorers`, and 1 on a cluster."""
-    threads: Count = 1
-    """Threads for each of them."""
-    device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
-    """Where updates are computed. `auto` takes a GPU if JAX has one."""
-    explorers: Annotated[Whole, Field(ge=0, le=MAX_EXPLORERS)] = 0
-    """Processes that share `train.envs` between them. 0 steps the environments inside the learner's process."""
-    schedule: Annotated[Literal["sync", "pipelined", "async"], AnyCase] = "sync"
-    """Explorers wait for new weights (`sync`), stay one version behind (`pipelined`), or run freely (`async`)."""
-    max_lag: Annotated[Count, Field(le=10_000)] = 4
-    """With `async`, the most updates that may lie between acting and learning from it."""
-    replay: Annotated[Literal["learner", "sharded"], AnyCase] = "learner"
-    """Where the replay buffer is. `sharded` leaves each step with the explorer that took it."""
-    step_timeout: Annotated[Real, Field(ge=1, le=1e6)] = 60.0
-    """Seconds for an explorer to step all its environments once, before it counts as stuck."""
-    max_restarts: Annotated[Whole, Field(ge=0)] = 10
-    """How often each explorer is started again before the run fails."""
-    cluster: Annotated[str, AfterValidator(_address)] | None = None
-    """The `host:port` of a running Ray cluster, to place the explorers on."""
-
-    @property
-    def worker_count(self) -> int:
-        if self.workers != "auto":
-            return self.workers
-        return 1 if self.explorers and self.cluster else max(1, usable_cores() // (self.threads + self.explorers))
+    def function(self) -> str | None:
+        """The objective, if it is the user's own."""
+        return self.objective if ":" in self.objective else None
 
 
 def algorithm_name(agent: Any) -> str:
@@ -293,8 +248,14 @@ class Settings(Section):
     policy: PolicySettings = PolicySettings()
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
+    metrics: dict[str, MetricSettings] = {}
+    """By name, figures of each scored episode that are read from `info`."""
+    require: dict[str, Requirement] = {}
+    """By the name of a figure, a bound on its mean such as "< 0.01". These are met first, and the objective after."""
     search: SearchSettings = SearchSettings()
     runtime: RuntimeSettings = RuntimeSettings()
+    storage: str | None = None
+    """The URL of a PostgreSQL, MySQL, MariaDB or SQLite database for the records. By default, a file in the folder."""
 
     @model_validator(mode="before")
     @classmethod
@@ -335,6 +296,35 @@ class Settings(Section):
         """Whether the explorers hold the replay buffer."""
         return self.runtime.replay == "sharded" and self.runtime.explorers > 0 and self.agent.off_policy
 
+    @property
+    def goal(self) -> Goal:
+        evaluate, bounds = self.evaluate, {name: Bound.read(text) for name, text in self.require.items()}
+        sign = 1 if evaluate.direction == "maximize" else -1
+        return Goal(OBJECTIVE if evaluate.function else evaluate.objective, sign, bounds)
+
+    @property
+    def evaluation_interval(self) -> float:
+        return self.evaluate.every or self.train.total_steps / 10
+
+    def at(self, step: int) -> Self:
+        """These settings with the `train.changes` up to that step made."""
+        made = {key: value for each in self.train.changes if each.step <= step for key, value in each.agent.items()}
+        agent = self.agent.model_validate(self.agent.model_dump(warnings=False) | made) if made else self.agent
+        return self.model_copy(update={"agent": agent})
+
+    def next_change(self, step: int) -> int:
+        """Where the settings that hold at `step` end."""
+        return min([self.train.total_steps, *(each.step for each in self.train.changes if each.step > step)])
+
+    def landing(self, step: int, until: int) -> int:
+        """The first update at or past `until`, for a run that is at `step`."""
+        until = min(until, self.train.total_steps)
+        while step < until:
+            now = self.at(step)
+            first, usual = (length * self.train.envs for length in (now.next_rollout(step), now.agent.rollout_length))
+            step += first + -(-max(0, min(until, self.next_change(step)) - step - first) // usual) * usual
+        return step
+
     def next_rollout(self, step: int) -> int:
         """The length of the rollout that starts at `step`. If the steps left need a short one, that goes first."""
         usual = self.agent.rollout_length
@@ -343,12 +333,14 @@ class Settings(Section):
     def recipe(self, code: Code, *, scoring: bool = False) -> Recipe:
         """The environment to train on, or the one to score on."""
         env, evaluate = self.env, self.evaluate
+        metrics = (Metric(name, m.info or name, m.per_episode, m.default) for name, m in self.metrics.items())
         return Recipe(
             code,
             Call(env.id, env.args | evaluate.env_args if scoring else env.args),
             (scoring and evaluate.max_episode_steps) or env.max_episode_steps,
             tuple(Call(wrapper.id, wrapper.args) for wrapper in env.wrappers),
             env.action_mask,
+            tuple(metrics) if scoring else (),
         )
 
     def plain(self) -> dict[str, Any]:

@@ -15,8 +15,16 @@ from steeple.spec.document import OVERRIDE, Document, KeyPath, entries, get, put
 from steeple.spec.yaml_text import MAX_DEPTH, parse, read_text
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Callable[..., Any]
-_TAKE_CODE = (("agent",), ("agent", "algorithm"), ("policy", "features"), ("train", "callback"))
+_TAKE_CODE = (
+    ("agent",),
+    ("agent", "algorithm"),
+    ("policy", "features"),
+    ("train", "callback"),
+    ("evaluate", "objective"),
+    ("search", "method"),
+)
 Overrides = Mapping[str, Any] | Sequence[str]
+Sections = str | Sequence[str]
 
 
 @dataclass
@@ -31,7 +39,7 @@ class Draft:
     """Classes and functions given from Python, by the reference that now stands for each."""
 
 
-def read_source(source: Source, overrides: Overrides) -> Draft:
+def read_source(source: Source, overrides: Overrides, only: Sections | None = None) -> Draft:
     """`overrides` maps dotted keys to values, or lists `key=value` with each value in YAML."""
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
@@ -63,6 +71,8 @@ def read_source(source: Source, overrides: Overrides) -> Draft:
             else:
                 hint = "is not of the form key=value. Write, for example, agent.gamma=0.98."
                 document.problems.append(Problem(hint, assignment, OVERRIDE))
+    if only is not None:
+        _override(document, "search.only", _plain(only, ("search", "only"), draft))
     return draft
 
 
@@ -87,7 +97,7 @@ def _expand_shorthand(data: dict[Any, Any]) -> None:
     for section, key in (("env", "id"), ("agent", "algorithm")):
         if isinstance(data.get(section), str):
             data[section] = {key: data[section]}
-    for section in ("env", "agent", "policy", "train", "evaluate", "search", "runtime"):
+    for section in ("env", "agent", "policy", "train", "evaluate", "metrics", "require", "search", "runtime"):
         if section in data and data[section] is None:
             data[section] = {}
     env = data.get("env")

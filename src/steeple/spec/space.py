@@ -1,8 +1,9 @@
 """The search space: which values are searched, and over what."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from steeple.errors import suggest
@@ -10,6 +11,8 @@ from steeple.fields import as_flag, as_number, as_whole
 from steeple.spec.document import KeyPath, dotted, entries
 
 SEARCHABLE = ("env", "agent", "policy")
+Params = Mapping[str, Any]
+"""Searched values by dotted name. Those that do not apply are left out."""
 _NEAR_BOUND = 0.03
 
 
@@ -32,6 +35,23 @@ class Range:
         """Values that, if they are legal, show that all are."""
         return self.low, self.high
 
+    def at(self, share: float) -> float:
+        """The value that share of the way along, to four digits of the range: what is shown is what is trained."""
+        low, high = self.low, self.high
+        value = low * (high / low) ** share if self.log else low + share * (high - low)
+        if self.integer:
+            return round(value)
+        decimals = 3 - math.floor(math.log10(min(high - low, value if self.log else math.inf)))
+        return min(max(round(float(value), decimals), low), high)
+
+    def share(self, value: float) -> float:
+        """How far along a value is."""
+        low, high, value = (math.log(x) if self.log else x for x in (self.low, self.high, value))
+        return (value - low) / (high - low)
+
+    def grid(self, points: int) -> tuple[Any, ...]:
+        return tuple(dict.fromkeys(self.at(i / (points - 1)) for i in range(points)))
+
     def middle(self) -> float:
         middle = math.sqrt(self.low * self.high) if self.log else (self.low + self.high) / 2
         return round(middle) if self.integer else middle
@@ -40,8 +60,7 @@ class Range:
         """Which bound `value` sits on, if any: within 3% of the range counts."""
         if value not in self:
             return None
-        low, high, value = (math.log(x) if self.log else x for x in (self.low, self.high, value))
-        position = (value - low) / (high - low)
+        position = self.share(value)
         return "lower" if position <= _NEAR_BOUND else "upper" if position >= 1 - _NEAR_BOUND else None
 
 
@@ -65,35 +84,94 @@ class Choice:
     def examples(self) -> tuple[Any, ...]:
         return self.options
 
+    def grid(self, points: int) -> tuple[Any, ...]:
+        return self.options
+
     def middle(self) -> Any:
         return self.options[0]
 
+    @property
+    def numeric(self) -> bool:
+        return all(type(option) in (int, float) for option in self.options)
+
     def edge(self, value: Any) -> str | None:
         """Three or more numbers form a scale, which has ends."""
-        if len(self.options) < 3 or any(type(option) not in (int, float) for option in self.options):
+        if len(self.options) < 3 or not self.numeric:
             return None
         return "lower" if value == min(self.options) else "upper" if value == max(self.options) else None
 
 
-@dataclass(frozen=True)
+When = tuple["Dimension", int] | None
+
+
+@dataclass(frozen=True, eq=False)
 class Dimension:
     """A searched value. `default` is the user's own, which need not lie in the domain."""
 
     path: KeyPath
     domain: Range | Choice
     default: Any
+    when: When = None
+    """If it applies only under a choice: that choice, and the number of the option."""
 
-    @property
+    @cached_property
     def name(self) -> str:
         return dotted(self.path)
+
+    @cached_property
+    def label(self) -> str:
+        """Tells it from the same setting under another option."""
+        conditions = ", ".join(f"{each.path[-1]}: {value}" for each, value in self.conditions().items())
+        return f"{self.name} ({conditions})" if conditions else self.name
+
+    def conditions(self) -> dict["Dimension", Any]:
+        """The values that other dimensions must take for it to apply."""
+        if not self.when:
+            return {}
+        parent, option = self.when
+        return parent.conditions() | {parent: parent.domain.examples()[option]}
+
+    def applies(self, params: Params) -> bool:
+        """Given the values of the dimensions before it."""
+        if not self.when:
+            return True
+        parent, option = self.when
+        assert isinstance(parent.domain, Choice)
+        return parent.applies(params) and parent.domain.index(params[parent.name]) == option
+
+
+def own_params(space: Iterable[Dimension], chosen: Mapping[Dimension, Any] | None = None) -> dict[str, Any]:
+    """The user's own values, but for those that are `chosen`."""
+    params: dict[str, Any] = {}
+    for each in space:
+        if each.applies(params):
+            params[each.name] = (chosen or {}).get(each, each.default)
+    return params
+
+
+def grid_size(space: Sequence[Dimension], points: int, when: When = None) -> int:
+    """How many combinations there are, with that many values of each range."""
+
+    def ways(each: Dimension) -> int:
+        return sum(grid_size(space, points, (each, i)) for i in range(len(each.domain.grid(points))))
+
+    return math.prod(ways(each) for each in space if each.when == when)
+
+
+def is_marker(value: Any) -> bool:
+    if isinstance(value, dict):
+        return "tune" in value or "choose" in value
+    return isinstance(value, str) and value.lower() == "tune"
+
+
+def wants_built_in_range(value: Any) -> bool:
+    return is_marker(value) and (isinstance(value, str) or value.get("tune") is True)
 
 
 def find_markers(data: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """Every value that asks to be searched, with its path."""
     for key, value in entries(data):
-        if (isinstance(value, str) and value.lower() == "tune") or (
-            isinstance(value, dict) and ("tune" in value or "choose" in value)
-        ):
+        if is_marker(value):
             yield (*path, key), value
         else:
             yield from find_markers(value, (*path, key))

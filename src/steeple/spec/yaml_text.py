@@ -74,7 +74,7 @@ def dump(data: Any) -> str:
         str: lambda writer, text: writer.represent_scalar(
             f"{_STANDARD}str",
             text,
-            style=None if re.fullmatch(r"[\w/.:-]+", text) and _bare(text) == text else '"',
+            style=None if re.fullmatch(r"[\w/.:-]+", text) and bare_value(text) == text else '"',
         ),
         list: lambda writer, items: writer.represent_sequence(f"{_STANDARD}seq", items, flow_style=True),
     }
@@ -82,7 +82,7 @@ def dump(data: Any) -> str:
     return out.getvalue()
 
 
-def _bare(text: str) -> Any:
+def bare_value(text: str) -> Any:
     """What an unquoted scalar stands for."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
@@ -121,7 +121,7 @@ class _Builder:
             return [self.build(item, (*path, i), depth + 1) for i, item in enumerate(node.value)]
         if tag != "str" or "\ufffd" in node.value:
             self._check_characters(node.value, path)
-        value = node.value if tag == "str" else _bare(node.value)
+        value = node.value if tag == "str" else bare_value(node.value)
         return float(value) if tag == "float" and isinstance(value, int) else value
 
     def _mapping(self, node: Any, path: KeyPath, depth: int) -> dict[Any, Any]:
@@ -193,6 +193,8 @@ def _explain(error: Exception, text: str) -> tuple[str, int | None]:
         source = source.partition(" #")[0]
         if "\t" in source:
             return "has a tab, which YAML does not allow here. Use spaces.", number
+        if re.search(r":\s+>=?\s*[-+.0-9]", source):
+            return 'has a value that starts with >, which YAML reads as folded text. Quote it, as in "> 0.9".', number
         if odd := _odd_characters(source):
             return f"has {odd}", number
     context = f" ({error.context} that starts on line {start})" if error.context_mark else ""

@@ -1,158 +1,193 @@
 """Reading and writing one experiment's records. Only the coordinator writes."""
 
-import secrets
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict, deque
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
-from sqlalchemy.exc import DatabaseError
 
 from steeple.errors import InputError, StorageError
 from steeple.store import tables
+from steeple.store.folder import Folder
+from steeple.store.link import Link
 from steeple.store.provenance import continues, now
-from steeple.store.records import Ending, Purpose, RunRecord, TrialRecord, Usage
+from steeple.store.records import Ending, Fork, RunRecord, Span, TrialRecord, Usage
 from steeple.training.diagnostics import LogPoint
 from steeple.training.evaluation import Evaluation
 
-_WORTH_KEEPING = ("finished", "running", "interrupted")
+_WORTH_KEEPING = ("finished", "pruned", "running", "interrupted")
 INTERRUPTED = "The command was stopped before this run ended."
+_Write = tuple[sql.Executable, dict[str, Any] | list[dict[str, Any]]]
+
+# Built once: making a statement costs more than running it.
+_OF_RUN, _AFTER = sql.bindparam("of_run", type_=sql.String), sql.bindparam("after", type_=sql.BigInteger)
+_TRIAL_ID = sql.select(tables.trials.c.id).filter_by(experiment_id=sql.bindparam("of"), number=sql.bindparam("trial"))
+_ADD = {table: table.insert() for table in (tables.trials, tables.jobs, tables.evaluations, tables.log)}
+_ADD_RUN = tables.runs.insert().values(trial_id=_TRIAL_ID.scalar_subquery())
+_SET_RUN = tables.runs.update().filter_by(id=_OF_RUN)
+_FORGET = [t.delete().where(t.c.run_id == _OF_RUN, t.c.step > _AFTER) for t in (tables.evaluations, tables.log)]
+_END_JOB = tables.jobs.update().filter_by(run_id=_OF_RUN, status="running")
+_LATEST = sql.select(sql.func.max(tables.launches.c.id)).filter_by(experiment_id=sql.bindparam("of"))
+_COUNT = tables.launches.update().filter_by(id=sql.bindparam("launch"), commits=sql.bindparam("before"))
+_JOBS = sql.select(tables.jobs).filter_by(run_id=_OF_RUN).order_by("id")
+_LOG = sql.select(tables.log).filter_by(run_id=_OF_RUN).order_by("id")
 
 
 class Database:
-    """An SQLite file. Call `launch` before anything else."""
+    """Call `launch` before anything else. What is added is held until `commit`, and then written whole and once."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._engine = sql.create_engine(sql.URL.create("sqlite", database=str(path)))
-        self._experiment = self._launch = 0
-        self._jobs: dict[str, int] = {}
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.experiment = self._launch = self._commits = 0
+        self.earlier_seconds = 0.0
+        """How long earlier commands have searched for."""
+        self._held: list[_Write] = []
+        self._sealed: deque[tuple[int, list[_Write]]] = deque()
 
-    def launch(self, name: str, identity: dict[str, Any], provenance: dict[str, Any], steps: int, saved: int) -> None:
-        """Continue the stored experiment, or begin one. Results of different settings are never mixed.
-
-        A run is to take `steps`, and `saved` is the furthest step that any has a checkpoint of.
-        """
-        with self._transaction() as db:
-            self._prepare(db)
-            last = db.execute(sql.select(tables.experiments).order_by(tables.experiments.c.id.desc())).first()
-            if last and continues(last.identity, identity, steps >= max(saved, _finished_steps(db))):
-                self._experiment = last.id
-                db.execute(tables.experiments.update().filter_by(id=last.id).values(identity=identity))
-            elif last and (saved or db.scalar(sql.select(tables.jobs).where(tables.jobs.c.status.in_(_WORTH_KEEPING)))):
-                reached = f" Its runs have reached step {saved:,}." * (saved > steps)
-                raise InputError(
-                    f"{self._path.parent} holds results of a different experiment "
-                    f"({_differences(last.identity, identity)}).{reached} Undo that, or pass another folder to --out."
-                )
-            else:
-                self._experiment = _insert(db, tables.experiments, name=name, identity=identity)
-            self._launch = _insert(db, tables.launches, experiment_id=self._experiment, provenance=provenance)
-            abandoned = tables.jobs.update().where(tables.jobs.c.status == "running")
-            db.execute(abandoned.values(status="interrupted", reason=INTERRUPTED))
+    def launch(
+        self, key: str, identity: dict[str, Any], provenance: dict[str, Any], steps: int, folder: Folder
+    ) -> None:
+        """Continue the stored experiment, or begin one. Results of different settings are never mixed."""
+        try:
+            self._link.run(self._prepare)
+        except StorageError:  # Another command may have been making the tables at the same moment.
+            self._link.run(self._prepare)
+        self._link.run(lambda db: self._begin(db, key, identity, provenance, steps, folder))
+        self._link.patient = True
 
     def add_trial(self, trial: TrialRecord) -> None:
-        with self._transaction() as db:
-            values = {"number": trial.number, "params": trial.params, "refusal": trial.refusal}
-            _insert(db, tables.trials, experiment_id=self._experiment, **values)
+        values = {name: getattr(trial, name) for name in ("number", "params", "refusal", "changes", "fork")}
+        self._held.append((_ADD[tables.trials], {"experiment_id": self.experiment, **values}))
 
-    def start_job(self, trial: int, purpose: Purpose, seed: int, settings: dict[str, Any], until: int) -> str:
-        """Record that a run begins or goes on, and return its id. Its worker will tell its whole history."""
-        with self._transaction() as db:
-            trial_id = db.scalar(sql.select(tables.trials.c.id).filter_by(experiment_id=self._experiment, number=trial))
-            key = {"trial_id": trial_id, "purpose": purpose, "seed": seed}
-            if run_id := db.scalar(sql.select(tables.runs.c.id).filter_by(**key)):
-                db.execute(tables.runs.update().filter_by(id=run_id).values(settings=settings))
-                for table in (tables.evaluations, tables.log):
-                    db.execute(table.delete().filter_by(run_id=run_id))
-            else:
-                run_id = f"{purpose}-trial{trial}-seed{seed}-{secrets.token_hex(4)}"
-                _insert(db, tables.runs, id=run_id, settings=settings, **key)
-            self._jobs[run_id] = _insert(
-                db,
-                tables.jobs,
-                run_id=run_id,
-                launch_id=self._launch,
-                until_step=until,
-                started=now(),
-                **asdict(Ending("running", "", Usage())),
-            )
-        return str(run_id)
+    def start_job(self, run: RunRecord, settings: dict[str, Any], known: int | None) -> None:
+        """A run begins or, if its history is `known` up to some step, goes on. Its worker will tell the rest."""
+        if known is None:
+            values = {"id": run.id, "purpose": run.purpose, "seed": run.seed, "settings": settings}
+            self._held.append((_ADD_RUN, {"of": self.experiment, "trial": run.trial, **values}))
+        else:
+            self._held.append((_SET_RUN, {"of_run": run.id, "settings": settings}))
+            self._held += ((forget, {"of_run": run.id, "after": known}) for forget in _FORGET)
+        span = dict(zip(("first_step", "until_step", "total_steps"), run.span, strict=True))
+        job = {"run_id": run.id, "launch_id": self._launch, "started": now(), **span, **asdict(run.ending)}
+        self._held.append((_ADD[tables.jobs], job))
 
     def add(self, run_id: str, news: Evaluation | LogPoint) -> None:
-        with self._transaction() as db:
-            if isinstance(news, Evaluation):
-                _insert(db, tables.evaluations, run_id=run_id, score=news.score, **asdict(news))
-            else:
-                _insert(db, tables.log, run_id=run_id, **asdict(news))
+        if isinstance(news, Evaluation):
+            statement, row = _ADD[tables.evaluations], {"run_id": run_id, "score": news.score, **news.to_dict()}
+        else:
+            statement, row = _ADD[tables.log], {"run_id": run_id, **vars(news)}
+        if self._held and self._held[-1][0] is statement and isinstance(rows := self._held[-1][1], list):
+            rows.append(row)
+        else:
+            self._held.append((statement, [row]))
 
-    def end_job(self, run_id: str, ending: Ending) -> None:
-        with self._transaction() as db:
-            db.execute(tables.jobs.update().filter_by(id=self._jobs[run_id]).values(ended=now(), **asdict(ending)))
+    def end_job(self, run: RunRecord) -> None:
+        self._held.append((_END_JOB, {"of_run": run.id, "ended": now(), **asdict(run.ending)}))
+
+    def commit(self, search_seconds: float) -> None:
+        self._sealed.append((self._commits, self._held))
+        self._commits, self._held = self._commits + 1, []
+        while self._sealed:
+            self._link.run(lambda db: self._write(db, *self._sealed[0], search_seconds))
+            self._sealed.popleft()
 
     def trials(self) -> dict[int, TrialRecord]:
         """Every trial by its number, with its runs."""
-        with self._transaction() as db:
-            rows = db.execute(sql.select(tables.trials).filter_by(experiment_id=self._experiment).order_by("number"))
-            trials = {row.number: TrialRecord(row.number, row.params, row.refusal) for row in rows}
-            for run in _runs(db, tables.trials.c.experiment_id == self._experiment):
-                trials[run.trial].runs[run.purpose, run.seed] = run
-        return trials
+        return self._link.run(self._trials)
 
-    def run(self, run_id: str) -> RunRecord:
-        with self._transaction() as db:
-            return _runs(db, tables.runs.c.id == run_id)[0]
-
-    def full_record(self, run_id: str) -> dict[str, Any]:
-        """All that is known of a run, in one piece."""
-        run = self.run(run_id)
-        with self._transaction() as db:
-            settings = db.scalar(sql.select(tables.runs.c.settings).filter_by(id=run_id))
-            jobs = db.execute(
-                sql.select(tables.jobs, tables.launches.c.provenance)
-                .filter_by(run_id=run_id)
-                .join(tables.launches)
-                .order_by(tables.jobs.c.id)
-            ).all()
-            log = db.execute(sql.select(tables.log).filter_by(run_id=run_id).order_by("id")).all()
+    def full_record(self, run: RunRecord, settings: dict[str, Any]) -> dict[str, Any]:
+        """All that is known of a run whose job is about to be ended, in one piece."""
+        jobs, log = self._link.run(lambda db: [db.execute(each, {"of_run": run.id}).all() for each in (_JOBS, _LOG)])
+        ending = asdict(run.ending)
+        rows = [job._asdict() for job in jobs[:-1]] + [jobs[-1]._asdict() | ending | {"ended": now()}]
+        names = "until_step", "started", "ended", "status", "reason", "usage"
         return {
             "format": tables.FORMAT,
-            **{key: getattr(run, key) for key in ("id", "trial", "purpose", "seed")},
-            **asdict(run.ending),
+            **_pick(run, "id", "trial", "purpose", "seed"),
+            **ending,
             "settings": settings,
-            "provenance": jobs[-1].provenance,
-            "jobs": [_pick(job, "until_step", "started", "ended", "status", "reason", "usage") for job in jobs],
-            "evaluations": [{"score": each.score, **asdict(each)} for each in run.evaluations],
+            "jobs": [{name: row[name] for name in names} for row in rows],
+            "evaluations": [
+                {"score": each.score, "figures": each.figures, **each.to_dict()} for each in run.evaluations
+            ],
             "log": [_pick(point, "step", "gradient_updates", "seconds", "metrics") for point in log],
         }
-
-    def close(self) -> None:
-        self._engine.dispose()
 
     def _prepare(self, db: sql.Connection) -> None:
         known = sql.inspect(db).has_table(tables.formats.name)
         version = db.scalar(sql.select(tables.formats.c.version)) if known else None
         if version and version > tables.FORMAT:
             raise InputError(
-                f"{self._path} has database format {version}, and this Steeple reads up to {tables.FORMAT}. "
+                f"{self._link.name} has database format {version}, and this Steeple reads up to {tables.FORMAT}. "
                 "Upgrade Steeple, or pass another folder to --out."
             )
-        db.exec_driver_sql("PRAGMA journal_mode=WAL")  # Readers then never block us.
-        db.exec_driver_sql("PRAGMA synchronous=NORMAL")
         tables.metadata.create_all(db)
         if version is None:
             _insert(db, tables.formats, version=tables.FORMAT)
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sql.Connection]:
-        try:
-            with self._engine.begin() as db:
-                yield db
-        except DatabaseError as error:
-            raise StorageError(self._path, error.orig) from None
+    def _begin(
+        self, db: sql.Connection, key: str, identity: dict[str, Any], made: dict[str, Any], steps: int, folder: Folder
+    ) -> None:
+        experiments, launches, jobs = tables.experiments, tables.launches, tables.jobs
+        last = db.execute(sql.select(experiments).filter_by(key=key).order_by(experiments.c.id.desc())).first()
+        theirs = jobs.c.launch_id.in_(sql.select(launches.c.id).filter_by(experiment_id=last.id if last else 0))
+        finished = db.scalar(sql.select(sql.func.max(jobs.c.until_step)).where(theirs).filter_by(status="finished"))
+        saved = folder.furthest_checkpoint()
+        if not last and folder.has_runs():
+            raise InputError(
+                f"{folder.path} holds runs that {self._link.name} has no record of. Set storage as it was, or pass "
+                "another folder to --out."
+            )
+        if last and continues(last.identity, identity, steps >= max(saved, finished or 0)):
+            self.experiment, self.name = last.id, last.name
+            db.execute(experiments.update().filter_by(id=last.id).values(identity=identity))
+        elif last and (saved or db.scalar(sql.select(jobs.c.id).where(theirs, jobs.c.status.in_(_WORTH_KEEPING)))):
+            reached = f" Its runs have reached step {saved:,}." * (saved > steps)
+            where = f"{self._link.name}, under the name {folder.name}," if folder.elsewhere else folder.path
+            raise InputError(
+                f"{where} holds results of a different experiment ({_differences(last.identity, identity)}).{reached} "
+                "Undo that, or pass another folder to --out."
+            )
+        else:
+            self.experiment, self.name = (
+                _insert(db, experiments, key=key, name=folder.name, identity=identity),
+                folder.name,
+            )
+        spent = sql.select(sql.func.sum(launches.c.search_seconds)).filter_by(experiment_id=self.experiment)
+        self.earlier_seconds = db.scalar(spent) or 0.0
+        self._launch = _insert(db, launches, experiment_id=self.experiment, provenance=made)
+        db.execute(
+            jobs.update().where(theirs).filter_by(status="running").values(status="interrupted", reason=INTERRUPTED)
+        )
+
+    def _write(self, db: sql.Connection, before: int, writes: list[_Write], search_seconds: float) -> None:
+        """The count of commits tells whether one whose answer was lost has gone through."""
+        count = {"launch": self._launch, "before": before, "commits": before + 1, "search_seconds": search_seconds}
+        if not db.execute(_COUNT, count).rowcount:
+            return
+        if db.scalar(_LATEST, {"of": self.experiment}) != self._launch:
+            raise StorageError(self._link.name, "another command has taken this experiment over")
+        for statement, values in writes:
+            db.execute(statement, values)
+
+    def _trials(self, db: sql.Connection) -> dict[int, TrialRecord]:
+        def rows(table: sql.Table, *more: Any) -> sql.Result[Any]:
+            joined = sql.select(table, *more).select_from(table.join(tables.runs).join(tables.trials))
+            return db.execute(joined.where(tables.trials.c.experiment_id == self.experiment).order_by(table.c.id))
+
+        trials = {
+            row.number: TrialRecord(row.number, row.params, row.refusal, row.changes, row.fork and Fork(*row.fork))
+            for row in db.execute(sql.select(tables.trials).filter_by(experiment_id=self.experiment).order_by("number"))
+        }
+        evaluations = defaultdict(list)
+        for row in rows(tables.evaluations):
+            evaluations[row.run_id].append(Evaluation.from_dict(row._asdict()))
+        for job in rows(tables.jobs, tables.trials.c.number, tables.runs.c.purpose, tables.runs.c.seed):
+            ending = Ending(job.status, job.reason, Usage(**job.usage), tuple(job.warnings), job.exact)
+            span, history = Span(job.first_step, job.until_step, job.total_steps), tuple(evaluations[job.run_id])
+            run = RunRecord(job.run_id, job.number, job.purpose, job.seed, ending, history, span)
+            trials[run.trial].runs[run.purpose, run.seed] = run
+        return trials
 
 
 def _insert(db: sql.Connection, table: sql.Table, /, **values: Any) -> Any:
@@ -161,34 +196,8 @@ def _insert(db: sql.Connection, table: sql.Table, /, **values: Any) -> Any:
     return key[0]
 
 
-def _finished_steps(db: sql.Connection) -> int:
-    return db.scalar(sql.select(sql.func.max(tables.jobs.c.until_step)).filter_by(status="finished")) or 0
-
-
 def _pick(row: Any, *names: str) -> dict[str, Any]:
     return {name: getattr(row, name) for name in names}
-
-
-def _runs(db: sql.Connection, which: sql.ColumnElement[bool]) -> list[RunRecord]:
-    def rows(table: sql.Table, *more: Any) -> sql.Result[Any]:
-        joined = table.join(tables.runs).join(tables.trials)
-        return db.execute(sql.select(table, *more).select_from(joined).where(which).order_by(table.c.id))
-
-    evaluations = defaultdict(list)
-    for row in rows(tables.evaluations):
-        evaluations[row.run_id].append(Evaluation.from_dict(row._asdict()))
-    jobs = rows(tables.jobs, tables.trials.c.number, tables.runs.c.purpose, tables.runs.c.seed)
-    return [
-        RunRecord(
-            run_id,
-            job.number,
-            job.purpose,
-            job.seed,
-            Ending(job.status, job.reason, Usage(**job.usage), tuple(job.warnings), job.exact),
-            tuple(evaluations[run_id]),
-        )
-        for run_id, job in {job.run_id: job for job in jobs}.items()
-    ]
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> str:

@@ -1,23 +1,29 @@
 """The output folder: what goes where, written so that a reader never sees half a file."""
 
 import json
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from steeple.errors import InputError
-from steeple.files import write
+from steeple.files import replacing, write
 from steeple.spec.experiment import Experiment
 from steeple.store.provenance import digest
-from steeple.training.checkpoint import steps_in
+from steeple.training.checkpoint import file_name, steps_in
 
 
 class Folder:
-    """One experiment's folder, which one command at a time may hold."""
+    """One experiment's folder, which one command at a time may hold. Its records may be `elsewhere`."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().absolute()
+    def __init__(self, path: Path, *, elsewhere: bool = False) -> None:
+        self.path, self.elsewhere = path.expanduser().absolute(), elsewhere
+        self.name = self.path.resolve().name
+        """What a database elsewhere knows it by. Once that is written down, it outlasts a renaming."""
+        self._tag = self.path / "storage.json"
+        self._loans = self.path / "lent"
         self.database = self.path / "steeple.db"
         self.best = self.path / "best.yaml"
         self.report = self.path / "report.html"
@@ -32,6 +38,28 @@ class Folder:
     def checkpoints(self, run_id: str) -> Path:
         return self.run(run_id) / "checkpoints"
 
+    def discard_checkpoints(self, run_id: str) -> None:
+        shutil.rmtree(self.checkpoints(run_id), ignore_errors=True)
+
+    def lend(self, run_id: str, step: int) -> None:
+        """Keep that checkpoint for other runs to `borrow`, until it is recalled."""
+        _link(self.checkpoints(run_id) / file_name(step), self._loans / f"{step}-{run_id}")
+
+    def borrow(self, lender: str, step: int, run_id: str) -> None:
+        """Without the checkpoint, the run trains up to that step by itself."""
+        if not steps_in(self.checkpoints(run_id)) and (lent := self._loans / f"{step}-{lender}").exists():
+            _link(lent, self.checkpoints(run_id) / file_name(step))
+
+    def recall(self, before: int) -> None:
+        for path in self._loans.glob("[0-9]*-*"):
+            if int(path.name.partition("-")[0]) < before:
+                path.unlink()
+        with suppress(OSError):
+            self._loans.rmdir()
+
+    def has_runs(self) -> bool:
+        return any(self.run("").glob("*-trial*-seed*"))
+
     def furthest_checkpoint(self) -> int:
         return max((step for run in self.run("").glob("*") for step in steps_in(self.checkpoints(run.name))), default=0)
 
@@ -42,13 +70,17 @@ class Folder:
     def acquire(self) -> None:
         ours = (self.best, self.report, self.result, self.source, self._winner)
         try:
-            if not self.database.exists() and (taken := [path.name for path in ours if path.exists()]):
+            if not (self.database.exists() or self._tag.exists()) and (
+                taken := [path.name for path in ours if path.exists()]
+            ):
                 raise InputError(
                     f"{self.path} already has {', '.join(taken)}, which would be overwritten. "
                     "Pass a new or empty folder to --out."
                 )
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
+            with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+                self.name = str(json.loads(self._tag.read_bytes())["name"])
         except Timeout:
             raise InputError(
                 f"Another Steeple command is working in {self.path}. Wait for it, or pass another folder to --out."
@@ -63,10 +95,20 @@ class Folder:
 
     def keep_source(self, experiment: Experiment) -> None:
         """Copy the experiment file and the user's code."""
+        if self.elsewhere:
+            write(self._tag, json.dumps({"name": self.name, "storage": experiment.settings.storage}))
         for name, content in experiment.files.items():
             write(self.source / name, content)
         if experiment.text is not None:
             write(self.source / f"{experiment.name}.yaml", experiment.text)
+
+
+def _link(source: Path, place: Path) -> None:
+    with replacing(place) as partial:
+        try:
+            partial.hardlink_to(source)
+        except OSError:
+            shutil.copyfile(source, partial)
 
 
 def default_folder(name: str, identity: dict[str, Any]) -> Path:

@@ -25,9 +25,13 @@ _ADJUSTABLE = (
     "search.timeout",
     "search.budget",
     "search.confirm_seeds",
+    "search.generations",
+    "search.only",
+    "storage",
     "train.checkpoint_seconds",
     "train.tensorboard",
 )
+_NOT_OF_TRAINING = ("search.", "require.", "train.seeds")
 
 
 def now() -> str:
@@ -36,10 +40,13 @@ def now() -> str:
 
 def identity(experiment: Experiment, command: str) -> dict[str, Any]:
     """What must be equal for stored runs to count towards this experiment."""
-    ignored = _ADJUSTABLE if command == "tune" else (*_ADJUSTABLE, "search.method", "train.seeds")
-    facts = {key: value for key, value in flatten(experiment.settings.plain()).items() if key not in ignored}
+    settings = experiment.settings
+    facts = {key: value for key, value in flatten(settings.plain()).items() if key not in _ADJUSTABLE}
     if command == "tune":
-        facts |= {f"the search of {each.name}": repr(each.domain) for each in experiment.space}
+        facts |= {f"the search of {each.label}": repr(each.domain) for each in experiment.space}
+        facts["search.population"] = settings.search.members
+    else:
+        facts = {key: value for key, value in facts.items() if not key.startswith(_NOT_OF_TRAINING)}
     facts |= {f"code {name}": checksum for name, checksum in experiment.checksums.items()}
     # As text, so that NaN equals itself and keys come back from the database as they went in.
     return {"the command": command} | {key: json.dumps(value) for key, value in facts.items()}

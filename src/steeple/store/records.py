@@ -3,13 +3,15 @@
 A *trial* is one configuration. A *run* trains a trial from one seed. A *job* advances a run to a step.
 """
 
-import statistics
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from steeple.training.evaluation import Evaluation
+from steeple.spec.experiment import Changes
+from steeple.training.evaluation import Evaluation, mean_figures
 
-Status = Literal["running", "finished", "diverged", "failed", "timed_out", "interrupted"]
+Status = Literal["running", "finished", "pruned", "diverged", "failed", "timed_out", "interrupted"]
+"""`pruned` is stopped early by the search, which may yet take it further."""
+FAILURES = ("diverged", "failed", "timed_out")
 Purpose = Literal["train", "search", "confirm"]
 
 
@@ -26,6 +28,7 @@ class Usage:
     phase_seconds: dict[str, float] = field(default_factory=dict)
     """Of the whole run."""
     device: str = ""
+    host: str = ""
     runtime: dict[str, float] = field(default_factory=dict)
     """Rates, lag, waiting and traffic."""
     bottleneck: str = ""
@@ -44,6 +47,23 @@ class Ending:
     """False if the run was resumed or extended in such a way that a fresh one would end with other weights."""
 
 
+class Span(NamedTuple):
+    """The steps that a run has been given."""
+
+    first: int
+    """Not 0 if it began from another's checkpoint."""
+    until: int
+    total: int
+
+
+class Fork(NamedTuple):
+    """In `pbt`, a trial goes on from the `parent`'s checkpoint at `step`, and `replaces` another."""
+
+    parent: int
+    step: int
+    replaces: int
+
+
 @dataclass(frozen=True)
 class RunRecord:
     id: str
@@ -52,6 +72,7 @@ class RunRecord:
     seed: int
     ending: Ending
     evaluations: tuple[Evaluation, ...]
+    span: Span
 
     @property
     def status(self) -> Status:
@@ -59,7 +80,20 @@ class RunRecord:
 
     @property
     def error(self) -> str | None:
-        return None if self.status in ("finished", "running") else self.ending.reason
+        return self.ending.reason if self.failed or self.status == "interrupted" else None
+
+    @property
+    def failed(self) -> bool:
+        return self.status in FAILURES
+
+    @property
+    def steps(self) -> int:
+        return self.ending.usage.steps
+
+    @property
+    def cost(self) -> float:
+        """In trainings. A job is paid for when it is given, and only pruning gives anything back."""
+        return ((self.steps if self.status == "pruned" else self.span.until) - self.span.first) / self.span.total
 
     @property
     def curve(self) -> list[Evaluation]:
@@ -82,6 +116,8 @@ class TrialRecord:
     params: dict[str, Any]
     refusal: str | None = None
     """Why these values could not be run together, if so."""
+    changes: Changes = ()
+    fork: Fork | None = None
     runs: dict[tuple[Purpose, int], RunRecord] = field(default_factory=dict)
     """By purpose and seed."""
 
@@ -90,19 +126,26 @@ class TrialRecord:
 
     @property
     def status(self) -> Status:
-        """In the search: finished only if every one of its runs has."""
-        statuses = [run.status for run in self.runs_for("search")]
-        if self.refusal or not statuses:
-            return "failed" if self.refusal else "interrupted"
-        return "running" if "running" in statuses else next((s for s in statuses if s != "finished"), "finished")
+        """In the search: finished only if none of its runs has failed or been pruned."""
+        statuses = {run.status for run in self.runs_for("search")}
+        order: tuple[Status, ...] = ("running", "diverged", "failed", "timed_out", "pruned", "finished")
+        return "failed" if self.refusal else next((each for each in order if each in statuses), "interrupted")
 
     @property
     def error(self) -> str | None:
-        return self.refusal or next((run.error for run in self.runs_for("search") if run.error), None)
+        status = self.status
+        return self.refusal or next((run.error for run in self.runs_for("search") if run.status == status), None)
+
+    @property
+    def last(self) -> list[Evaluation]:
+        """The latest validation of each of its search runs that has finished or been pruned."""
+        return [run.curve[-1] for run in self.runs_for("search") if run.status in ("finished", "pruned")]
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """The means of those. They chose the winner, so they flatter the winner."""
+        return mean_figures(last) if (last := self.last) else {}
 
     @property
     def score(self) -> float | None:
-        """The mean validation score of its search runs. It chose the winner, so it flatters the winner."""
-        if self.status != "finished":
-            return None
-        return statistics.fmean(run.validation_score for run in self.runs_for("search"))
+        return self.figures[self.last[0].objective] if self.status in ("finished", "pruned") else None

@@ -1,24 +1,49 @@
 """The database's tables. A change to them needs a new `FORMAT` and a migration."""
 
+import json
 from typing import Any
 
+import sqlalchemy
 from sqlalchemy import (
-    JSON,
     BigInteger,
     Boolean,
     Column,
+    Dialect,
     Double,
     ForeignKey,
     Integer,
     MetaData,
     String,
     Table,
-    Text,
+    TypeDecorator,
     UniqueConstraint,
 )
+from sqlalchemy.dialects import mysql
 
 FORMAT = 1
 metadata = MetaData()
+_LONG = sqlalchemy.Text().with_variant(mysql.LONGTEXT(charset="utf8mb4"), "mysql", "mariadb")
+
+
+class Text(TypeDecorator[str]):
+    """Of any length, with escapes for what a server would refuse."""
+
+    impl, cache_ok = _LONG, True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+class JSON(TypeDecorator[Any]):
+    """As text. The servers' own types refuse infinity, and MySQL's sorts the keys."""
+
+    impl, cache_ok = _LONG, True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str:
+        return json.dumps(value)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return json.loads(value)
 
 
 def _id() -> Column[int]:
@@ -35,6 +60,8 @@ experiments = Table(
     "steeple_experiments",
     metadata,
     _id(),
+    # A checksum of the folder's name, or of nothing in a folder's own database.
+    Column("key", String(64), nullable=False, index=True),
     Column("name", Text, nullable=False),
     # Everything that must stay the same for the experiment to be continued.
     Column("identity", JSON, nullable=False),
@@ -47,6 +74,8 @@ launches = Table(
     _id(),
     _link("experiment_id", "steeple_experiments"),
     Column("provenance", JSON, nullable=False),
+    Column("commits", BigInteger, nullable=False, default=0),
+    Column("search_seconds", Double, nullable=False, default=0),
 )
 
 trials = Table(
@@ -57,6 +86,8 @@ trials = Table(
     Column("number", Integer, nullable=False),
     Column("params", JSON, nullable=False),
     Column("refusal", Text),
+    Column("changes", JSON, nullable=False),
+    Column("fork", JSON, nullable=False),
     UniqueConstraint("experiment_id", "number"),
 )
 
@@ -78,7 +109,9 @@ jobs = Table(
     _id(),
     _link("run_id", "steeple_runs"),
     _link("launch_id", "steeple_launches"),
+    Column("first_step", BigInteger, nullable=False),
     Column("until_step", BigInteger, nullable=False),
+    Column("total_steps", BigInteger, nullable=False),
     Column("started", String(32), nullable=False),
     Column("ended", String(32)),
     Column("status", String(16), nullable=False),
@@ -98,6 +131,8 @@ evaluations = Table(
     Column("actions", String(16), nullable=False),
     Column("score", Double, nullable=False),
     Column("episodes", JSON, nullable=False),
+    Column("objective", Text, nullable=False),
+    Column("extra", JSON, nullable=False),
 )
 
 log = Table(

@@ -3,6 +3,7 @@
 import math
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 
 from steeple.channel.memory import free_room
 from steeple.envs.faults import describe_loss, summary
@@ -14,6 +15,7 @@ from steeple.spaces.images import as_image
 from steeple.spec.cautions import search_cautions
 from steeple.spec.experiment import Experiment
 from steeple.spec.settings import Settings
+from steeple.spec.space import own_params
 from steeple.stats import mean_interval
 from steeple.studies.results import CheckResult
 from steeple.training.backend import learner_variables
@@ -22,6 +24,7 @@ from steeple.training.evaluation import EPISODE_CAP
 
 _STEPS, _SECONDS = 5000, 3.0
 _VALUE_TIMEOUT = 20.0
+_PAUSED_IN_A_RACE = 32
 
 
 def check_experiment(experiment: Experiment) -> CheckResult:
@@ -30,7 +33,13 @@ def check_experiment(experiment: Experiment) -> CheckResult:
     patience = settings.search.timeout + 2 * _SECONDS
     with Child(learner_variables(settings.runtime.threads, settings.runtime.device)) as child:
         try:
-            checkup = child.call(check_up, settings.recipe(code), _STEPS, _SECONDS, timeout=patience)
+            checkup = child.call(
+                check_up,
+                replace(settings.recipe(code), metrics=settings.recipe(code, scoring=True).metrics),
+                _STEPS,
+                _SECONDS,
+                timeout=patience,
+            )
             cost = child.call(measure, settings.plain(), code, checkup.seconds_per_step, timeout=patience + 120)
         except Lost as lost:
             raise InputError(describe_loss(f"The process running {settings.env.id}", lost)) from None
@@ -55,13 +64,14 @@ def check_experiment(experiment: Experiment) -> CheckResult:
             f"{workers} workers would not fit in shared memory. Set runtime.workers: {max(1, room // cost.shared)}."
         )
     # Each run keeps two checkpoints, and has a third while it writes.
-    if (disk := 3 * cost.replay * workers) > (free := shutil.disk_usage(".").free):
+    paused = {"race": _PAUSED_IN_A_RACE, "pbt": settings.search.members}.get(settings.search.method, 0)
+    if (disk := cost.replay * (3 * workers + 2 * paused)) > (free := shutil.disk_usage(".").free):
         warnings.append(
-            f"Checkpoints of the replay buffer may need {disk / 2**30:,.1f} GiB, and this disk has "
+            f"Checkpoints of the replay buffer may need {disk / 2**30:,.1f} GiB in a search, and this disk has "
             f"{free / 2**30:,.1f} GiB free. Lower agent.buffer_size, or pass a folder on another disk to --out."
         )
     seconds = _training_seconds(settings, checkup, cost)
-    rounds = math.ceil(settings.search.budget / workers) + math.ceil(2 * settings.search.confirm_seeds / workers)
+    searching = settings.search.seconds or seconds * math.ceil(int(settings.search.budget) / workers)
     return CheckResult(
         env=settings.env.id,
         observation=[
@@ -70,10 +80,12 @@ def check_experiment(experiment: Experiment) -> CheckResult:
         action=str(checkup.action),
         time_limit=checkup.time_limit,
         random_score=mean_interval(checkup.returns) if checkup.returns else None,
-        searched={dimension.name: str(dimension.domain) for dimension in experiment.space},
+        searched={dimension.label: str(dimension.domain) for dimension in experiment.searched},
         env_steps_per_second=1 / checkup.seconds_per_step,
         train_seconds=cost.startup_seconds + seconds,
-        tune_seconds=cost.startup_seconds + rounds * seconds,
+        tune_seconds=cost.startup_seconds
+        + searching
+        + seconds * math.ceil(2 * settings.search.confirm_seeds / workers),
         memory=cost.memory,
         workers=workers,
         warnings=warnings,
@@ -102,7 +114,12 @@ def _try_searched_values(experiment: Experiment) -> Iterator[str]:
     timeout = min(experiment.settings.search.timeout, _VALUE_TIMEOUT)
     for dimension in experiment.space:
         for value in dimension.domain.examples():
-            recipe = experiment.with_params(experiment.own_params | {dimension.name: value}).recipe(experiment.code)
+            params = own_params(experiment.space, dimension.conditions() | {dimension: value})
+            try:
+                recipe = experiment.with_params(params).recipe(experiment.code)
+            except InputError as error:
+                yield f"Trials with {dimension.name} = {value} will fail beside your other values. {error}"
+                continue
             if recipe != experiment.settings.recipe(experiment.code):
                 with Child(learner_variables(1)) as child:
                     try:

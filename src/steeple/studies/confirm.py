@@ -17,7 +17,10 @@ from steeple.studies.results import (
     failure_warnings,
     interval_text,
     mean_test_score,
+    misses,
     number,
+    schedule_of,
+    test_figures,
 )
 from steeple.training.seeds import confirmation_seeds
 
@@ -25,10 +28,9 @@ from steeple.training.seeds import confirmation_seeds
 def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult) -> TuneResult:
     """Complete the result of a search, and write the winner's policy and `best.yaml`."""
     experiment, folder, own = coordinator.experiment, coordinator.folder, coordinator.trials[0]
-    settings = experiment.settings
+    settings, goal = experiment.settings, experiment.settings.goal
     seeds = confirmation_seeds(settings.seed, settings.search.confirm_seeds)
     if winner is own:
-        coordinator.planned -= len(seeds)
         coordinator.watcher.note(f"No trial beat your own values. Retraining them on {len(seeds)} unseen seeds.")
     else:
         coordinator.watcher.note(
@@ -39,13 +41,22 @@ def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult)
     coordinator.wait()
 
     tuned, baseline = ([trial.runs["confirm", seed] for seed in seeds] for trial in (winner, own))
+    figures, own_figures = test_figures(tuned), test_figures(baseline)
     coordinator.warn(failure_warnings(tuned, "The winner's"))
     coordinator.warn(failure_warnings(baseline, "Your own values'"))
     pairs = [(a.test.score, b.test.score) for a, b in zip(tuned, baseline, strict=True) if a.test and b.test]
     difference = paired_difference([a for a, _ in pairs], [b for _, b in pairs]) if pairs else None
-    helped, verdict = judge(difference, settings.evaluate.sign, same=winner is own)
+    helped, verdict = judge(difference, goal.sign, same=winner is own)
+    change = f" Tuning changed the score by {interval_text(difference, signed=True)}." * (winner is not own)
+    if unmet := misses(figures, goal):
+        helped, verdict = False, f"On unseen seeds the winner misses the requirements: {'; '.join(unmet)}.{change}"
+    elif figures and (own_unmet := misses(own_figures, goal)):
+        helped = True
+        verdict = (
+            f"Tuning helped: the winner meets the requirements. With your own values, {'; '.join(own_unmet)}.{change}"
+        )
     failed, own_failed = (sum(not run.test for run in side) for side in (tuned, baseline))
-    if difference and failed > own_failed:
+    if difference and failed > own_failed and not unmet:
         helped = False
         verdict = (
             f"The winner failed on {failed} of {len(seeds)} unseen seeds, so it cannot be called better. Where both "
@@ -53,22 +64,28 @@ def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult)
         )
     result = replace(
         searched,
+        unmet=unmet,
+        winner=winner.number,
         best=winner.params,
+        schedule=tuple(schedule_of(winner)),
+        figures=figures,
+        baseline_figures=own_figures,
         score=mean_test_score(tuned),
         baseline=mean_test_score(baseline),
         difference=difference,
         helped=helped,
         verdict=verdict,
-        on_bounds=tuple(_on_bounds(experiment, winner.params)),
+        on_bounds=() if winner.changes else tuple(_on_bounds(experiment, winner.params)),
         runs=tuple(RunResult.of(run, folder) for run in tuned),
         baseline_runs=tuple(RunResult.of(run, folder) for run in baseline),
     )
-    chosen = best_validating(tuned, settings.evaluate.sign)
+    chosen = best_validating(tuned, goal)
     if not (chosen and chosen.test):
         return replace(result, verdict="The winner failed on every confirmation seed, so there is no result.")
     write(folder.policy(), folder.policy(chosen.id).read_bytes())
     write(folder.best, _best_file(experiment, winner, chosen))
-    own_score = mean_interval([episode.score for episode in chosen.test.episodes])
+    test = chosen.test
+    own_score = mean_interval([test.score] if test.extra else [each.figure(goal.objective) for each in test.episodes])
     return replace(result, policy=folder.policy(), policy_score=own_score, best_file=folder.best)
 
 
@@ -98,8 +115,7 @@ def judge(difference: Interval | None, sign: int, *, same: bool) -> tuple[bool, 
 
 def _on_bounds(experiment: Experiment, params: dict[str, Any]) -> Iterator[str]:
     for dimension in experiment.space:
-        value = params[dimension.name]
-        if edge := dimension.domain.edge(value):
+        if dimension.applies(params) and (edge := dimension.domain.edge(value := params[dimension.name])):
             yield (
                 f"{dimension.name} = {number(value)} sits on the {edge} bound of its search ({dimension.domain}). "
                 "If it can go further, a better value may lie there."
@@ -107,8 +123,10 @@ def _on_bounds(experiment: Experiment, params: dict[str, Any]) -> Iterator[str]:
 
 
 def _best_file(experiment: Experiment, winner: TrialRecord, chosen: RunRecord) -> str:
-    data = experiment.with_params(winner.params).plain()
-    del data["search"]["method"], data["search"]["budget"], data["search"]["confirm_seeds"]
+    data = experiment.with_params(winner.params, winner.changes).plain()
+    data["search"] = {"timeout": data["search"]["timeout"]}
+    data["runtime"]["cluster"] = None  # The weights are the same anywhere, and an address soon leads elsewhere.
+    data = {key: value for key, value in data.items() if key != "storage" and value != {}}
     # Validation episodes follow this seed too, but they do not touch the weights.
     data["seed"], data["train"]["seeds"] = chosen.seed, 1
     data["env"]["folder"] = (

@@ -1,14 +1,17 @@
 """What the commands return. Their JSON is these classes, field for field."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from steeple.errors import NotMet, RunFailed
 from steeple.files import strict_json
+from steeple.spec.goals import Goal
 from steeple.stats import Interval, mean_interval
 from steeple.store.folder import Folder
-from steeple.store.records import RunRecord, Status
+from steeple.store.records import RunRecord, Status, TrialRecord
+from steeple.training.evaluation import mean_figures
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,9 @@ class RunResult:
     status: Status
     steps: int
     score: float | None
-    """The mean return on test episodes."""
+    """The objective on test episodes."""
+    figures: dict[str, float]
+    """That, the return, the metrics and any extra ones."""
     policy: Path | None
     error: str | None
     bottleneck: str
@@ -33,9 +38,12 @@ class RunResult:
 
     @classmethod
     def of(cls, run: RunRecord, folder: Folder) -> "RunResult":
-        score, policy = (run.test.score, folder.policy(run.id)) if run.test else (None, None)
-        usage = run.ending.usage
-        return cls(run.id, run.seed, run.status, usage.steps, score, policy, run.error, usage.bottleneck)
+        score, figures, policy = (
+            (run.test.score, run.test.figures, folder.policy(run.id)) if run.test else (None, {}, None)
+        )
+        return cls(
+            run.id, run.seed, run.status, run.steps, score, figures, policy, run.error, run.ending.usage.bottleneck
+        )
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,11 @@ class TrainResult(Result):
     """Of the seed that validates best."""
     warnings: list[str]
     folder: Path
+    objective: str
+    """The figure that is the score."""
+    figures: dict[str, Interval]
+    unmet: tuple[str, ...]
+    """The requirements that the means of those miss."""
 
 
 @dataclass(frozen=True)
@@ -56,26 +69,56 @@ class TrialResult:
     status: Status
     error: str | None
     validation_score: float | None
-    """What the search went by. The best of these is optimistic, and is not the result."""
+    """The mean over its seeds, where it stopped. The best of these is optimistic, and is not the result."""
+    figures: dict[str, float]
+    seeds: int
+    steps: int
+    """That its furthest run reached."""
+    cost: float
+    """In trainings."""
+    schedule: list[dict[str, Any]]
+    """In `pbt`, the `step` and the `params` of each change to its first values."""
+    parent: int | None
+    """In `pbt`, the trial whose weights it took."""
+
+    @classmethod
+    def of(cls, trial: TrialRecord) -> "TrialResult":
+        runs = trial.runs_for("search")
+        work = len(runs), max((run.steps for run in runs), default=0), sum(run.cost for run in runs)
+        lineage = schedule_of(trial), trial.fork.parent if trial.fork else None
+        return cls(trial.number, trial.params, trial.status, trial.error, trial.score, trial.figures, *work, *lineage)
 
 
 @dataclass(frozen=True)
 class TuneResult(Result):
-    """The fields from `best` on stay empty if the search was stopped or every trial failed."""
+    """The fields from `winner` on stay empty if the search was stopped, or if no trial could win."""
 
     trials: list[TrialResult]
     warnings: list[str]
     folder: Path
+    objective: str
+    """The figure that is the score."""
+    spent: float
+    """Trainings that the search has cost."""
+    search_seconds: float
+    unmet: tuple[str, ...] = ()
+    """The requirements that the winner misses on unseen seeds or, if there is none, that the closest trial does."""
+    winner: int | None = None
     best: dict[str, Any] | None = None
     """The winner's searched values, by dotted name."""
+    schedule: tuple[dict[str, Any], ...] = ()
+    """In `pbt`, the `step` and the `params` of each change to those."""
     score: Interval | None = None
     """The winner's mean test score over unseen seeds, with its 95% t interval."""
     baseline: Interval | None = None
     """The same for the user's own values."""
     difference: Interval | None = None
     """Winner less baseline, seed by seed."""
+    figures: dict[str, Interval] = field(default_factory=dict)
+    """The winner's return, metrics and extra figures, in the same way."""
+    baseline_figures: dict[str, Interval] = field(default_factory=dict)
     helped: bool = False
-    """Whether that difference is an improvement whose interval excludes zero."""
+    """Whether the winner meets the requirements, and is surely better or the only one of the two that does."""
     verdict: str | None = None
     on_bounds: tuple[str, ...] = ()
     """A sentence for each of the winner's values that sits on a bound of its search."""
@@ -88,6 +131,35 @@ class TuneResult(Result):
     """That one policy's score, with a 95% t interval over its test episodes."""
     best_file: Path | None = None
     report: Path | None = None
+
+    def raise_failure(self) -> None:
+        if self.unmet:
+            raise NotMet(str(self.verdict), self)
+        if self.runs and not self.score:
+            raise RunFailed(f"{self.verdict} {self.runs[0].error}", self)
+        if not self.runs:
+            errors = [trial.error for trial in self.trials if trial.error]
+            what = "All" if len(errors) == len(self.trials) else f"No training finished. {len(errors)} of"
+            raise RunFailed(f"{what} {len(self.trials)} trials failed. {''.join(errors[:1])}", self)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    first: str
+    second: str
+    difference: Interval | None
+    """Their winners' scores, first less second, seed by seed."""
+
+
+@dataclass(frozen=True)
+class SearchComparison(Result):
+    searches: dict[str, TuneResult]
+    """By the sections that each searched."""
+    pairs: list[Contrast]
+    """Each interval is widened for the number of pairs, so that all hold together with 95% confidence."""
+    verdict: str
+    folder: Path
+    report: Path
 
 
 @dataclass(frozen=True)
@@ -114,9 +186,24 @@ def mean_test_score(runs: Sequence[RunRecord]) -> Interval | None:
     return mean_interval(scores) if scores else None
 
 
-def best_validating(runs: Sequence[RunRecord], sign: int) -> RunRecord | None:
+def test_figures(runs: Sequence[RunRecord]) -> dict[str, Interval]:
+    tests = [run.test for run in runs if run.test]
+    return {
+        name: mean_interval([each.figures[name] for each in tests]) for name in (mean_figures(tests) if tests else ())
+    }
+
+
+def misses(figures: dict[str, Interval], goal: Goal) -> tuple[str, ...]:
+    return tuple(goal.misses({name: each.value for name, each in figures.items()})) if figures else ()
+
+
+def best_validating(runs: Sequence[RunRecord], goal: Goal) -> RunRecord | None:
     """Chosen without a look at test scores, so that its own test score is fair."""
-    return max((run for run in runs if run.test), key=lambda run: sign * run.validation_score, default=None)
+    return max((run for run in runs if run.test), key=lambda run: goal.standing(run.curve[-1].figures), default=None)
+
+
+def schedule_of(trial: TrialRecord) -> list[dict[str, Any]]:
+    return [{"step": step, "params": dict(params)} for step, params in trial.changes]
 
 
 def failure_warnings(runs: Sequence[RunRecord], whose: str) -> list[str]:

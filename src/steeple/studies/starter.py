@@ -29,7 +29,7 @@ train:
   steps: 100k  # environment steps in one training
 
 search:
-  budget: 32  # trainings to spend
+  budget: 32  # trainings to spend, or a time such as 30m
   confirm_seeds: 5  # unseen seeds on which the winner must prove itself
 """
 

@@ -2,10 +2,18 @@
 
 import json
 
-from steeple.errors import Interrupted, RunFailed
+from steeple.errors import Interrupted, NotMet, RunFailed
 from steeple.files import write
 from steeple.jobs.coordinator import Coordinator
-from steeple.studies.results import RunResult, TrainResult, best_validating, failure_warnings, mean_test_score
+from steeple.studies.results import (
+    RunResult,
+    TrainResult,
+    best_validating,
+    failure_warnings,
+    mean_test_score,
+    misses,
+    test_figures,
+)
 from steeple.training.seeds import training_seeds
 
 
@@ -13,15 +21,15 @@ def train_seeds(coordinator: Coordinator) -> TrainResult:
     experiment, folder = coordinator.experiment, coordinator.folder
     settings = experiment.settings
     seeds = training_seeds(settings.seed, settings.train.seeds)
-    coordinator.planned = len(seeds)
-    trial = coordinator.trial(0, lambda: experiment.own_params)
+    trial = coordinator.trials.get(0) or coordinator.add_trial(experiment.own_params)
+    trial.params = experiment.own_params  # The file may search other things than it did.
     if experiment.space:
         values = ", ".join(f"{name} = {value}" for name, value in experiment.own_params.items())
         coordinator.watcher.note(f"train does not search, so it uses {values}.")
 
     def result() -> TrainResult:
         runs = [run for run in trial.runs_for("train") if run.seed in seeds]
-        best = best_validating(runs, settings.evaluate.sign)
+        best, figures = best_validating(runs, settings.goal), test_figures(runs)
         coordinator.warn(failure_warnings(runs, "The"))
         return TrainResult(
             [RunResult.of(run, folder) for run in runs],
@@ -29,6 +37,9 @@ def train_seeds(coordinator: Coordinator) -> TrainResult:
             folder.policy(best.id) if best else None,
             coordinator.warnings,
             folder.path,
+            settings.goal.objective,
+            figures,
+            misses(figures, settings.goal),
         )
 
     try:
@@ -41,4 +52,6 @@ def train_seeds(coordinator: Coordinator) -> TrainResult:
     write(folder.result, json.dumps(trained.to_dict(), indent=1))
     if trained.score is None:
         raise RunFailed(f"No seed finished. {trained.runs[0].error}", trained)
+    if trained.unmet:
+        raise NotMet(f"The requirements are not met: on test episodes, {'; '.join(trained.unmet)}.", trained)
     return trained

@@ -12,7 +12,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from steeple.errors import InputError
-from steeple.files import replacing
+from steeple.files import replacing, write
 from steeple.spaces.layout import Array
 
 FORMAT = 1
@@ -20,14 +20,29 @@ _KEPT = 2
 _LARGE, _MAPPED = 2**24, {"U8": np.uint8, "F32": np.float32}
 
 
-def save(folder: Path, step: int, tree: Any) -> None:
+def file_name(step: int) -> str:
+    return f"step-{step:012d}.safetensors"
+
+
+def save(folder: Path, step: int, tree: Any) -> Path:
     """Write a checkpoint. Older ones go only once it is safely there, and the one before it stays."""
     arrays: dict[str, Array] = {}
     text = json.dumps(_encode(tree, arrays))
     header = json.dumps({"format": FORMAT, "checksum": _checksum(text, arrays)})
-    with replacing(folder / f"step-{step:012d}.safetensors") as partial:
+    with replacing(path := folder / file_name(step)) as partial:
         safetensors.numpy.save_file(arrays, partial, {"steeple": header, "tree": text})
-    whole = _newest_first(folder)
+    _drop_older(folder)
+    return path
+
+
+def store(folder: Path, name: str, content: bytes) -> None:
+    """The same for one that was made on another machine."""
+    write(folder / Path(name).name, content)
+    _drop_older(folder)
+
+
+def _drop_older(folder: Path) -> None:
+    whole = newest_first(folder)
     for stale in {*folder.iterdir()} - {*whole[:_KEPT], *folder.glob("*.damaged")}:
         stale.unlink()
 
@@ -50,24 +65,24 @@ def from_bytes(content: bytes) -> Any:
 
 
 def steps_in(folder: Path) -> list[int]:
-    return [int(path.stem.removeprefix("step-")) for path in _newest_first(folder)]
+    return [int(path.stem.removeprefix("step-")) for path in newest_first(folder)]
 
 
 def load_latest(folder: Path, warn: Callable[[str], None]) -> Any:
     """The newest checkpoint that is whole, or None. A damaged one is set aside, with a warning."""
-    for path in _newest_first(folder):
+    for path in newest_first(folder):
         try:
             return _load(path)
         except InputError:
             raise
         except (SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
             path.replace(path.with_suffix(".damaged"))
-            instead = "the one before it" if _newest_first(folder) else "the start"
+            instead = "the one before it" if newest_first(folder) else "the start"
             warn(f"The checkpoint {path} is damaged ({error}), so the run goes on from {instead}.")
     return None
 
 
-def _newest_first(folder: Path) -> list[Path]:
+def newest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob(f"step-{'[0-9]' * 12}.safetensors"), reverse=True)
 
 

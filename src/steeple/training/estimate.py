@@ -17,6 +17,7 @@ from steeple.training.assembly import checked_policy, memory_needed, replay_byte
 from steeple.training.backend import quiet_numerics
 from steeple.training.loop import Run
 from steeple.training.runtime.cargo import channel_sizes, shared_bytes
+from steeple.training.seeds import Stream
 
 _SECONDS = 0.3
 
@@ -62,6 +63,8 @@ def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> C
         for _ in range(1 + agent.off_policy):  # A replay has no whole step until the second.
             run.iterate()
         checkpoint.rehearse(run.state())
+        if settings.evaluate.function:
+            run.evaluate(Stream.VALIDATION, 1)
         startup, warm = time.perf_counter() - started, run.steps
         run.seconds.clear()
         while sum(run.seconds.values()) < _SECONDS:

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from steeple.envs.batch import EnvBatch
 from steeple.envs.randomness import borrowed_global_generators
 from steeple.policy.policy import Policy
 from steeple.spaces.layout import Array
+from steeple.spec.goals import RETURN
 from steeple.training.seeds import Use, generator
 
 EPISODE_CAP = 10_000
@@ -27,6 +29,10 @@ class Episode:
     """The undiscounted return."""
     length: int
     ending: Ending
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    def figure(self, name: str) -> float:
+        return self.score if name == RETURN else self.metrics[name]
 
 
 @dataclass(frozen=True)
@@ -37,14 +43,35 @@ class Evaluation:
     step: int
     actions: str
     episodes: tuple[Episode, ...]
+    objective: str = RETURN
+    """The figure that is its score."""
+    extra: dict[str, float] = field(default_factory=dict)
+    """What the user's own objective returned."""
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Evaluation":
-        return cls(data["stream"], data["step"], data["actions"], tuple(Episode(**each) for each in data["episodes"]))
+        episodes = tuple(Episode(**each) for each in data["episodes"])
+        return cls(data["stream"], data["step"], data["actions"], episodes, data["objective"], data["extra"])
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in ("stream", "step", "actions", "objective", "extra")}
+        return fields | {"episodes": [vars(episode) for episode in self.episodes]}
+
+    @cached_property
+    def figures(self) -> dict[str, float]:
+        """The means of the return and of each metric, and the extra ones."""
+        names = (RETURN, *self.episodes[0].metrics)
+        return {name: statistics.fmean(each.figure(name) for each in self.episodes) for name in names} | self.extra
 
     @property
     def score(self) -> float:
-        return statistics.fmean(episode.score for episode in self.episodes)
+        return self.figures[self.objective]
+
+
+def mean_figures(evaluations: Sequence[Evaluation]) -> dict[str, float]:
+    """Of the figures that all of them have."""
+    names = [name for name in evaluations[0].figures if all(name in each.figures for each in evaluations)]
+    return {name: statistics.fmean(each.figures[name] for each in evaluations) for name in names}
 
 
 @dataclass
@@ -107,7 +134,9 @@ def play(
             endings |= {i: "terminated" if terminal else "truncated" for i, terminal in ended}
 
             for i, ending in endings.items():
-                done[envs.seeds[i]] = Episode(envs.seeds[i], returns[i], envs.episode_length(i), ending)
+                done[envs.seeds[i]] = Episode(
+                    envs.seeds[i], returns[i], envs.episode_length(i), ending, envs.measured(i)
+                )
                 if begin(i):
                     rows[i] = inputs.first(envs.features())[i]
                 else:

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -122,7 +122,7 @@ class Run:
             traffic = self._diagnostics.take_traffic(self._source.traffic())
             metrics, self._diagnostics.notes = metrics | traffic | self._diagnostics.notes, {}
             news.append(LogPoint(self.steps, self.gradient_updates, time.perf_counter() - self._began, metrics))
-        if self.steps == total or _crossed(before, self.steps, evaluate.every or total / 10):
+        if self.steps >= self.until or _crossed(before, self.steps, self.settings.evaluation_interval):
             episodes = evaluate.episodes if self.steps == total else evaluate.curve_episodes
             with self.timing("evaluating"):
                 self._scorer.begin(self.policy, Task(False, self.steps, episodes))
@@ -150,7 +150,7 @@ class Run:
             "counts": (self.steps, self.gradient_updates, self.remarks.exact, time.perf_counter() - self._began),
             "seconds": dict(self.seconds),
             "warnings": self.remarks.warnings,
-            "history": [asdict(news) for news in self.history],
+            "history": [vars(news) if isinstance(news, LogPoint) else news.to_dict() for news in self.history],
             "total_steps": self.settings.train.total_steps,
             "diagnostics": self._diagnostics.state(),
             "learner": tree_leaves(self._state),

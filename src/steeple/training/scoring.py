@@ -1,13 +1,17 @@
 """Scoring a run's policies on environments that are kept for that."""
 
-from typing import Any, NamedTuple, Protocol
+import copy
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, Protocol
 
 from steeple.envs.batch import EnvBatch
+from steeple.envs.objective import Objective
 from steeple.envs.randomness import borrowed_global_generators
 from steeple.envs.recipe import Code
-from steeple.errors import InputError
+from steeple.errors import InputError, suggest
 from steeple.policy.policy import Policy
 from steeple.spaces.layout import Spaces
+from steeple.spec.goals import OBJECTIVE, RETURN
 from steeple.spec.pairing import pin_problem
 from steeple.spec.settings import Settings
 from steeple.training.evaluation import Evaluation, Trace, play
@@ -48,6 +52,8 @@ class OwnScorer:
         self._settings, self._seed, self._scored = settings, seed, list[Scored]()
         count = min(settings.train.envs, max(settings.evaluate.episodes, settings.evaluate.curve_episodes))
         with borrowed_global_generators(0):
+            function = settings.evaluate.function
+            self._objective = Objective(function, code, settings.evaluate.objective_args) if function else None
             self.envs = EnvBatch(settings.recipe(code, scoring=True), count, 0, settings.policy.cnn)
         if problem := pin_problem(spaces, self.envs.spaces):
             self.close()
@@ -63,7 +69,25 @@ class OwnScorer:
         seeds = [stream_seeds[i] for i in range(task.episodes)]
         traces = [Trace(seed) for seed in seeds[: _TRACED_EPISODES * task.traced]]
         played = play(policy, self.envs, seeds, sample=actions == "sampled", traces=traces)
-        return Scored(Evaluation("test" if task.testing else "validation", task.step, actions, played), traces)
+        name: Literal["validation", "test"] = "test" if task.testing else "validation"
+        extra = self._own_figures(policy, seeds, name) if self._objective else {}
+        return Scored(Evaluation(name, task.step, actions, played, self._settings.goal.objective, extra), traces)
+
+    def _own_figures(self, policy: Policy, seeds: list[int], stream: str) -> dict[str, float]:
+        assert self._objective
+        settings, policy = self._settings, replace(policy, weights=copy.deepcopy(dict(policy.weights)))
+        policy.seed(seeds[0])
+        args = settings.env.args | settings.evaluate.env_args
+        with borrowed_global_generators(seeds[0]):
+            value, extra = self._objective(policy, env=self.envs.envs[0], env_args=args, seeds=seeds, stream=stream)
+        ours = {RETURN, OBJECTIVE, *settings.metrics}
+        if taken := ours & extra.keys():
+            raise InputError(f"The objective returns the figure {min(taken)}, but that name is taken. Give it another.")
+        if lacking := settings.require.keys() - ours - extra.keys():
+            raise InputError(
+                f"require.{min(lacking)} is not a figure. {suggest(min(lacking), sorted({*ours, *extra}))}"
+            )
+        return {OBJECTIVE: value, **extra}
 
     def begin(self, policy: Policy, task: Task) -> None:
         self._scored.append(self.score(policy, task))

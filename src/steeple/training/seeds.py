@@ -8,7 +8,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from steeple.spec.settings import MAX_SEEDS
+from steeple.spec.searching import MAX_SEEDS
 
 _SPAN = 2**31 // 3 - 2**20  # Episode seeds fit a C int, with room for the offsets that wrappers add.
 
@@ -53,5 +53,5 @@ def confirmation_seeds(seed: int, count: int) -> range:
     return training_seeds(seed + MAX_SEEDS, count)
 
 
-def trial_seeds(seed: int, trial: int, count: int) -> range:
-    return training_seeds(seed + MAX_SEEDS * (2 + trial), count)
+def trial_seed(seed: int, trial: int, run: int) -> int:
+    return seed + MAX_SEEDS * (2 + trial) + run

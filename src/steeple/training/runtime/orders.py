@@ -8,7 +8,7 @@ no step is lost or counted twice.
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from steeple.spec.settings import RuntimeSettings
+from steeple.spec.running import RuntimeSettings
 
 P = TypeVar("P")
 _MOST_SLOTS = 8

@@ -115,8 +115,9 @@ class OnCluster:
             raise Stopped
         if waited > min(_QUIET_SECONDS, patience := self._settings.search.timeout):
             lack = (
-                f"Ray has no free CPU for an explorer: the cluster has {self._cluster.cpus:g}, and each run needs "
-                f"{self._settings.runtime.explorers}. Add a machine, or lower runtime.explorers or runtime.workers."
+                f"Ray has no free CPU for an explorer: the cluster has {self._cluster.count('CPU'):g}, and each run "
+                f"needs {self._settings.runtime.explorers}. Add a machine, or lower runtime.explorers or "
+                "runtime.workers."
             )
             if waited > patience:
                 raise InputError(f"{lack} None came in {patience:g} s (search.timeout).")

@@ -10,7 +10,7 @@ from steeple.envs.faults import EnvRaised, describe_loss
 from steeple.errors import ChannelError, EnvFault
 from steeple.processes.child import Lost
 from steeple.processes.keeper import Kept
-from steeple.spec.settings import RuntimeSettings
+from steeple.spec.running import RuntimeSettings
 
 _IN_A_ROW = 4
 """Restarts with nothing delivered in between, after which more are taken to be hopeless."""

@@ -1,0 +1,75 @@
+"""Figures of an episode, read from the `info` of its steps."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steeple.errors import suggest
+
+REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
+    "sum": math.fsum,
+    "mean": lambda values: math.fsum(values) / len(values),
+    "max": max,
+    "last": lambda values: values[-1],
+    "any": lambda values: float(any(values)),
+}
+
+
+class Unmeasurable(Exception):
+    """`info` does not hold what a metric needs."""
+
+
+class Metric(NamedTuple):
+    name: str
+    key: str
+    """In `info`. Dots lead into nested mappings."""
+    per_episode: str
+    default: float | None = None
+    """What a step without the key counts as. If None, such a step is left out."""
+
+
+class Meter:
+    """Follows one episode."""
+
+    def __init__(self, metrics: Sequence[Metric]) -> None:
+        self._values: dict[Metric, list[float]] = {metric: [] for metric in metrics}
+        self._keys: set[str] = set()
+
+    def add(self, info: Any) -> None:
+        info = info if isinstance(info, Mapping) else {}
+        self._keys.update(map(str, info))
+        for metric, values in self._values.items():
+            if (value := _find(info, metric.key)) is not None:
+                values.append(_as_number(metric, value))
+            elif metric.default is not None:
+                values.append(metric.default)
+
+    def figures(self) -> dict[str, float]:
+        """A key that never came is refused: a misspelt one would otherwise count as no violations at all."""
+        for metric, values in self._values.items():
+            if not values:
+                raise Unmeasurable(
+                    f"no step had info[{metric.key!r}], which the metric {metric.name} reads. "
+                    f"{suggest(metric.key, sorted(self._keys)) if self._keys else 'Every info was empty.'} "
+                    f"If it is there only when something happens, set metrics.{metric.name}.default: 0"
+                )
+        return {metric.name: REDUCTIONS[metric.per_episode](values) for metric, values in self._values.items()}
+
+
+def _find(info: Any, key: str) -> Any:
+    if not isinstance(info, Mapping):
+        return None
+    outer, dot, inner = key.partition(".")
+    return info[key] if key in info else _find(info.get(outer), inner) if dot else None
+
+
+def _as_number(metric: Metric, value: Any) -> float:
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.item()
+    if not isinstance(value, int | float) or not abs(value) < 1e100:
+        raise Unmeasurable(
+            f"info[{metric.key!r}] is {value!r:.100}, but the metric {metric.name} needs one finite number or flag"
+        )
+    return float(value)

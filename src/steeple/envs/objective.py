@@ -1,0 +1,57 @@
+"""Calling the user's own objective: a function of the policy."""
+
+import copy
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from steeple.envs.faults import users_code
+from steeple.envs.locate import locate_inside
+from steeple.envs.recipe import Code
+from steeple.errors import EnvFault, InputError
+
+OFFERED = ("env", "env_args", "seeds", "stream")
+"""It is given those of these that it has an argument for."""
+
+
+class Objective:
+    def __init__(self, reference: str, code: Code, args: Mapping[str, Any]) -> None:
+        self._name, self._function, self._args = f"The objective {reference}", locate_inside(reference, code), args
+        try:
+            signature = inspect.signature(self._function)
+            self._wanted = [name for name in OFFERED if name in signature.parameters and name not in args]
+            signature.bind(None, **dict.fromkeys(self._wanted), **args)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"{reference} cannot be called ({error}). It takes the policy first, and then any of "
+                f"{', '.join(OFFERED)} and what evaluate.objective_args gives."
+            ) from None
+
+    def __call__(self, policy: Any, *, env: Any, **offered: Any) -> tuple[float, dict[str, float]]:
+        """Its value, and its extra figures."""
+        offered = {"env": env, **copy.deepcopy(offered)}
+        with users_code(self._name):
+            result = self._function(
+                policy, **{name: offered[name] for name in self._wanted}, **copy.deepcopy(self._args)
+            )
+        paired = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
+        value, extra = result if paired else (result, None)
+        figures = {str(name): self._number(each, f"the figure {name!r}") for name, each in (extra or {}).items()}
+        return self._number(value, "its value"), figures
+
+    def _number(self, value: Any, what: str) -> float:
+        if hasattr(value, "__array__") and (array := np.asarray(value)).size == 1:
+            value = array.item()
+        if not isinstance(value, int | float) or not math.isfinite(value):
+            raise EnvFault(
+                f"{self._name} returned {value!r:.100} as {what}. It must return a finite number, or that and a "
+                "dict of further ones."
+            )
+        return float(value)
+
+
+def check_objective(reference: str, code: Code, args: Mapping[str, Any]) -> None:
+    Objective(reference, code, args)

@@ -1,0 +1,117 @@
+"""What a search and its method agree on."""
+
+import json
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from steeple.jobs.coordinator import Leg
+from steeple.search.cube import Cube, configuration_key
+from steeple.spec.experiment import Changes
+from steeple.spec.goals import Goal
+from steeple.spec.settings import Settings
+from steeple.spec.space import Params
+from steeple.store.records import Fork, TrialRecord
+from steeple.training.evaluation import mean_figures
+
+WORST = (-math.inf, -math.inf)
+"""The standing of a trial that failed."""
+
+
+class Proposal(NamedTuple):
+    params: Params
+    changes: Changes = ()
+    fork: Fork | None = None
+
+
+class Order(NamedTuple):
+    """Take some of a trial's runs, by their numbers within it, as far as that share of `train.steps`."""
+
+    trial: TrialRecord | Proposal
+    runs: Sequence[int] = (0,)
+    share: float = 1.0
+
+
+class Funds(NamedTuple):
+    """How the budget stands, in trainings."""
+
+    spent: float
+    left: float
+    """Infinite if the budget is a time."""
+    progress: float
+    """From 0 to 1."""
+
+
+class Method:
+    """Decides what is trained next.
+
+    All that it knows must follow from the trials' records, which it `hear`s of one by one and again whenever one
+    changes. A search that is continued then decides as if it had never stopped.
+    """
+
+    def __init__(self, settings: Settings, cube: Cube) -> None:
+        self.settings, self.cube, self.goal = settings, cube, settings.goal
+        self.trials: dict[int, TrialRecord] = {}
+
+    def hear(self, trial: TrialRecord, paused: bool) -> None:
+        """`paused` says that its first run has stopped early, and could be taken further."""
+        self.trials[trial.number] = trial
+
+    def next(self, funds: Funds) -> Order | None:
+        """None if nothing can be done until a job ends. An order may cost no more than what is left."""
+        raise NotImplementedError
+
+    def leg(self, trial: TrialRecord, share: float) -> Leg:
+        return Leg(share)
+
+    def done_with(self) -> Iterable[TrialRecord]:
+        """Trials that will never be ordered again, each once. Their checkpoints are cleared."""
+        return ()
+
+    def loans_needed_from(self) -> int | None:
+        """If its legs lend their checkpoints, the earliest step that one may still be borrowed at."""
+        return None
+
+    def winner(self) -> TrialRecord | None:
+        return best_mean(self.trials.values(), self.goal)
+
+    def rng(self, *key: int) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, *key])
+
+
+def configuration(trial: TrialRecord) -> str:
+    """Equal for trials that train the same thing."""
+    return configuration_key(trial.params) + json.dumps(trial.changes)
+
+
+def standing(trial: TrialRecord, goal: Goal) -> tuple[float, float]:
+    return goal.standing(trial.figures) if trial.status in ("finished", "pruned") else WORST
+
+
+def best_mean(trials: Iterable[TrialRecord], goal: Goal) -> TrialRecord | None:
+    """The first trial of the configuration with the best mean validation figures.
+
+    One that never failed beats one that did. Ties go to the user's own values, then to the quicker learner.
+    """
+    groups: Mapping[str, list[TrialRecord]] = defaultdict(list)
+    for trial in trials:
+        groups[configuration(trial)].append(trial)
+
+    def merit(group: list[TrialRecord]) -> tuple[float, bool, float, bool, float]:
+        runs = [run for trial in group for run in trial.runs_for("search")]
+        finished = [run for run in runs if run.status == "finished"]
+        met, score = goal.standing(mean_figures([run.curve[-1] for run in finished]))
+        pace = statistics.fmean(goal.merit(point.figures) for run in finished for point in run.curve)
+        sound = any(trial.status == "finished" for trial in group) and not any(run.failed for run in runs)
+        return met, sound, score, group[0].number == 0, pace
+
+    scored = [group for group in groups.values() if any(map(has_finished_run, group))]
+    return next(filter(has_finished_run, max(scored, key=merit))) if scored else None
+
+
+def has_finished_run(trial: TrialRecord) -> bool:
+    return any(run.status == "finished" for run in trial.runs_for("search"))

@@ -1,0 +1,81 @@
+"""Searching different sections of one file, and comparing what the searches find."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from steeple.errors import InputError
+from steeple.spec.experiment import Experiment
+from steeple.spec.goals import Goal
+from steeple.spec.load import load_experiment
+from steeple.spec.source import Overrides, Sections, Source
+from steeple.spec.space import SEARCHABLE
+from steeple.stats import Interval, paired_difference
+from steeple.store.folder import default_folder
+from steeple.store.provenance import identity
+from steeple.studies.results import Contrast, SearchComparison, TuneResult
+
+
+def load_each(
+    source: Source, searches: Sequence[Sections], overrides: Overrides, out: str | os.PathLike[str] | None
+) -> tuple[dict[str, Experiment], Path]:
+    """The experiments by name, all checked before any is run, and the folder for theirs."""
+    experiments: dict[str, Experiment] = {}
+    for only in [searches] if isinstance(searches, str) else searches:
+        experiment = load_experiment(source, overrides, searching=True, only=only)
+        sections = experiment.settings.search.only
+        name, labels = "all" if sections == SEARCHABLE else "+".join(sections), _labels(experiment)
+        if twin := next((other for other, each in experiments.items() if _labels(each) == labels), None):
+            raise InputError(f"The searches {twin} and {name} have the same values to search. Leave one out.")
+        experiments[name] = experiment
+    if len(experiments) < 2:
+        raise InputError('A comparison needs two searches or more, as in ["agent,env", "policy"].')
+    whole = load_experiment(source, overrides, searching=True, only="all") if out is None else None
+    folder = (
+        Path(out or "")
+        if not whole
+        else default_folder(whole.name, identity(whole, "tune") | {"the command": "searches"})
+    )
+    return experiments, folder.expanduser().resolve()
+
+
+def compare_searches(results: dict[str, TuneResult], goal: Goal, folder: Path) -> SearchComparison:
+    """Every winner was confirmed on the same seeds, so they are compared seed by seed."""
+    scores = {name: each.score.value for name, each in results.items() if each.score and not each.unmet}
+    ranked = sorted(scores, key=lambda name: -goal.sign * scores[name])
+    couples = list(itertools.combinations(ranked, 2))
+    pairs = [Contrast(a, b, _difference(results[a], results[b], 1 - 0.05 / len(couples))) for a, b in couples]
+    return SearchComparison(results, pairs, _verdict(ranked, pairs), folder, folder / "comparison.html")
+
+
+def _labels(experiment: Experiment) -> list[str]:
+    return [each.label for each in experiment.space]
+
+
+def _difference(first: TuneResult, second: TuneResult, confidence: float) -> Interval | None:
+    runs = zip(first.runs, second.runs, strict=True)
+    both = [(a.score, b.score) for a, b in runs if a.score is not None and b.score is not None]
+    return paired_difference([a for a, _ in both], [b for _, b in both], confidence) if both else None
+
+
+def _verdict(ranked: list[str], pairs: list[Contrast]) -> str:
+    if len(ranked) < 2:
+        return f"Only the search {ranked[0]!r} has a winner." if ranked else "No search has a winner."
+    sure = {repr(pair.second): _is_sure(pair.difference) for pair in pairs if pair.first == ranked[0]}
+    beaten, level = ([name for name in sure if sure[name] == wanted] for wanted in (True, False))
+    parts = [f"is better than that of {' and of '.join(beaten)}"] * bool(beaten)
+    parts += [f"cannot be told from that of {' or of '.join(level)}"] * bool(level)
+    return (
+        f"On unseen seeds, the winner of the search {ranked[0]!r} has the best mean. It {', and '.join(parts)}. "
+        "Each search was run once, and another seed may find other winners."
+    )
+
+
+def _is_sure(difference: Interval | None) -> bool:
+    return bool(
+        difference
+        and difference.low is not None
+        and difference.high is not None
+        and difference.low * difference.high > 0
+    )

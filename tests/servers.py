@@ -1,0 +1,121 @@
+"""Real database servers on loopback, each with its own data in a temporary folder."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import sqlalchemy as sql
+
+PASSWORD = "s3cret/@:%word"
+
+
+def _find(program):
+    places = [*map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"))), "/usr/sbin", os.environ["PATH"]]
+    return shutil.which(program, path=os.pathsep.join(places))
+
+
+class Server:
+    """Has the database `lab`, for the user `ada` with `PASSWORD`. Neither kind will run as root."""
+
+    @classmethod
+    def unavailable(cls):
+        return None if all(map(_find, cls.programs)) else f"{cls.__name__} is not installed"
+
+    def __init__(self):
+        self.folder, self._user = (
+            Path(tempfile.mkdtemp(prefix="steeple-test-")),
+            "nobody" if os.geteuid() == 0 else None,
+        )
+        if self._user:
+            shutil.chown(self.folder, self._user)
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        self.url = f"{self.scheme}://ada@127.0.0.1:{self.port}/lab"
+        self.full_url = sql.make_url(self.url).set(f"{self.scheme}+{self.driver}", password=PASSWORD)
+        self._create()
+        self.start()
+
+    def start(self):
+        self._process = subprocess.Popen(self._command(), stderr=subprocess.DEVNULL, cwd=self.folder, user=self._user)
+        deadline = time.monotonic() + 60
+        while True:
+            try:
+                return self.query("SELECT 1")
+            except sql.exc.OperationalError:
+                if time.monotonic() > deadline or self._process.poll() is not None:
+                    raise
+                time.sleep(0.1)
+
+    def crash(self):
+        self._process.send_signal(self.sudden_end)
+        self._process.wait()
+
+    def close(self):
+        self.crash()
+        shutil.rmtree(self.folder)
+
+    def query(self, text):
+        with sql.create_engine(self.full_url, poolclass=sql.NullPool).connect() as db:
+            return db.exec_driver_sql(text).all()
+
+    def _run(self, program, *options, script=""):
+        command = [_find(program), *map(str, options)]
+        subprocess.run(
+            command, input=script, text=True, capture_output=True, check=True, cwd=self.folder, user=self._user
+        )
+
+
+class PostgreSQL(Server):
+    programs, scheme, driver, sudden_end = ("initdb", "postgres"), "postgresql", "psycopg", signal.SIGQUIT
+
+    def _create(self):
+        self._run(
+            "initdb",
+            "-D",
+            "data",
+            "-U",
+            "admin",
+            "--auth=scram-sha-256",
+            "--auth-local=trust",
+            "--pwfile",
+            self._secret(),
+            "-E",
+            "UTF8",
+            "--locale=C",
+            "--no-sync",
+        )
+        script = f"CREATE USER ada PASSWORD '{PASSWORD}';\nCREATE DATABASE lab OWNER ada;\n"
+        self._run("postgres", "--single", "-D", "data", "postgres", script=script)
+
+    def _secret(self):
+        (path := self.folder / "secret").write_text(PASSWORD)
+        return path
+
+    def _command(self):
+        return [_find("postgres"), "-D", "data", "-p", str(self.port), "-h", "127.0.0.1", "-k", ""]
+
+
+class MariaDB(Server):
+    programs, scheme, driver, sudden_end = ("mariadb-install-db", "mariadbd"), "mysql", "pymysql", signal.SIGKILL
+
+    def _create(self):
+        self._options = ["--no-defaults", f"--datadir={self.folder / 'data'}", "--innodb-log-file-size=8M"]
+        self._run("mariadb-install-db", *self._options, "--skip-test-db")
+        script = f"CREATE DATABASE IF NOT EXISTS lab;\nGRANT ALL ON lab.* TO ada IDENTIFIED BY '{PASSWORD}';\n"
+        (self.folder / "init.sql").write_text(script)
+
+    def _command(self):
+        place = [f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.folder / 'socket'}"]
+        return [
+            _find("mariadbd"),
+            *self._options,
+            *place,
+            "--skip-name-resolve",
+            f"--init-file={self.folder / 'init.sql'}",
+        ]

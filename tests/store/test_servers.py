@@ -1,0 +1,195 @@
+"""`storage:` against real PostgreSQL and MariaDB servers."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import urllib.parse
+import urllib.request
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sql
+
+import steeple
+from steeple.spec.load import load_experiment
+from steeple.spec.storage import read_url, without_passwords
+from steeple.store.archive import Archive
+from steeple.store.records import Ending, TrialRecord, Usage
+from steeple.training.diagnostics import LogPoint
+
+from helpers import STEEPLE, problems, quick, records, wait_until, write
+from servers import PASSWORD, MariaDB, PostgreSQL
+
+QUOTED = urllib.parse.quote(PASSWORD, safe="")
+SEARCH = quick(
+    "CartPole-v1",
+    agent__learning_rate="tune",
+    train__steps=2560,
+    search={"budget": 5, "confirm_seeds": 2},
+    runtime={"workers": 1},
+)
+
+
+@pytest.fixture(scope="module", params=[PostgreSQL, MariaDB])
+def server(request):
+    if reason := request.param.unavailable():
+        pytest.skip(reason)
+    with closing(request.param()) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def on_sqlite(tmp_path_factory):
+    return steeple.tune(SEARCH, out=tmp_path_factory.mktemp("sqlite"), progress=False).to_dict()
+
+
+@pytest.fixture
+def password(monkeypatch):
+    monkeypatch.setenv("STEEPLE_DB_PASSWORD", PASSWORD)
+
+
+def opened(server, name):
+    archive = Archive(load_experiment({"env": "CartPole-v1", "storage": server.url}), "train", name)
+    archive.open(lambda _: None)
+    return archive
+
+
+def dashboard_shows(url):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+
+    def get(route):
+        with (
+            suppress(OSError),
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                f"http://127.0.0.1:{port}/api/{route}"
+            ) as answer,
+        ):
+            return json.load(answer)
+
+    command = [Path(sys.executable).with_name("optuna-dashboard"), url, "--port", str(port), "--quiet"]
+    with subprocess.Popen(command) as dashboard:
+        try:
+            (study,) = wait_until(lambda: get("studies"))["study_summaries"]
+            return get(f"studies/{study['study_id']}")["trials"]
+        finally:
+            dashboard.kill()
+
+
+def test_an_outage_loses_nothing_the_password_is_nowhere_and_the_dashboard_opens_the_study(server, on_sqlite):
+    file = write("e.yaml", SEARCH | {"storage": server.url.replace("@", f":{QUOTED}@")})
+    with Path("errors.txt").open("w") as errors:
+        command = subprocess.Popen(
+            [*STEEPLE, "tune", file, "--out", "outage", "--json"], stdout=subprocess.PIPE, stderr=errors
+        )
+    with command:
+        wait_until(lambda: len(list(Path().glob("outage/runs/*/record.json"))) >= 3)
+        server.crash()
+        try:
+            wait_until(lambda: "does not answer" in Path("errors.txt").read_text())
+        finally:
+            server.start()
+        result = json.loads(output := command.stdout.read())
+    assert [result[key] for key in ("trials", "score", "warnings")] == [
+        on_sqlite[key] for key in ("trials", "score", "warnings")
+    ]
+    logs = [
+        sorted((each["seed"], each["trial"], len(each["log"])) for each in records(r["folder"]))
+        for r in (result, on_sqlite)
+    ]
+    assert logs[0] == logs[1]
+    assert not Path("outage/steeple.db").exists()
+
+    tables = ("experiments", "launches", "runs", "jobs")
+    written = [
+        output,
+        Path("errors.txt").read_bytes(),
+        *(repr(server.query(f"SELECT * FROM steeple_{t}")).encode() for t in tables),
+    ]
+    written += [path.read_bytes() for path in Path("outage").rglob("*") if path.is_file()]
+    assert not any(b"s3cret" in content for content in written)
+    assert len(dashboard_shows(server.full_url.render_as_string(hide_password=False))) == len(result["trials"])
+
+    shutil.rmtree("outage")
+    elsewhere = steeple.tune(file, out="other/outage", progress=False)
+    assert (elsewhere.to_dict()["trials"], len(records(elsewhere.folder))) == (
+        result["trials"],
+        4 - 2 * (not result["winner"]),
+    )
+    assert elsewhere.policy.read_bytes() == Path(on_sqlite["policy"]).read_bytes()
+
+
+def test_a_second_coordinator_is_refused_from_any_folder_and_other_experiments_are_left_alone(server, password):
+    with closing(opened(server, "here/same")) as first:
+        first.add_trial(trial := TrialRecord(0, {"x": float("inf"), "é🙂": 1}))
+        run, _ = first.begin(trial, "train", 2**61, first._experiment.settings, 1)
+        first.commit()
+        with pytest.raises(steeple.InputError, match="Another Steeple command is working on this experiment"):
+            opened(server, "there/same")
+        opened(server, "there/another").close()
+        first.end(run, Ending("failed", "🙂\0\udc80" + "x" * 70_000, Usage()), None, None)
+    with closing(opened(server, "there/same")) as second:
+        (trial,) = second.trials.values()
+    assert trial.params == {"x": float("inf"), "é🙂": 1}
+    assert trial.runs["train", 2**61].error == "🙂\\x00\\udc80" + "x" * 70_000
+
+
+def test_a_commit_whose_answer_is_lost_is_not_made_twice(server, password):
+    with closing(opened(server, "twice")) as archive:
+        archive.add_trial(trial := TrialRecord(0, {}))
+        run, _ = archive.begin(trial, "train", 0, archive._experiment.settings, 1)
+        archive.add(run.id, LogPoint(1, 1, 1.0, {}))
+        connection = archive.link._connection
+
+        @sql.event.listens_for(connection, "commit")
+        def commit_and_cut(connection):
+            connection.connection.commit()
+            connection.connection.dbapi_connection.close()
+
+        archive.commit()
+        assert archive.link._connection is not connection
+    assert server.query(f"SELECT count(*) FROM steeple_log WHERE run_id = '{run.id}'") == [(1,)]
+
+
+def test_a_wrong_password_or_another_database_than_before_is_refused(server, monkeypatch):
+    monkeypatch.setenv("MINE", "wr0ng")
+    data = quick("CartPole-v1", train__steps=8)
+    with pytest.raises(steeple.InputError, match="cannot be opened") as caught:
+        steeple.train(data | {"storage": server.url.replace("@", ":${MINE}@")}, out="moved")
+    assert "wr0ng" not in str(caught.value)
+    steeple.train(data, out="moved", progress=False)
+    monkeypatch.setenv("MINE", PASSWORD)
+    with pytest.raises(steeple.InputError, match="has no record of"):
+        steeple.train(data | {"storage": server.url.replace("@", ":${MINE}@")}, out="moved")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgres://ada:s3cret@h/db",
+        "postgresql://ada:s3cret@and@more@h/db",
+        "mysql+pymysql://ada:s3cret/# x@h:1/db",
+        "MariaDB://ada@h/db?charset=utf8&password=s3cret",
+        "postgresql://ada:s3cret@h:port/db",
+        "oracle://ada:s3cret@h/db",
+    ],
+)
+def test_no_spelling_of_a_password_is_shown(url):
+    assert "s3cret" not in without_passwords(f"storage: {url}\n")
+    assert "s3cret" not in repr(problems({"env": "CartPole-v1", "seed": url, "storage": url}, url))
+
+
+def test_urls():
+    assert read_url("sqlite:///a/b.db", Path("/x")).database == "/x/a/b.db"
+    assert read_url("postgres://u@h/d", Path()).drivername == "postgresql+psycopg"
+    for text, told in [
+        ("steeple.db", "not a database URL"),
+        ("mysql://h", "must name"),
+        ("mysql://${UNSET}/d", "UNSET"),
+    ]:
+        with pytest.raises(ValueError, match=told):
+            read_url(text, Path())
