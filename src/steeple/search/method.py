@@ -56,6 +56,7 @@ class Method:
     def __init__(self, settings: Settings, cube: Cube) -> None:
         self.settings, self.cube, self.goal = settings, cube, settings.goal
         self.trials: dict[int, TrialRecord] = {}
+        self._done: list[TrialRecord] = []
 
     def hear(self, trial: TrialRecord, paused: bool) -> None:
         """`paused` says that its first run has stopped early, and could be taken further."""
@@ -68,9 +69,10 @@ class Method:
     def leg(self, trial: TrialRecord, share: float) -> Leg:
         return Leg(share)
 
-    def done_with(self) -> Iterable[TrialRecord]:
+    def done_with(self) -> list[TrialRecord]:
         """Trials that will never be ordered again, each once. Their checkpoints are cleared."""
-        return ()
+        done, self._done = self._done, []
+        return done
 
     def loans_needed_from(self) -> int | None:
         """If its legs lend their checkpoints, the earliest step that one may still be borrowed at."""
@@ -103,15 +105,11 @@ def best_mean(trials: Iterable[TrialRecord], goal: Goal) -> TrialRecord | None:
 
     def merit(group: list[TrialRecord]) -> tuple[float, bool, float, bool, float]:
         runs = [run for trial in group for run in trial.runs_for("search")]
-        finished = [run for run in runs if run.status == "finished"]
+        finished = [run for trial in group for run in trial.finished_runs]
         met, score = goal.standing(mean_figures([run.curve[-1] for run in finished]))
         pace = statistics.fmean(goal.merit(point.figures) for run in finished for point in run.curve)
         sound = any(trial.status == "finished" for trial in group) and not any(run.failed for run in runs)
         return met, sound, score, group[0].number == 0, pace
 
-    scored = [group for group in groups.values() if any(map(has_finished_run, group))]
-    return next(filter(has_finished_run, max(scored, key=merit))) if scored else None
-
-
-def has_finished_run(trial: TrialRecord) -> bool:
-    return any(run.status == "finished" for run in trial.runs_for("search"))
+    scored = [group for group in groups.values() if any(trial.finished_runs for trial in group)]
+    return next(trial for trial in max(scored, key=merit) if trial.finished_runs) if scored else None

@@ -23,7 +23,7 @@ class Population(Method):
         super().__init__(settings, cube)
         self._search = settings.search
         self._members: dict[int, TrialRecord] = {}
-        self._replaced, self._done = set[int](), list[TrialRecord]()
+        self._replaced = set[int]()
 
     def hear(self, trial: TrialRecord, paused: bool) -> None:
         super().hear(trial, paused)
@@ -49,10 +49,6 @@ class Population(Method):
 
     def leg(self, trial: TrialRecord, share: float) -> Leg:
         return Leg(share, lends=True)
-
-    def done_with(self) -> list[TrialRecord]:
-        done, self._done = self._done, []
-        return done
 
     def loans_needed_from(self) -> int:
         return min(map(_paid_to, self._members.values())) if len(self.trials) >= self._search.members else 0

@@ -11,7 +11,7 @@ from steeple.search.method import Funds, Method, Order, Proposal
 from steeple.search.standings import RUNGS, Standings, rung_of
 from steeple.spec.searching import MAX_SEEDS
 from steeple.spec.settings import Settings
-from steeple.store.records import RunRecord, TrialRecord
+from steeple.store.records import TrialRecord
 from steeple.training.evaluation import mean_figures
 
 
@@ -51,7 +51,6 @@ class Race(Method):
         self._spent = np.zeros(len(_STAGES))
         self._running: dict[int, int] = {}
         self._to_the_end = set[int]()
-        self._done: list[TrialRecord] = []
 
     def hear(self, trial: TrialRecord, paused: bool) -> None:
         super().hear(trial, paused)
@@ -85,22 +84,21 @@ class Race(Method):
                 losers = self._best_first(paused, _STAGES[1].optimism)[_KEPT:]
                 paused.difference_update(losers)
                 self._done += (self.trials[number] for number in losers)
-        done, self._done = self._done, []
-        return done
+        return super().done_with()
 
     def winner(self) -> TrialRecord | None:
         """By estimated mean, which pools a trial's seeds and discounts one that has few."""
         estimates = self._standings.of_trials().mean
 
         def merit(trial: TrialRecord) -> tuple[float, bool, float]:
-            shortfall = self.goal.shortfall(mean_figures([run.curve[-1] for run in _finished(trial)]))
+            shortfall = self.goal.shortfall(mean_figures([run.curve[-1] for run in trial.finished_runs]))
             return (
                 -shortfall,
                 not any(run.failed for run in trial.runs_for("search")),
                 round(estimates[trial.number], 9),
             )
 
-        return max(filter(_finished, self.trials.values()), key=merit, default=None)
+        return max((trial for trial in self.trials.values() if trial.finished_runs), key=merit, default=None)
 
     def _by_urgency(self, funds: Funds) -> list[int]:
         if funds.progress > 0.6 and not self._to_the_end:  # There must be a winner.
@@ -144,7 +142,3 @@ class Race(Method):
         coming = np.array([self._running[number] for number in rows])
         hope = mean[rows] + optimism * (1 / variance[rows] + coming / self._standings.noise) ** -0.5
         return [rows[i] for i in np.argsort(-hope.round(9), kind="stable")]
-
-
-def _finished(trial: TrialRecord) -> list[RunRecord]:
-    return [run for run in trial.runs_for("search") if run.status == "finished"]

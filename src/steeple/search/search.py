@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from steeple.jobs.coordinator import Leg
-from steeple.search.method import Funds, Method, Order, Proposal, has_finished_run
+from steeple.search.method import Funds, Method, Order, Proposal
 from steeple.spec.experiment import Changes
 from steeple.spec.space import Params
 from steeple.store.records import Fork, Purpose, RunRecord, TrialRecord
@@ -133,7 +133,7 @@ class Search:
         if trial.refusal or any(run.failed for run in runs):
             self._failed.add(trial.number)
         self._any_scored |= bool(trial.last)
-        self._any_finished |= has_finished_run(trial)
+        self._any_finished |= bool(trial.finished_runs)
         self._method.hear(trial, bool(runs) and runs[0].status == "pruned" and self._trainer.can_resume(runs[0]))
 
     def _clear_losers(self) -> None:

@@ -23,7 +23,7 @@ class Sequential(Method):
         self.first: dict[str, TrialRecord] = {}
         """The first trial of each configuration."""
         self._prunes = settings.search.prune and settings.search.kind in USED_BY["prune"]
-        self._curves, self._finished, self._done = Curves(), 0, list[TrialRecord]()
+        self._curves, self._finished = Curves(), 0
 
     def propose(self, number: int) -> Params | None:
         raise NotImplementedError
@@ -58,10 +58,6 @@ class Sequential(Method):
         search, first = self.settings.search, self.first.get(configuration_key(trial.params), trial)
         pruning = self._prunes and first is trial and self._finished >= search.startup_trials
         return Leg(share, self._curves.floor(search.warmup_evaluations) if pruning else None)
-
-    def done_with(self) -> list[TrialRecord]:
-        done, self._done = self._done, []
-        return done
 
 
 class Random(Sequential):

@@ -65,7 +65,7 @@ def _conclude(coordinator: Coordinator, winner: TrialRecord | None, result: Tune
         counts = ", ".join(f"{n} {status}" for status, n in failed.items())
         coordinator.warn([f"Of {len(result.trials)} trials, {counts}. The report gives each reason."])
     twins = (trial for trial in coordinator.trials.values() if configuration(trial) == configuration(winner))
-    finals = [run.curve[-1] for trial in twins for run in trial.runs_for("search") if run.status == "finished"]
+    finals = [run.curve[-1] for trial in twins for run in trial.finished_runs]
     if misses := settings.goal.misses(mean_figures(finals)):
         verdict = (
             f"No trial meets the requirements. In the closest, trial {winner.number}, {'; '.join(misses)}. "

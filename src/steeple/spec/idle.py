@@ -38,8 +38,7 @@ def _always_idle(marked: Marked, held: Mapping[Dimension, Any], spaces: Spaces |
     idle = _idle(settings, spaces) if (settings := validate(marked.filled(held), Document())) else {}
     for each, data in marked.variants(held):
         if other := validate(data, Document()):
-            same_spaces = each.path[:2] not in (("env", "id"), ("env", "args"), ("env", "wrappers"))
-            still = _idle(other, spaces if same_spaces else None)
+            still = _idle(other, None if each.may_change_spaces else spaces)
             idle = {key: why for key, why in idle.items() if key in still}
     return idle
 

@@ -155,7 +155,7 @@ def _check_whole(settings: Settings, action: Leaf | None, document: Document, fo
 
 def _check_algorithms(marked: Marked, action: Leaf, document: Document) -> None:
     """Each that is searched must suit the actions, unless the search may change those."""
-    if any(each.path[:2] in (("env", "id"), ("env", "wrappers"), ("env", "args")) for each in marked.space):
+    if any(each.may_change_spaces for each in marked.space):
         return
     for each, data in marked.variants():
         settings = validate(data, Document()) if each.path == ALGORITHM else None

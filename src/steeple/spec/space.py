@@ -124,6 +124,10 @@ class Dimension:
         conditions = ", ".join(f"{each.path[-1]}: {value}" for each, value in self.conditions().items())
         return f"{self.name} ({conditions})" if conditions else self.name
 
+    @property
+    def may_change_spaces(self) -> bool:
+        return self.path[:2] in (("env", "id"), ("env", "args"), ("env", "wrappers"))
+
     def conditions(self) -> dict["Dimension", Any]:
         """The values that other dimensions must take for it to apply."""
         if not self.when:

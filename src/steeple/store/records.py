@@ -137,6 +137,11 @@ class TrialRecord:
         return self.refusal or next((run.error for run in self.runs_for("search") if run.status == status), None)
 
     @property
+    def finished_runs(self) -> list[RunRecord]:
+        """Of the search."""
+        return [run for run in self.runs_for("search") if run.status == "finished"]
+
+    @property
     def last(self) -> list[Evaluation]:
         """The latest validation of each of its search runs that has finished or been pruned."""
         return [run.curve[-1] for run in self.runs_for("search") if run.status in ("finished", "pruned")]
