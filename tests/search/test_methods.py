@@ -229,6 +229,16 @@ def test_race_beats_tpe_under_seed_noise_and_gives_seeds_to_contenders_only(mixe
         assert all(trial.status == "finished" for trial in again)
 
 
+@pytest.mark.parametrize("workers", [1, 2, 4])
+@pytest.mark.parametrize("budget", [2, 3, 4])
+def test_a_tiny_race_finishes_its_leader_and_not_the_first_to_be_scored(mixed, budget, workers):
+    for seed in range(10):
+        own = lambda params, *_: -1 if params == mixed.own_params else params["agent.gamma"]  # noqa: E731
+        winner, trainer = searched(with_search(mixed, seed, budget=budget), own, workers=workers)
+        assert winner.number != 0
+        assert trainer.steps <= budget * STEPS
+
+
 def test_race_keeps_its_workers_busy_and_its_checkpoints_few(mixed):
     _, trainer = searched(with_search(mixed, budget=300), noisy, workers=8)
     assert trainer.idle_seconds < 0.03 * trainer.steps

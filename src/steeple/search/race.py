@@ -33,6 +33,7 @@ _STAGES = (
     _Stage(0.09, 0.88, 1, 1),
 )
 _SEEDS = len(RUNGS)
+_FEWEST_ENDINGS = 2
 _UNGUIDED = 10
 _CANDIDATES = 256
 _KEPT = 16
@@ -75,7 +76,7 @@ class Race(Method):
     def next(self, funds: Funds) -> Order | None:
         for stage in self._by_urgency(funds):
             if order := self._start(funds) if not stage else self._promote(stage, funds):
-                return order
+                return order if len(self._to_the_end) >= _FEWEST_ENDINGS else self._saving_for_the_leader(order, funds)
         return None
 
     def done_with(self) -> list[TrialRecord]:
@@ -111,6 +112,18 @@ class Race(Method):
             return funds.progress >= opens, round(due - self._spent[i], 9)
 
         return sorted(range(len(_STAGES)), key=lag, reverse=True)
+
+    def _saving_for_the_leader(self, order: Order, funds: Funds) -> Order | None:
+        """A tiny budget ends few trainings. They must not go to whichever runs happened to be scored first."""
+        begun = isinstance(order.trial, TrialRecord) and 0 in order.runs
+        cost = order.share - (order.trial.runs_for("search")[0].cost if begun else 0)  # type: ignore[union-attr]
+        if funds.left - cost >= 1 - RUNGS[0]:
+            return order
+        if any(running and number not in self._to_the_end for number, running in self._running.items()):
+            return None
+        paused = (self.trials[number] for number in self._best_first(set().union(*self._ready[:-1]), 0))
+        leader = next((trial for trial in paused if funds.left >= 1 - trial.runs_for("search")[0].cost), None)
+        return Order(leader) if leader else order
 
     def _start(self, funds: Funds) -> Order | None:
         """Nothing is begun that the budget could not take to its end."""
