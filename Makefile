@@ -22,10 +22,10 @@ benchmark: .venv/dev .venv-peers/ready
 benchmark-learning: .venv/dev .venv-peers/ready
 	$(BIN)/python benchmarks/learning.py --peers .venv-peers/bin/python $(ARGS)
 
-benchmark-channel: .venv/atari
+benchmark-channel: .venv/dev
 	$(BIN)/python benchmarks/channel.py $(ARGS)
 
-benchmark-runtime: .venv/atari .venv-rllib/ready
+benchmark-runtime: .venv/dev .venv-rllib/ready
 	$(BIN)/python benchmarks/runtime.py --rllib .venv-rllib/bin/python $(ARGS)
 
 benchmark-tuners: .venv/dev .venv-peers/ready
@@ -38,11 +38,7 @@ benchmark-tuners: .venv/dev .venv-peers/ready
 	touch $@
 
 .venv/dev: .venv/core
-	$(INSTALL) --editable '.[dev,box2d,mysql,postgres,ray,tensorboard]'
-	touch $@
-
-.venv/atari: .venv/dev benchmarks/atari.txt
-	$(INSTALL) --requirement benchmarks/atari.txt
+	$(INSTALL) --editable '.[dev,atari,box2d,mysql,postgres,ray,sb3,tensorboard,video]'
 	touch $@
 
 # SBX brings nightly packages and RLlib pins an older Gymnasium, so the peers get environments of their own.

@@ -1,6 +1,6 @@
 """Moving arrays through Steeple's channel and through Ray's object store, within a machine and between two.
 
-Needs Linux, leave to make namespaces, and benchmarks/atari.txt. docs/performance.md has the method and the figures.
+Needs Linux, leave to make namespaces, and the atari extra. docs/performance.md has the method and the figures.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Training with explorers: beside RLlib, pipelined against sync, and many against one.
 
-Needs Linux, leave to make namespaces, and benchmarks/atari.txt. docs/performance.md has the method and the figures.
+Needs Linux, leave to make namespaces, and the atari extra. docs/performance.md has the method and the figures.
 """
 
 import argparse

@@ -14,10 +14,11 @@ import pytest
 
 from steeple import InputError
 from steeple.envs.recipe import Code
+from steeple.spec.algorithms import register_sb3
 from steeple.spec.document import put
 from steeple.spec.load import load_experiment
-from steeple.spec.settings import Settings
-from steeple.training.loop import Run
+from steeple.spec.settings import Settings, algorithm_name
+from steeple.training.engines import engine
 from steeple.training.seeds import Stream
 
 ROOT = Path(__file__).parents[1]
@@ -43,6 +44,22 @@ def simulator(name):
 
 def searchable(name):
     return f"{INPUTS / 'search_envs.py'}:{name}"
+
+
+def for_sb3(name):
+    return f"{INPUTS / 'sb3_envs.py'}:{name}"
+
+
+def tiny_sb3(name, env, steps=192, **changes):
+    """A training by SB3 that takes a moment."""
+    replaying = name in ("DQN", "QRDQN", "SAC", "TD3", "DDPG", "TQC", "CrossQ")
+    agent = {"learning_starts": 32, "batch_size": 16, "train_freq": 8} if replaying else {"n_steps": 16}
+    agent |= {"batch_size": 16, "n_epochs": 2} if "PPO" in name else {"batch_size": 16} if name == "TRPO" else {}
+    data = quick(env, agent={"algorithm": f"sb3:{name}", **({"n_delta": 2} if name == "ARS" else agent)})
+    data |= {"train": {"steps": steps, "envs": 2}, "policy": {"width": 8}}
+    for key, value in {"evaluate": {"episodes": 2, "every": steps, "max_episode_steps": 20}, **changes}.items():
+        put(data, tuple(key.split("__")), value)
+    return data
 
 
 _ACTOR_CRITIC = {"n_steps": 4, "learning_rate": 3e-3, "learning_rate_schedule": "linear"}
@@ -73,7 +90,10 @@ def quick(env, algorithm="ppo", **changes):
 
 
 def new_run(data, seed=0):
-    return Run(Settings.model_validate(copy.deepcopy(data)), Code(Path.cwd()), seed)
+    if (algorithm := algorithm_name(data.get("agent"))).startswith("sb3:"):
+        register_sb3(algorithm)
+    settings = Settings.model_validate(copy.deepcopy(data))
+    return engine(settings)(settings, Code(Path.cwd()), seed)
 
 
 def advance_to(run, step):
@@ -85,7 +105,7 @@ def trained(data, seed=0):
     """A whole training in this process: the run, and its test score."""
     with new_run(data, seed) as run:
         run.start()
-        advance_to(run, run.settings.train.total_steps)
+        run.train(lambda _: True)
         return run, run.evaluate(Stream.TEST, run.settings.evaluate.episodes).score
 
 

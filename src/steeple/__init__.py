@@ -6,14 +6,26 @@ from typing import TYPE_CHECKING, Any
 from steeple.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from steeple.api import check, init, train, tune, tune_each
+    from steeple.api import check, import_file, init, train, tune, tune_each, watch
     from steeple.errors import InputError, NotMet, RunFailed
-    from steeple.policy.file import load_policy
+    from steeple.loading import load_policy
 
-__all__ = ["InputError", "NotMet", "RunFailed", "check", "init", "load_policy", "train", "tune", "tune_each"]
+__all__ = [
+    "InputError",
+    "NotMet",
+    "RunFailed",
+    "check",
+    "import_file",
+    "init",
+    "load_policy",
+    "train",
+    "tune",
+    "tune_each",
+    "watch",
+]
 
 # Imported on first use, so that `steeple --help` and `load_policy` do not pay for the rest.
-_HOMES = {"InputError": "errors", "NotMet": "errors", "RunFailed": "errors", "load_policy": "policy.file"}
+_HOMES = {"InputError": "errors", "NotMet": "errors", "RunFailed": "errors", "load_policy": "loading"}
 
 
 def __getattr__(name: str) -> Any:

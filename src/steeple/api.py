@@ -15,9 +15,11 @@ from steeple.spec.experiment import Experiment
 from steeple.spec.load import load_experiment
 from steeple.spec.source import Overrides, Sections, Source
 from steeple.studies.check import check_experiment
-from steeple.studies.results import CheckResult, SearchComparison, TrainResult, TuneResult
+from steeple.studies.importing import import_experiment
+from steeple.studies.results import CheckResult, ImportResult, SearchComparison, TrainResult, TuneResult, WatchResult
 from steeple.studies.starter import write_starter
 from steeple.studies.train import train_seeds
+from steeple.studies.watch import watch_policy
 
 Place = str | os.PathLike[str]
 
@@ -25,6 +27,35 @@ Place = str | os.PathLike[str]
 def init(env: str, *, out: Place = "experiment.yaml") -> Path:
     """Write a starter experiment file for an environment, and return its path."""
     return write_starter(env, Path(out))
+
+
+def import_file(
+    file: Place, *, env: str | None = None, algorithm: str | None = None, out: Place = "experiment.yaml"
+) -> ImportResult:
+    """Write the experiment file for an AgentForge file, or for the entry of `env` in an RL Baselines3 Zoo file.
+
+    A Zoo file's `algorithm` is by default its name, as in `ppo.yml`.
+    """
+    return import_experiment(Path(file).expanduser(), env, algorithm, Path(out))
+
+
+def watch(
+    policy: Place,
+    *,
+    env: Place | None = None,
+    out: Place = "video.mp4",
+    episodes: int = 3,
+    seed: int | None = None,
+    sampled: bool = False,
+) -> WatchResult:
+    """Film a policy file, or `sb3:model.zip`, as MP4 or GIF.
+
+    Args:
+        env: An environment's id, or an experiment file. By default, what the policy was scored on.
+        seed: Of the first episode. By default they are the policy's first test episodes.
+        sampled: Whether to sample actions as in training.
+    """
+    return watch_policy(os.fspath(policy), os.fspath(env) if env else None, Path(out), episodes, seed, sampled)
 
 
 def check(experiment: Source, *, overrides: Overrides = ()) -> CheckResult:
@@ -73,20 +104,22 @@ def tune(
 
 def tune_each(
     experiment: Source,
-    searches: Sequence[Sections],
+    searches: Sequence[Sections] = (),
     *,
+    methods: Sequence[str] = (),
     out: Place | None = None,
     overrides: Overrides = (),
     progress: bool = True,
 ) -> SearchComparison:
     """Tune once for each `only` in `searches`, as in `["all", "agent,env", "policy"]`, and compare the winners.
 
-    Each has the whole budget, and a folder within `out`. Errors are raised only if no search has a result.
+    Or once for each of `methods`, as in `["tpe", "race"]`. Each has the whole budget, and a folder within `out`.
+    Errors are raised only if no search has a result.
     """
     from steeple.report.page import render_comparison
     from steeple.search.sections import compare_searches, load_each
 
-    experiments, folder = load_each(experiment, searches, overrides, out)
+    experiments, folder = load_each(experiment, searches, methods, overrides, out)
     results = {name: _tune(each, folder / f"{folder.name}-{name}", progress) for name, each in experiments.items()}
     settings = next(iter(experiments.values())).settings
     comparison = compare_searches(results, settings.goal, folder)

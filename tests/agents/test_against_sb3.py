@@ -19,6 +19,9 @@ from steeple.policy.inputs import Inputs
 from steeple.policy.network import Network
 from steeple.spaces.describe import action_leaf
 from steeple.spec.settings import Settings
+from steeple.training.sb3.convert import convert
+from steeple.training.sb3.frames import Frames
+from steeple.training.sb3.model import ModelPolicy
 
 ENVS, STEPS, INPUTS = 4, 24, 5
 ACTIVATIONS = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU, "elu": torch.nn.ELU, "leaky_relu": torch.nn.LeakyReLU}
@@ -139,6 +142,35 @@ def test_one_update_of_a2c_agrees(changes):
     theirs = network.flatten(np, weights_of(model))
     assert np.abs(theirs - before).max() > 5e-4
     np.testing.assert_allclose(state.weights, theirs, atol=5e-6, rtol=0)
+
+
+def converted(model):
+    return convert(ModelPolicy(model, Frames(model.observation_space, 1), None))
+
+
+def test_one_update_with_state_dependent_exploration_agrees():
+    given = {"n_steps": STEPS, "ent_coef": 0.02, "use_sde": True, "sde_sample_freq": 4}
+    envs = make_vec_env(Noise, ENVS, env_kwargs={"action_space": gym.spaces.Box(-1, 1, (2,))})
+    model = sb3.A2C("MlpPolicy", envs, policy_kwargs={"log_std_init": -1}, seed=0, **given)
+    model.set_logger(Logger(None, []))
+    before, rollout = converted(model), collect(model)
+    network = before.network
+    state, _ = one_update(ALGORITHMS["a2c"](**given), network, network.flatten(np, before.weights), rollout, None)
+    model.train()
+    theirs = converted(model).weights
+    assert np.abs(theirs["log_std"] - before.weights["log_std"]).max() > 5e-4
+    np.testing.assert_allclose(state.weights, network.flatten(np, theirs), atol=5e-6, rtol=0)
+
+
+def test_sacs_state_dependent_actions_have_sb3s_likelihoods():
+    model = sb3.SAC("MlpPolicy", "Pendulum-v1", use_sde=True, policy_kwargs={"log_std_init": -2}, seed=0)
+    seen = np.random.default_rng(0).normal(size=(16, 3)).astype(np.float32)
+    with torch.no_grad():
+        choice, log_prob = model.actor.action_log_prob(torch.as_tensor(seen))
+    policy = converted(model)
+    noise = np.broadcast_to(model.actor.action_dist.exploration_mat.detach().numpy(), (16, 256, 1))
+    assert policy.network.distribution.choose(policy.step(seen), noise) == pytest.approx(choice.numpy(), abs=1e-5)
+    assert policy.log_prob(seen, 2 * choice.numpy()) + np.log(2) == pytest.approx(log_prob.numpy(), abs=1e-3)
 
 
 def replaying_weights_of(model):

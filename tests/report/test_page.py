@@ -36,3 +36,16 @@ def test_the_report_draws_offline_and_shows_the_users_text_as_text():
         assert "the simulator gave up" in page.inner_text("#trials")
         assert page.evaluate("window.ran") is None
         assert (errors, requests) == ([], [result.report.as_uri()])
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
+def test_the_report_plays_the_winners_video_by_itself():
+    changes = {"train__steps": 1024, "evaluate__save_videos": True, "search": {"budget": 1, "confirm_seeds": 1}}
+    result = steeple.tune(quick("CartPole-v1", agent__gamma="tune", **changes), progress=False)
+    result.video.unlink()
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
+        page.goto(result.report.as_uri())
+        page.evaluate("document.querySelector('video').play()")
+        page.wait_for_function("document.querySelector('video').currentTime > 0")
+        assert page.evaluate("document.querySelector('video').videoWidth") == 600

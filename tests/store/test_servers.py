@@ -131,7 +131,7 @@ def test_a_second_coordinator_is_refused_from_any_folder_and_other_experiments_a
         with pytest.raises(steeple.InputError, match="Another Steeple command is working on this experiment"):
             opened(server, "there/same")
         opened(server, "there/another").close()
-        first.end(run, Ending("failed", "🙂\0\udc80" + "x" * 70_000, Usage()), None, None)
+        first.end(run, Ending("failed", "🙂\0\udc80" + "x" * 70_000, Usage()), {})
     with closing(opened(server, "there/same")) as second:
         (trial,) = second.trials.values()
     assert trial.params == {"x": float("inf"), "é🙂": 1}

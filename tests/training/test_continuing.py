@@ -42,7 +42,7 @@ def test_a_state_that_cannot_be_saved_is_refused_by_check_and_at_the_first_updat
     with pytest.raises(steeple.InputError, match="cannot hold a range"):
         steeple.check(data)
     with new_run(data) as run, pytest.raises(steeple.InputError, match="cannot hold a range"):
-        list(advance(run, 10**9, Path("checkpoints"), keep=False))
+        advance(run, 10**9, Path("checkpoints"), keep=False)
     assert run.steps == 256
 
 

@@ -20,7 +20,7 @@ FOLDER = Path("checkpoints")
 def in_parts(data, stops=(600, 1300)):
     for until in (*stops, 10**9):
         with new_run(data) as run:
-            list(advance(run, until, FOLDER, keep=True))
+            advance(run, until, FOLDER, keep=True)
     return run
 
 
@@ -41,6 +41,7 @@ CASES = {
     ),
     "dqn-pixels": quick(probe("Picture"), "dqn", env__frame_stack=2, **PIXELS, **SHORT),
     "sac": quick("Pendulum-v1", "sac", agent__ent_coef="auto", env__normalize=True, **SHORT),
+    "sac-sde": quick("Pendulum-v1", "sac", agent__use_sde=True, agent__use_sde_at_warmup=True, **SHORT),
     "td3": quick("Pendulum-v1", "td3", agent__policy_delay=3, **SHORT),
     "own-state": quick(probe("KeptWear"), env__max_episode_steps=50, **SHORT),
 }
@@ -92,7 +93,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(harm):
     data = quick("CartPole-v1", **SHORT)
     for until in (256, 512, 768):
         with new_run(data) as run:
-            list(advance(run, until, FOLDER, keep=True))
+            advance(run, until, FOLDER, keep=True)
     _, newest = sorted(FOLDER.iterdir())
     content = newest.read_bytes()
     newest.write_bytes(

@@ -6,9 +6,12 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, field_validator, model_validator
 
 from steeple.agents.protocol import GAMMAS, Algorithm, Context, Ranges, Schedule
-from steeple.fields import Count, Flag, Fraction, NonNegative, Positive, Real, Whole
-from steeple.policy.distributions import Distribution, Uniform
-from steeple.spaces.layout import Kind
+from steeple.fields import Count, Flag, Fraction, NonNegative, Positive, Real, Section, Whole
+from steeple.policy.distributions import Distribution, StateDependent, Uniform, distribution_for
+from steeple.policy.network import Critic
+from steeple.spaces.layout import Kind, Leaf
+
+SDE_RANGES: Ranges = {"use_sde": {"choose": [False, True]}, "sde_sample_freq": {"choose": [-1, 4, 8, 16, 64]}}
 
 
 class GradientDescent(Algorithm):
@@ -18,11 +21,24 @@ class GradientDescent(Algorithm):
     """`linear` lowers the learning rate to zero over `train.steps`."""
 
 
-class OnPolicy(GradientDescent):
+class SmoothNoise(Section):
+    """State-dependent exploration, for continuous actions."""
+
+    use_sde: Flag = False
+    """Explore with noise that depends smoothly on the state (gSDE)."""
+    sde_sample_freq: Annotated[Whole, Field(ge=-1)] = -1
+    """Steps after which that dependence is drawn anew. With -1, that is only at each update."""
+
+    def smooth(self, action: Leaf, *, squashed: bool) -> Distribution | None:
+        """Its latent size is filled in when the network is."""
+        return StateDependent(action.size, 0, squashed, max(self.sde_sample_freq, 0)) if self.use_sde else None
+
+
+class OnPolicy(SmoothNoise, GradientDescent):
     """An actor and a critic of states, which learn from the latest rollout."""
 
     recurrent: ClassVar[bool] = True
-    fixed_at_start: ClassVar[tuple[str, ...]] = ("algorithm", "use_rms_prop")
+    fixed_at_start: ClassVar[tuple[str, ...]] = ("algorithm", "use_rms_prop", "use_sde")
     ranges: ClassVar[Ranges] = {
         "learning_rate": {"tune": [2e-5, 5e-3], "log": True},
         "gamma": GAMMAS,
@@ -31,6 +47,7 @@ class OnPolicy(GradientDescent):
         "vf_coef": {"tune": [0.1, 1.0]},
         "max_grad_norm": {"tune": [0.3, 5.0], "log": True},
         "normalize_advantage": {"choose": [False, True]},
+        **SDE_RANGES,
     }
 
     gae_lambda: Fraction = 1.0
@@ -45,6 +62,9 @@ class OnPolicy(GradientDescent):
     """Gradients longer than this are shortened."""
     sequence_length: Count = 32
     """With `policy.memory`, how many steps back the gradient reaches."""
+
+    def heads(self, action: Leaf) -> tuple[Distribution, Critic, int]:
+        return self.smooth(action, squashed=False) or distribution_for(action), "state", 1
 
 
 class OffPolicy(GradientDescent):
@@ -113,7 +133,7 @@ class Continuous(OffPolicy):
     """An actor for bounded continuous actions, and critics of those actions."""
 
     actions: ClassVar[tuple[Kind, ...]] = ("Box",)
-    fixed_at_start: ClassVar[tuple[str, ...]] = (*OffPolicy.fixed_at_start, "n_critics", "ent_coef")
+    fixed_at_start: ClassVar[tuple[str, ...]] = (*OffPolicy.fixed_at_start, "n_critics", "ent_coef", "use_sde")
     ranges: ClassVar[Ranges] = {**OffPolicy.ranges, "batch_size": {"choose": [64, 100, 256, 512]}}
 
     n_critics: Annotated[Count, Field(le=32)] = 2

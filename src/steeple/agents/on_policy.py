@@ -210,7 +210,7 @@ def _loss(
 ) -> tuple[Any, Any]:
     """The objective on one minibatch, and all metrics but the gradient's norm."""
     features, advantage = unroll(network, weights, rows, batch[:, _FRESH], length), batch[:, _ADVANTAGE]
-    outputs = network.outputs(jnp, weights, features)
+    outputs = network.outputs(jnp, weights, features, jax.lax.stop_gradient)
     log_prob, entropy = network.distribution.assess(jnp, outputs, weights["log_std"], batch[:, _CHOICE:])
     log_ratio = log_prob - batch[:, _LOG_PROB]
     ratio, clip = jnp.exp(log_ratio if clipped else jnp.minimum(log_ratio, 20)), given["clip_range"]

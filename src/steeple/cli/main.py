@@ -37,6 +37,12 @@ Only = Annotated[
         help="Search only these of env, agent and policy, as in agent,env; or all. Repeat it to compare searches.",
     ),
 ]
+Methods = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--method", metavar="NAME", help="The search's method, such as race or tpe. Repeat it to compare methods."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
 
@@ -82,11 +88,51 @@ def train(file: File, out: Out = None, overrides: Set = None, as_json: Json = Fa
 
 
 @app.command()
-def tune(file: File, only: Only = None, out: Out = None, overrides: Set = None, as_json: Json = False) -> None:
-    """Search for better values, and confirm them on unseen seeds."""
-    if only and len(only) > 1:
-        _run(lambda: steeple.tune_each(file, only, out=out, overrides=overrides or ()), as_json)
-    _run(lambda: steeple.tune(file, only=only[0] if only else None, out=out, overrides=overrides or ()), as_json)
+def tune(
+    file: File,
+    only: Only = None,
+    methods: Methods = None,
+    out: Out = None,
+    overrides: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Search for better values, and confirm them on unseen seeds. An AgentForge file runs as it is."""
+    only, methods, overrides = only or [], methods or [], overrides or []
+    if len(only) > 1 or len(methods) > 1:
+        _run(lambda: steeple.tune_each(file, only, methods=methods, out=out, overrides=overrides), as_json)
+    overrides += [f"search.method={method}" for method in methods]
+    _run(lambda: steeple.tune(file, only=only[0] if only else None, out=out, overrides=overrides), as_json)
+
+
+@app.command()
+def watch(
+    policy: Annotated[str, typer.Argument(metavar="POLICY", help="A policy file, or sb3:model.zip.")],
+    env: Annotated[
+        str | None,
+        typer.Option(metavar="ID|FILE", help="An environment or an experiment file; the policy's own by default."),
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .mp4 or .gif to write.")] = Path("video.mp4"),
+    episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 3,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Of the first; by default they are test episodes.")
+    ] = None,
+    sampled: Annotated[bool, typer.Option("--sampled", help="Sample the actions, as in training.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Film a policy at play. No display is needed."""
+    _run(lambda: steeple.watch(policy, env=env, out=out, episodes=episodes, seed=seed, sampled=sampled), as_json)
+
+
+@app.command("import")
+def import_file(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An AgentForge file, or a Zoo file such as ppo.yml.")],
+    env: Annotated[str | None, typer.Option(metavar="ID", help="The environment whose Zoo entry to take.")] = None,
+    algorithm: Annotated[str | None, typer.Option(metavar="NAME", help="If a Zoo file is not named after it.")] = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = Path("experiment.yaml"),
+    as_json: Json = False,
+) -> None:
+    """Write the experiment file for an AgentForge or RL Baselines3 Zoo file."""
+    _run(lambda: steeple.import_file(file, env=env, algorithm=algorithm, out=out), as_json)
 
 
 @app.command()

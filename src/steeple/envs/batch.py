@@ -56,17 +56,19 @@ class EnvBatch:
         self.seeds = [0] * count
         """The latest that each copy was reset with."""
         self.mask_size = self.action.inputs if recipe.action_mask and self.action.categorical else 0
-        self._masks = np.ones((count, self.mask_size), np.float32) if self.mask_size else None
+        self.masks = np.ones((count, self.mask_size), np.float32) if self.mask_size else None
         self.started = [0] * count
+        self.returned: Any = None
+        """What the latest step or reset of any copy gave, as it was."""
         self._metrics, self._meters = recipe.metrics, dict[int, Meter]()
         self._steps = [env.step for env in self.envs]
 
     def random_action(self, i: int) -> Any:
         """A legal one, drawn by the space's own generator."""
         space = self.envs[i].action_space
-        if self._masks is None:
+        if self.masks is None:
             return space.sample()
-        options = np.split(self._masks[i], np.cumsum(self.action.counts())[:-1])
+        options = np.split(self.masks[i], np.cumsum(self.action.counts())[:-1])
         picks = np.array([space.np_random.choice(np.flatnonzero(legal)) for legal in options])
         return (picks + self.action.bounds()[0]).astype(self.action.dtype).reshape(self.action.shape)
 
@@ -85,6 +87,7 @@ class EnvBatch:
             self._meters[i] = Meter(self._metrics)
         try:
             result: Any = self.envs[i].reset(seed=seed)
+            self.returned = result
             if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
                 raise _Misuse(f"it returned {result!r:.100}. {RESET_CONTRACT}")
             self.observations.copy(result[0], self.raw[i])
@@ -103,7 +106,7 @@ class EnvBatch:
         rewards, ended, reading = [], [], self.mask_size or self._metrics
         try:
             for i in copies:
-                result = steps[i](actions[i])
+                self.returned = result = steps[i](actions[i])
                 if type(result) is not tuple or len(result) != 5:
                     _check_step_result(result)
                 observation, reward, terminated, truncated, info = result
@@ -132,7 +135,7 @@ class EnvBatch:
     def features(self) -> Array:
         """The newest observations, checked and encoded. The next `step` or `reset` may overwrite them."""
         try:
-            return self.observations.features(self.raw, self._masks)
+            return self.observations.features(self.raw, self.masks)
         except Mismatch as error:
             raise self._fault(error.row or 0, error) from None
 
@@ -155,7 +158,7 @@ class EnvBatch:
         self.close()
 
     def _read_mask(self, i: int, info: Any, *, ended: bool) -> None:
-        assert self._masks is not None
+        assert self.masks is not None
         if isinstance(info, Mapping) and "action_mask" in info:
             given = info["action_mask"]
         elif self.envs[i].has_wrapper_attr("action_masks"):
@@ -167,7 +170,7 @@ class EnvBatch:
                 'env.action_mask is true, but there is no info["action_mask"] and no action_masks() method. '
                 "Give one of them after every reset and step"
             )
-        self._masks[i] = as_masks(given, self.action, 1, may_be_empty=ended)
+        self.masks[i] = as_masks(given, self.action, 1, may_be_empty=ended)
 
     def _fault(self, i: int, error: BaseException) -> EnvFault:
         step, text = self.episode_length(i), str(error)

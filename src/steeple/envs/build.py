@@ -7,10 +7,12 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from steeple.envs import atari
 from steeple.envs.faults import BrokenContract, EnvRaised, user_traceback
 from steeple.envs.locate import Creator, creator_of, locate_env, locate_wrapper
 from steeple.envs.recipe import Call, Recipe
 from steeple.envs.signature import arguments_of
+from steeple.envs.vec_wrapper import Unvectorized, is_vec_wrapper
 from steeple.errors import SteepleError
 
 Env = gym.Env[Any, Any]
@@ -26,13 +28,20 @@ def build_env(recipe: Recipe, seed: int) -> Env:
         if isinstance(found, EnvSpec):
             # Our own guards do the work of Gymnasium's two checking wrappers, at less cost a step.
             spec = replace(found, kwargs=found.kwargs | args, order_enforce=False, disable_env_checker=True)
-            env = gym.make(spec, max_episode_steps=recipe.max_episode_steps)
+            if recipe.atari and "frameskip" in spec.kwargs:
+                spec = replace(spec, kwargs=spec.kwargs | {"frameskip": 1} | args)
+            env = gym.make(spec, max_episode_steps=None if recipe.atari else recipe.max_episode_steps)
         else:
             env = _checked(creator(**args), recipe.env.id)
-            if recipe.max_episode_steps:
+            if recipe.max_episode_steps and not recipe.atari:
                 env = gym.wrappers.TimeLimit(env, recipe.max_episode_steps)
+        if recipe.atari:
+            env = _as_game(env, recipe)
         for wrapper, call in wrappers:
-            env = _checked(wrapper(env, **_arguments(wrapper, call, wrapper=True)), call.id)
+            args = _arguments(wrapper, call, wrapper=True)
+            env = _checked(
+                Unvectorized(env, wrapper, args) if is_vec_wrapper(wrapper) else wrapper(env, **args), call.id
+            )
         _seed_spaces(_checked(env, recipe.env.id), seed)
         _refuse_running_statistics(env)
     except SteepleError:
@@ -61,6 +70,15 @@ def time_limit(env: Env) -> int | None:
 
 def is_atari(env: Env) -> bool:
     return type(env.unwrapped).__module__.startswith("ale_py.")
+
+
+def _as_game(env: Env, recipe: Recipe) -> Env:
+    if not is_atari(env):
+        raise BrokenContract(f"{recipe.env.id} is not an Atari game. Remove env.atari.")
+    if getattr(env.unwrapped, "_frameskip", 1) != 1:
+        raise BrokenContract("env.atari skips frames itself. Set env.args.frameskip: 1, or leave it out.")
+    game = atari.prepared(env, training=recipe.atari == "training")
+    return gym.wrappers.TimeLimit(game, recipe.max_episode_steps or atari.STEPS)
 
 
 def _arguments(creator: Creator, call: Call, wrapper: bool) -> dict[str, Any]:

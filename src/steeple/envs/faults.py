@@ -16,6 +16,10 @@ RESET_CONTRACT = (
     "`reset` must be declared as `reset(self, *, seed=None, options=None)`, call `super().reset(seed=seed)` "
     "and return two values: (observation, info)"
 )
+CANNOT_DRAW = (
+    "cannot draw itself. Give its constructor a render_mode argument, and have render() return an array of "
+    '[height, width, 3] bytes when that is "rgb_array".'
+)
 
 _OURS = Path(__file__).parents[1]
 _PLUMBING = ("gymnasium/core.py", "gymnasium/wrappers/common.py", "gymnasium/envs/registration.py")

@@ -37,20 +37,26 @@ class Objective:
             result = self._function(
                 policy, **{name: offered[name] for name in self._wanted}, **copy.deepcopy(self._args)
             )
-        paired = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
-        value, extra = result if paired else (result, None)
-        figures = {str(name): self._number(each, f"the figure {name!r}") for name, each in (extra or {}).items()}
-        return self._number(value, "its value"), figures
+        return read_figures(self._name, result)
 
-    def _number(self, value: Any, what: str) -> float:
+
+def read_figures(name: str, result: Any) -> tuple[float, dict[str, float]]:
+    """The value and the extra figures in what the function with that name has returned."""
+
+    def number(value: Any, what: str) -> float:
         if hasattr(value, "__array__") and (array := np.asarray(value)).size == 1:
             value = array.item()
         if not isinstance(value, int | float) or not math.isfinite(value):
             raise EnvFault(
-                f"{self._name} returned {value!r:.100} as {what}. It must return a finite number, or that and a "
+                f"{name} returned {value!r:.100} as {what}. It must return a finite number, or that and a "
                 "dict of further ones."
             )
         return float(value)
+
+    paired = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
+    value, extra = result if paired else (result, None)
+    figures = {str(key): number(each, f"the figure {key!r}") for key, each in (extra or {}).items()}
+    return number(value, "its value"), figures
 
 
 def check_objective(reference: str, code: Code, args: Mapping[str, Any]) -> None:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import cloudpickle
 import gymnasium as gym
@@ -54,6 +54,8 @@ class Recipe:
     action_mask: bool = False
     """Whether it says which actions are legal."""
     metrics: tuple[Metric, ...] = ()
+    atari: Literal["training", "scoring"] | None = None
+    """What a game is prepared for, within the time limit."""
 
 
 def reference_to(creator: Callable[..., Any]) -> str:

@@ -236,7 +236,7 @@ class Coordinator:
         ending, leg = outcome.ending, task.request.leg
         if leg.lends and ending.status == "pruned":
             self.folder.lend(task.run.id, ending.usage.steps)
-        run = self.archive.end(task.run, ending, outcome.policy, outcome.traces)
+        run = self.archive.end(task.run, ending, outcome.files)
         del self._tasks[run.id]
         self._done += max(1, ending.usage.steps - task.start) / run.span.total
         if run.purpose != "train" and (run.status == "finished" or (run.purpose == "search" and run.failed)):

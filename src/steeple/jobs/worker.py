@@ -4,7 +4,7 @@ import io
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from platform import node
@@ -14,18 +14,19 @@ import numpy as np
 
 from steeple.envs.recipe import Code
 from steeple.errors import Diverged, InputError, SteepleError, StorageError
-from steeple.policy.file import policy_bytes
 from steeple.processes.resources import cpu_seconds, memory_in_use, peak_memory, reset_peak_memory
 from steeple.processes.serve import beating, emit
 from steeple.spec.algorithms import read_settings
+from steeple.spec.settings import Settings
 from steeple.store.records import Ending, Status, Usage
-from steeple.training.backend import collecting_warnings, device_name
+from steeple.training.backend import collecting_warnings
 from steeple.training.checkpoint import steps_in
+from steeple.training.engines import engine
 from steeple.training.evaluation import Evaluation, Trace
-from steeple.training.loop import Run
 from steeple.training.pace import bottleneck
 from steeple.training.pruning import Floor
 from steeple.training.resumable import advance
+from steeple.training.run import News, Training
 from steeple.training.seeds import Stream
 from steeple.version import __version__
 
@@ -56,8 +57,8 @@ class Job:
 @dataclass(frozen=True)
 class Outcome:
     ending: Ending
-    policy: bytes | None = None
-    traces: bytes | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
+    """For the run's folder, by name."""
     error: InputError | StorageError | None = None
     """What ended the job, if it was no fault of this one run."""
     worn: bool = False
@@ -69,9 +70,10 @@ def perform(job: Job, saved: Callable[[Path], None] | None = None) -> Outcome:
 
     `saved` is told of each checkpoint.
     """
-    device = device_name()  # Imports JAX, before the first heartbeat starts the clock.
+    settings = read_settings(job.settings, job.code)
+    kind = engine(settings)  # Imports JAX or PyTorch, before the first heartbeat starts the clock.
     _fresh_size()
-    outcome = _Work(job, device, saved).outcome()
+    outcome = _Work(job, settings, kind, saved).outcome()
     return replace(outcome, worn=memory_in_use() - _fresh_size() > _ROOM_TO_GROW)
 
 
@@ -83,19 +85,19 @@ def _fresh_size() -> int:
 class _Work:
     """A run is taken up anew at each of its `train.changes`, from a checkpoint, so that every part sees the change."""
 
-    def __init__(self, job: Job, device: str, saved: Callable[[Path], None] | None) -> None:
+    def __init__(
+        self, job: Job, settings: Settings, kind: type[Training], saved: Callable[[Path], None] | None
+    ) -> None:
         reset_peak_memory()
-        self._job, self._device, self._saved = job, device, saved
+        self._job, self._settings, self._kind, self._saved = job, settings, kind, saved
         self._started, self._cpu = time.perf_counter(), cpu_seconds()
-        self._settings = read_settings(job.settings, job.code)
         self._known, self._warned = job.known, 0
-        self._policy: bytes | None = None
-        self._traces: bytes | None = None
+        self._files: dict[str, bytes] = {}
 
     def outcome(self) -> Outcome:
         job, step = self._job, max(steps_in(self._job.checkpoints), default=0)
         while True:
-            self._run = run = Run(self._settings.at(step), job.code, job.seed)
+            self._run = run = self._kind(self._settings.at(step), job.code, job.seed)
             with beating(run.pulse, self._report), collecting_warnings(run.remarks.warnings), run:
                 status, reason, refusal = self._attempt(min(job.until, self._settings.next_change(step)))
             if status != "running":
@@ -105,7 +107,7 @@ class _Work:
         metrics, remarks = run.runtime_metrics(), run.remarks
         usage = replace(self._usage(), runtime=metrics, bottleneck=bottleneck(run.settings, run.seconds, metrics))
         ending = Ending(status, reason, usage, tuple(remarks.warnings), remarks.exact)
-        return Outcome(ending, self._policy, self._traces, refusal)
+        return Outcome(ending, self._files, refusal)
 
     def _attempt(self, until: int) -> tuple[Status, str, InputError | StorageError | None]:
         run, seed = self._run, self._job.seed
@@ -125,23 +127,29 @@ class _Work:
 
     def _advance(self, until: int) -> tuple[Status, str]:
         job, run, settings, curve = self._job, self._run, self._settings, list[Evaluation]()
-        total = settings.train.total_steps
-        for news in advance(run, until, job.checkpoints, keep=job.keep or until < total, saved=self._saved):
+        total, pruned = settings.train.total_steps, False
+
+        def hear(news: News) -> bool:
+            nonlocal pruned
             if news.step > self._known:
                 emit(news)
             if isinstance(news, Evaluation) and job.floor and run.steps < total:
                 curve.append(news)
-                if job.floor.prunes(curve, settings.goal, settings.evaluation_interval):
-                    return "pruned", f"Stopped at step {run.steps:,} of {total:,}, below the median of finished runs."
+                pruned = job.floor.prunes(curve, settings.goal, settings.evaluation_interval)
+            return not pruned
+
+        advance(run, until, job.checkpoints, keep=job.keep or until < total, saved=self._saved, hear=hear)
+        if pruned:
+            return "pruned", f"Stopped at step {run.steps:,} of {total:,}, below the median of finished runs."
         if run.steps < job.until:
             return "running", ""
         if job.deliver:
-            self._policy, self._traces = _deliver(run)
+            self._files = _deliver(run)
         return "finished" if run.steps == total else "pruned", f"Reached step {run.steps:,} of {total:,}."
 
     def _usage(self) -> Usage:
         run, seconds = self._run, (time.perf_counter() - self._started, cpu_seconds() - self._cpu)
-        return Usage(run.steps, run.gradient_updates, *seconds, peak_memory(), dict(run.seconds), self._device, node())
+        return Usage(run.steps, run.gradient_updates, *seconds, peak_memory(), dict(run.seconds), run.device, node())
 
     def _report(self) -> Usage:
         """Also passes on the run's new warnings, so that the user need not wait for its end to hear of a restart."""
@@ -151,8 +159,9 @@ class _Work:
         return self._usage()
 
 
-def _deliver(run: Run) -> tuple[bytes, bytes]:
+def _deliver(run: Training) -> dict[str, bytes]:
     settings, traces = run.settings, list[Trace]()
+    run.settle()
     emit(run.evaluate(Stream.TEST, settings.evaluate.episodes, traces))
     arrays: dict[str, Any] = {
         f"{name}_{i}": np.array(value) for i, trace in enumerate(traces) for name, value in vars(trace).items()
@@ -164,5 +173,6 @@ def _deliver(run: Run) -> tuple[bytes, bytes]:
         "seed": run.seed,
         "steps": run.steps,
         "steeple": __version__,
+        "scored_on": settings.scored_on(),
     }
-    return policy_bytes(replace(run.policy, about=about)), file.getvalue()
+    return run.files(about) | ({"test-episodes.npz": file.getvalue()} if traces else {})

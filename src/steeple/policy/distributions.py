@@ -176,6 +176,48 @@ class SquashedGaussian(_Elementwise):
 
 
 @dataclass(frozen=True)
+class StateDependent(SquashedGaussian):
+    """Noise that is a random linear function of the last hidden layer: gSDE (Raffin et al., arXiv:2005.05719).
+
+    While the function is held, a state always gets the same noise, so exploration is smooth. Outputs are the means,
+    the log spreads that this comes to, and the `latent` layer. Without `squashed` there is no tanh.
+    """
+
+    latent: int = 0
+    squashed: bool = False
+    hold: int = field(default=0, compare=False)  # No compiled code depends on it.
+    """Steps for which an explorer keeps a function. 0 is the whole rollout."""
+
+    @property
+    def outputs(self) -> int:
+        return 2 * self.size + self.latent
+
+    def join(self, xp: Any, mean: Any, latent: Any, log_std: Any) -> Any:
+        """The outputs. `log_std` is `[latent, size]`. Means that are squashed are kept where tanh has a slope."""
+        variance = (latent * latent).dot(xp.exp(2 * log_std)) + 1e-6
+        return xp.concatenate([xp.clip(mean, -2, 2) if self.squashed else mean, xp.log(variance) / 2, latent], axis=1)
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Array) -> Array:
+        return np.asarray(rng.standard_normal((*shape, *log_std.shape), np.float32) * np.exp(log_std))
+
+    def choose(self, outputs: Array, noise: Array | None) -> Array:
+        choice = outputs[:, : self.size]
+        if noise is not None:
+            choice = choice + (outputs[:, None, 2 * self.size :] @ noise)[:, 0]
+        return _finite(np.tanh(choice) if self.squashed else choice)
+
+    def assess(self, xp: Any, outputs: Any, log_std: Any, choice: Any) -> tuple[Any, Any]:
+        if self.squashed:
+            return super().assess(xp, outputs, log_std, choice)
+        mean, spread = self._split(xp, outputs)
+        log_prob = _normal_log_density(xp, (choice - mean) * xp.exp(-spread), spread)
+        return log_prob, (spread + 0.5 + _LOG_SQRT_2PI).sum(axis=1)
+
+    def _split(self, xp: Any, outputs: Any) -> tuple[Any, Any]:
+        return outputs[:, : self.size], outputs[:, self.size : 2 * self.size]
+
+
+@dataclass(frozen=True)
 class Deterministic(_Elementwise):
     """The tanh of the outputs. Sampling adds normal noise of spread `std`, and clips."""
 
@@ -210,7 +252,7 @@ class Uniform(_Elementwise):
 
 FAMILIES: dict[str, Any] = {
     family.__name__: family
-    for family in (Categorical, EpsilonGreedy, Bernoulli, Gaussian, SquashedGaussian, Deterministic)
+    for family in (Categorical, EpsilonGreedy, Bernoulli, Gaussian, SquashedGaussian, StateDependent, Deterministic)
 }
 """Those that a policy file can name."""
 

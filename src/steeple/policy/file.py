@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,10 @@ from steeple.spaces.layout import MAX_INPUTS, Array, Leaf
 from steeple.spaces.observations import Observations
 
 FORMAT = 1
-_NETWORK = ("policy_widths", "value_widths", "activation", "critic", "critics", "image_features")
+POLICY_FILE, MODEL_FILE, NORMALIZER_FILE = "policy.safetensors", "model.zip", "vecnormalize.pkl"
+SB3 = "sb3:"
+"""Before the name of one of Stable-Baselines3's classes, or the path of one of its saved models."""
+_NETWORK = ("policy_widths", "value_widths", "activation", "critic", "critics", "image_features", "differences")
 
 
 def policy_bytes(policy: Policy) -> bytes:
@@ -47,16 +52,42 @@ def policy_bytes(policy: Policy) -> bytes:
     return safetensors.numpy.save(arrays, {"steeple": json.dumps(description, allow_nan=False)})
 
 
-def load_policy(path: str | os.PathLike[str], features: type[FeatureNetwork] | None = None) -> Policy:
-    """Open a policy file written by `train` or `tune`.
+def model_paths(reference: str) -> list[Path]:
+    """The zip in `sb3:model.zip`, and the statistics too in `sb3:model.zip,vecnormalize.pkl`."""
+    model, mark, statistics = reference.removeprefix(SB3).partition(".zip,")
+    return [Path(each).expanduser() for each in ([f"{model}.zip", statistics] if mark else [model])]
 
-    A file never makes us import anything. If the policy has your own feature network, pass its class.
-    """
-    if path is None:
-        raise InputError("There is no policy to load: the run that would have made it did not finish. See its error.")
-    path = Path(path).expanduser()
+
+def marker_bytes(algorithm: str, why: str, weights: bytes, about: dict[str, Any]) -> bytes:
+    """The file of a policy that only SB3 can run. It points to the model beside it."""
+    description = {"format": FORMAT, "needs_code": algorithm, "model": MODEL_FILE, "why": why, "about": about}
+    return safetensors.numpy.save({"weights": np.frombuffer(weights, np.uint8)}, {"steeple": json.dumps(description)})
+
+
+def read_description(path: Path) -> dict[str, Any]:
+    with _opened(path) as (_, description):
+        return description
+
+
+def read_policy(path: str | os.PathLike[str], features: type[FeatureNetwork] | None = None) -> Policy:
+    """A file never makes us import anything. If the policy has the user's own feature network, pass its class."""
+    with _opened(path := Path(path).expanduser()) as (file, description):
+        if "model" in description:
+            raise InputError(
+                f"This policy needs Stable-Baselines3 to act, because {description['why']}. Loading its model "
+                f"runs the code in it. If you trust that, write {SB3}{path.with_name(MODEL_FILE)}"
+            )
+        return _assemble(description, {name: file.get_tensor(name) for name in file.keys()}, features)  # noqa: SIM118
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
     if not path.is_file():
-        raise InputError(f"There is no file at {path}. Pass the path of a policy.safetensors file.")
+        raise InputError(f"There is no file at {path}. Pass the path of a {POLICY_FILE} file.")
+    if path.suffix.lower() == ".zip":
+        raise InputError(
+            f"{path} may be an SB3 model, and loading one runs its code. If you trust it, write {SB3}{path}"
+        )
     try:
         with safe_open(path, "numpy") as file:
             description = json.loads((file.metadata() or {})["steeple"])
@@ -65,7 +96,7 @@ def load_policy(path: str | os.PathLike[str], features: type[FeatureNetwork] | N
                     f"{path} has policy format {description['format']}, and this Steeple reads up to "
                     f"{FORMAT}. Upgrade Steeple to open it."
                 )
-            return _assemble(description, {name: file.get_tensor(name) for name in file.keys()}, features)  # noqa: SIM118
+            yield file, description
     except InputError:
         raise
     except (SafetensorError, OSError, ValueError, LookupError, TypeError, OverflowError) as error:

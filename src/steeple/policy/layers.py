@@ -12,6 +12,7 @@ from steeple.spaces.layout import Array
 Weights = Mapping[str, Any]
 Shapes = dict[str, tuple[int, ...]]
 
+_MID_GREY = np.float32(0.3)
 ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "tanh": lambda xp, x: xp.tanh(x),
     "relu": lambda xp, x: x * (x > 0),  # `maximum` would have a gradient of one half at zero
@@ -44,6 +45,19 @@ def convolve(xp: Any, x: Any, kernel: Any, stride: int) -> Any:
     patches = xp.concatenate(slices, axis=3).reshape(rows * height * width, size * size * channels)
     matrix = kernel.reshape(reach, stride, reach, stride * channels, filters).transpose(0, 2, 1, 3, 4)
     return patches.astype(np.float32).dot(matrix.reshape(-1, filters)).reshape(rows, height, width, filters)
+
+
+def on_differences(xp: Any, kernel: Any, bias: Any, frames: int, gain: float) -> tuple[Any, Any]:
+    """A layer that does to plain frames what the given one does to their changes.
+
+    The given layer reads `gain × (frame[t + 1] − frame[t])` in the place of each frame `t` but the newest, and that
+    less `_MID_GREY` in its own.
+    """
+    by_frame = kernel.reshape(*kernel.shape[:2], frames, -1, kernel.shape[3])
+    changes, newest = np.float32(gain) * by_frame[:, :, :-1], by_frame[:, :, -1:]
+    blank = xp.zeros_like(newest)
+    plain = xp.concatenate([blank, changes], axis=2) - xp.concatenate([changes, -newest], axis=2)
+    return plain.reshape(kernel.shape), bias - _MID_GREY * newest.sum(axis=(0, 1, 2, 3))
 
 
 def gru(xp: Any, weights: Weights, x: Any, memory: Any) -> Any:

@@ -14,12 +14,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from steeple.policy.custom import PREFIX, CustomFeatures
-from steeple.policy.distributions import MASKED, Distribution, Gaussian
+from steeple.policy.distributions import MASKED, Distribution, Gaussian, StateDependent
 from steeple.policy.inputs import Inputs
-from steeple.policy.layers import ACTIVATIONS, Shapes, Weights, convolutions, convolve, draw_layer, gru
+from steeple.policy.layers import ACTIVATIONS, Shapes, Weights, convolutions, convolve, draw_layer, gru, on_differences
 from steeple.spaces.layout import Array
 
-Critic = Literal["state", "action", "outputs", "dueling"]
+Critic = Literal["state", "action", "outputs", "dueling", "none"]
 """What is valued: a state; a state and an action; or each action, by the policy's outputs alone or added
 to a state's value (Wang et al., arXiv:1511.06581)."""
 Part = Literal["all", "policy", "critic"]
@@ -48,6 +48,8 @@ class Network:
     critics: int = 1
     image_features: int = 512
     custom: CustomFeatures | None = None
+    differences: float = 0.0
+    """If not zero, the CNN reads the newest frame and this many times each change from one frame to the next."""
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -67,14 +69,14 @@ class Network:
             shared |= {"gru.input": (size, 3 * inputs.memory), "gru.memory": (inputs.memory, 3 * inputs.memory)}
             size += inputs.memory
 
-        sizes = {"policy": (size, *self.policy_widths, self.distribution.outputs)}
+        sizes = {"policy": (size, *self.policy_widths, (self._sde.size if self._sde else self.distribution.outputs))}
         size += self.distribution.size * (self.critic == "action")
         sizes |= dict.fromkeys(self._critics, (size, *self.value_widths, 1))
         layers = {f"{part}.{i}": shape for part in sizes for i, shape in enumerate(pairwise(sizes[part]))} | shared
-        shapes = Shapes()
+        shapes = Shapes({"log_std": (self._sde.latent, self._sde.size)} if self._sde else {})
         for name, shape in layers.items():
             shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
-        shapes["log_std"] = (self.distribution.size if type(self.distribution) is Gaussian else 0,)
+        shapes.setdefault("log_std", (self.distribution.size if type(self.distribution) is Gaussian else 0,))
         return shapes | dict(self.custom.shapes if self.custom else ())
 
     @cached_property
@@ -83,8 +85,13 @@ class Network:
         return sum(map(math.prod, self.shapes.values()))
 
     @cached_property
+    def _sde(self) -> StateDependent | None:
+        return self.distribution if isinstance(self.distribution, StateDependent) else None
+
+    @cached_property
     def _critics(self) -> list[str]:
-        return [] if self.critic == "outputs" else ["value", *(f"value{i + 1}" for i in range(1, self.critics))]
+        names = ["value", *(f"value{i + 1}" for i in range(1, self.critics))]
+        return [] if self.critic in ("outputs", "none") else names
 
     @cached_property
     def _layers(self) -> dict[str, list[tuple[str, str]]]:
@@ -97,7 +104,8 @@ class Network:
         return {name: slice(*span) for name, span in zip(self.shapes, pairwise(edges), strict=True)}
 
     def names(self, part: Part) -> list[str]:
-        return [name for name in self.shapes if part == "all" or name.startswith("policy.") == (part == "policy")]
+        own = ("policy.", "log_std") if self._sde else ("policy.",)
+        return [name for name in self.shapes if part == "all" or name.startswith(own) == (part == "policy")]
 
     def initial_weights(self, rng: np.random.Generator, *, orthogonal: bool, log_std: float) -> Array:
         """A flat vector drawn as in Stable-Baselines3, with or without its `ortho_init`."""
@@ -148,18 +156,27 @@ class Network:
         """Image number `i` through its convolutions, flattened."""
         image = self.inputs.images[i]
         for j, (_, stride, _) in enumerate(convolutions(image)):
-            kernel = weights[f"cnn{i}.{j}.weight"]
-            # Scaling the first kernel is the same as scaling the pixels, and there is far less of it.
-            x = convolve(xp, x, kernel if j else kernel * np.float32(image.scale), stride)
-            x = ACTIVATIONS["relu"](xp, x + weights[f"cnn{i}.{j}.bias"])
+            kernel, bias = weights[f"cnn{i}.{j}.weight"], weights[f"cnn{i}.{j}.bias"]
+            if not j:  # Whatever is linear can be done to the first kernel, of which there is far less than of pixels.
+                if self.differences:
+                    kernel, bias = on_differences(xp, kernel, bias, self.inputs.frames, self.differences)
+                kernel = kernel * np.float32(image.scale)
+            x = ACTIVATIONS["relu"](xp, convolve(xp, x, kernel, stride) + bias)
         return x.reshape(len(x), math.prod(x.shape[1:]))
 
     def recall(self, xp: Any, seen: Features, memory: Any) -> Features:
         """What is seen now, beside the memory that has taken it in."""
         return Features(xp.concatenate([seen.values, memory], axis=1), seen.mask, memory)
 
-    def outputs(self, xp: Any, weights: Weights, features: Features) -> Any:
-        """The distribution's `[rows, outputs]`, with `MASKED` for each illegal action."""
+    def outputs(self, xp: Any, weights: Weights, features: Features, detach: Callable[[Any], Any] | None = None) -> Any:
+        """The distribution's `[rows, outputs]`, with `MASKED` for each illegal action.
+
+        `detach` keeps a state-dependent spread from teaching the layers that it depends on.
+        """
+        if self._sde:
+            latent, (weight, bias) = self._hidden(xp, weights, "policy", features.values), self._layers["policy"][-1]
+            mean = latent.dot(weights[weight]) + weights[bias]
+            return self._sde.join(xp, mean, detach(latent) if detach else latent, weights["log_std"])
         outputs = self._forward(xp, weights, "policy", features.values)
         if self.critic == "dueling":
             outputs += self._forward(xp, weights, "value", features.values) - outputs.mean(axis=1, keepdims=True)
@@ -180,11 +197,14 @@ class Network:
         return xp.stack([self._forward(xp, weights, part, x)[:, 0] for part in self._critics[: critics or None]])
 
     def _forward(self, xp: Any, weights: Weights, part: str, x: Any) -> Any:
+        weight, bias = self._layers[part][-1]
+        return self._hidden(xp, weights, part, x).dot(weights[weight]) + weights[bias]
+
+    def _hidden(self, xp: Any, weights: Weights, part: str, x: Any) -> Any:
         activate = ACTIVATIONS[self.activation]
-        *hidden, (last_weight, last_bias) = self._layers[part]
-        for weight, bias in hidden:
+        for weight, bias in self._layers[part][:-1]:
             x = activate(xp, x.dot(weights[weight]) + weights[bias])
-        return x.dot(weights[last_weight]) + weights[last_bias]
+        return x
 
 
 def flat_size(inputs: Inputs) -> int:

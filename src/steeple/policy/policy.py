@@ -1,7 +1,7 @@
 """A trained policy: raw observation in, legal action out."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,6 +14,19 @@ from steeple.spaces.actions import Actions
 from steeple.spaces.layout import Array
 from steeple.spaces.masks import as_masks
 from steeple.spaces.observations import Mismatch, Observations
+
+
+class Actor(Protocol):
+    """A `Policy`, or a model of another library that is called in the same way."""
+
+    def predict(
+        self,
+        obs: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +45,7 @@ class Policy:
     value_scale: float = 1.0
     """What the critic's output is multiplied by, to undo reward normalisation."""
     about: dict[str, Any] = field(default_factory=dict)
-    """Where the policy came from: environment, algorithm, seed, steps and Steeple's version."""
+    """Where the policy came from: environment, algorithm, seed, steps, Steeple's version, and `scored_on`."""
     _rng: list[np.random.Generator] = field(default_factory=list, init=False)
 
     def predict(
@@ -59,6 +72,8 @@ class Policy:
 
     def value(self, obs: Any, state: Array | None = None, episode_start: Any = None, action_masks: Any = None) -> Any:
         """The discounted return that the critic expects from here, in the environment's reward units."""
+        if self.network.critic == "none":
+            raise InputError("This policy's critic had a CNN of its own, and was left out. It is in model.zip.")
         rows, batched = self._rows(obs, state, episode_start, action_masks)
         values = self.network.value(np, self.weights, self._features(rows)) * self.value_scale
         return values if batched else float(values[0])
@@ -133,4 +148,4 @@ class Policy:
         return np.where(starts, fresh, inputs.push(np.asarray(state, inputs.dtype), frame)), batched
 
     def __repr__(self) -> str:
-        return f"Policy({', '.join(f'{key}={value!r}' for key, value in self.about.items())})"
+        return f"Policy({', '.join(f'{key}={value!r}' for key, value in self.about.items() if key != 'scored_on')})"

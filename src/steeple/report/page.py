@@ -1,17 +1,21 @@
 """The HTML report of a tuning: one file, which opens offline."""
 
+import base64
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jinja2
 from plotly.offline import get_plotlyjs
 
 from steeple.report import plots
-from steeple.report.text import change_text, duration, setting_text
+from steeple.report.text import change_text, duration, policy_score_text, setting_text
 from steeple.spec.experiment import Experiment
 from steeple.spec.settings import Settings
 from steeple.store.records import TrialRecord
 from steeple.studies.results import SearchComparison, TuneResult, interval_text, number
+
+_LARGEST_VIDEO = 20 * 2**20
 
 
 def render_report(
@@ -37,7 +41,15 @@ def render_report(
         steps=sum(max(0, run.steps - run.span.first) for run in runs.values()),
         provenance=provenance,
         figures=figures,
+        video=result.video and _address(result.video),
     )
+
+
+def _address(video: Path) -> str:
+    """Within the page, unless it is large."""
+    if video.stat().st_size > _LARGEST_VIDEO:
+        return video.name
+    return f"data:video/mp4;base64,{base64.b64encode(video.read_bytes()).decode()}"
 
 
 def render_comparison(result: SearchComparison, settings: Settings) -> str:
@@ -52,6 +64,7 @@ def _render(name: str, **values: Any) -> str:
     templates.filters |= {
         "number": number,
         "interval": interval_text,
+        "policy_score": policy_score_text,
         "setting": setting_text,
         "duration": duration,
         "change": change_text,

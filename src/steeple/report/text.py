@@ -3,15 +3,19 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
+from functools import singledispatch
 from pathlib import Path
 from typing import Any
 
+from steeple.stats import Interval
 from steeple.studies.results import (
     CheckResult,
+    ImportResult,
     RunResult,
     SearchComparison,
     TrainResult,
     TuneResult,
+    WatchResult,
     interval_text,
     number,
 )
@@ -28,18 +32,38 @@ def setting_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def policy_score_text(score: Interval | None) -> str:
+    """The user's own function gives one number for all its episodes."""
+    return f"{number(score.value)} in its test" if score and score.n == 1 else interval_text(score, "test episode")
+
+
 def change_text(change: dict[str, Any]) -> str:
     return ", ".join(f"{name}: {setting_text(value)}" for name, value in change["params"].items())
 
 
-def describe(result: CheckResult | TrainResult | TuneResult | SearchComparison) -> str:
-    if isinstance(result, SearchComparison):
-        return _comparison(result)
-    if isinstance(result, CheckResult):
-        return _check(result)
-    return _training(result) if isinstance(result, TrainResult) else _tuning(result)
+@singledispatch
+def describe(result: object) -> str:
+    raise NotImplementedError
 
 
+@describe.register
+def _import(result: ImportResult) -> str:
+    engine = "Stable-Baselines3" if result.reasons else "Steeple's engine"
+    return _paragraphs(
+        f"Wrote {_short(result.file)}, in which {engine} trains {result.algorithm}.",
+        "\n".join(f"- {reason}" for reason in result.reasons),
+        "\n".join(f"Note: {note}" for note in result.notes),
+        f"Look it over, then run: steeple check {_short(result.file)}",
+    )
+
+
+@describe.register
+def _watch(result: WatchResult) -> str:
+    rows = [(f"Seed {e['seed']}", f"return {number(e['return'])} in {e['steps']:,} steps") for e in result.episodes]
+    return _paragraphs(_table(rows), _warnings(result.warnings), f"Wrote {_short(result.video)}.")
+
+
+@describe.register
 def _check(result: CheckResult) -> str:
     searched = [f"{name}: {domain}" for name, domain in result.searched.items()]
     rows = [
@@ -62,17 +86,24 @@ def _check(result: CheckResult) -> str:
     return _paragraphs(_table(rows), _warnings(result.warnings), closing)
 
 
+@describe.register
 def _training(result: TrainResult) -> str:
     rows = [
         (f"Seed {run.seed}", f"{run.status}: {run.error}" if run.score is None else number(run.score))
         for run in result.runs
     ]
     others = [(name, interval_text(each)) for name, each in result.figures.items() if name != result.objective]
-    totals = [("Test score", interval_text(result.score)), *others, ("Policy", _short(result.policy))]
+    totals = [
+        ("Test score", interval_text(result.score)),
+        *others,
+        ("Policy", _short(result.policy)),
+        *_other_files(result),
+    ]
     unmet = f"The requirements are not met: {'; '.join(result.unmet)}." if result.unmet else ""
     return _paragraphs(_table(rows) if len(rows) > 1 else "", _table(totals), _bottleneck(result.runs), unmet)
 
 
+@describe.register
 def _comparison(result: SearchComparison) -> str:
     searches = result.searches
     scores = [(name, each.verdict if each.unmet else interval_text(each.score)) for name, each in searches.items()]
@@ -82,6 +113,7 @@ def _comparison(result: SearchComparison) -> str:
     return _paragraphs(result.verdict, table, _table(pairs), _table([("Report", _short(result.report))]))
 
 
+@describe.register
 def _tuning(result: TuneResult) -> str:
     if not result.runs:
         return _paragraphs(result.verdict or "", _table([("Report", _short(result.report))]))
@@ -95,7 +127,8 @@ def _tuning(result: TuneResult) -> str:
     best = [(name, setting_text(value)) for name, value in (result.best or {}).items()]
     best += [(f"from step {change['step']:,}", change_text(change)) for change in result.schedule]
     files = [
-        ("Policy", f"{_short(result.policy)}\nscores {interval_text(result.policy_score, 'test episode')}"),
+        ("Policy", f"{_short(result.policy)}\nscores {policy_score_text(result.policy_score)}"),
+        *_other_files(result),
         ("Settings", _short(result.best_file)),
         ("Report", _short(result.report)),
     ]
@@ -108,6 +141,10 @@ def _tuning(result: TuneResult) -> str:
         _table(files),
         _bottleneck(result.runs),
     )
+
+
+def _other_files(result: TrainResult | TuneResult) -> list[tuple[str, str]]:
+    return [(label, _short(path)) for label, path in (("SB3's model", result.model), ("Video", result.video)) if path]
 
 
 def _bottleneck(runs: Sequence[RunResult]) -> str:

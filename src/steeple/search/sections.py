@@ -1,14 +1,17 @@
-"""Searching different sections of one file, and comparing what the searches find."""
+"""Searching different sections of one file, or with different methods, and comparing what the searches find."""
 
 import itertools
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from steeple.errors import InputError
 from steeple.spec.experiment import Experiment
 from steeple.spec.goals import Goal
 from steeple.spec.load import load_experiment
+from steeple.spec.searching import USED_BY
 from steeple.spec.source import Overrides, Sections, Source
 from steeple.spec.space import SEARCHABLE
 from steeple.stats import Interval, paired_difference
@@ -18,26 +21,53 @@ from steeple.studies.results import Contrast, SearchComparison, TuneResult
 
 
 def load_each(
-    source: Source, searches: Sequence[Sections], overrides: Overrides, out: str | os.PathLike[str] | None
+    source: Source,
+    searches: Sequence[Sections],
+    methods: Sequence[str],
+    overrides: Overrides,
+    out: str | os.PathLike[str] | None,
 ) -> tuple[dict[str, Experiment], Path]:
     """The experiments by name, all checked before any is run, and the folder for theirs."""
+    searches = [searches] if isinstance(searches, str) else searches
+    methods = [methods] if isinstance(methods, str) else methods
+    if (len(searches) > 1) == (len(methods) > 1):
+        raise InputError(
+            'A comparison needs two searches or more, as in ["agent,env", "policy"], or else two methods or more.'
+        )
     experiments: dict[str, Experiment] = {}
-    for only in [searches] if isinstance(searches, str) else searches:
-        experiment = load_experiment(source, overrides, searching=True, only=only)
-        sections = experiment.settings.search.only
-        name, labels = "all" if sections == SEARCHABLE else "+".join(sections), _labels(experiment)
-        if twin := next((other for other, each in experiments.items() if _labels(each) == labels), None):
+    for only, method in itertools.product([*searches] or [None], [*methods] or [""]):
+        experiment = load_experiment(source, _with_method(overrides, method), searching=True, only=only)
+        search = experiment.settings.search
+        name = "all" if search.only == SEARCHABLE else "+".join(search.only)
+        name = re.sub(r"\W+", "-", search.method) if len(methods) > 1 else name
+        if twin := next((other for other, each in experiments.items() if _labels(each) == _labels(experiment)), None):
             raise InputError(f"The searches {twin} and {name} have the same values to search. Leave one out.")
         experiments[name] = experiment
-    if len(experiments) < 2:
-        raise InputError('A comparison needs two searches or more, as in ["agent,env", "policy"].')
-    whole = load_experiment(source, overrides, searching=True, only="all") if out is None else None
-    folder = (
-        Path(out or "")
-        if not whole
-        else default_folder(whole.name, identity(whole, "tune") | {"the command": "searches"})
+    if len(methods) > 1:
+        experiments = {name: _without_rivals_warnings(each, experiments.values()) for name, each in experiments.items()}
+    if out is None:
+        whole = next(iter(experiments.values()))
+        if len(searches) > 1:
+            whole = load_experiment(source, _with_method(overrides, *methods), searching=True, only="all")
+        out = default_folder(whole.name, identity(whole, "tune") | {"the command": "searches"})
+    return experiments, Path(out).expanduser().resolve()
+
+
+def _with_method(overrides: Overrides, method: str | None = None) -> Overrides:
+    if not method:
+        return overrides
+    if isinstance(overrides, Mapping):
+        return {**overrides, "search.method": method}
+    return [*([overrides] if isinstance(overrides, str) else overrides), f"search.method={method}"]
+
+
+def _without_rivals_warnings(experiment: Experiment, all_of_them: Collection[Experiment]) -> Experiment:
+    """A setting of the search is not idle if one of the other methods reads it."""
+    kinds = {each.settings.search.kind for each in all_of_them}
+    read = [f"search.{key}: has no effect on" for key, users in USED_BY.items() if kinds & set(users)]
+    return replace(
+        experiment, warnings=tuple(each for each in experiment.warnings if not any(key in each for key in read))
     )
-    return experiments, folder.expanduser().resolve()
 
 
 def compare_searches(results: dict[str, TuneResult], goal: Goal, folder: Path) -> SearchComparison:
@@ -50,7 +80,7 @@ def compare_searches(results: dict[str, TuneResult], goal: Goal, folder: Path) -
 
 
 def _labels(experiment: Experiment) -> list[str]:
-    return [each.label for each in experiment.space]
+    return [experiment.settings.search.method, *(each.label for each in experiment.space)]
 
 
 def _difference(first: TuneResult, second: TuneResult, confidence: float) -> Interval | None:

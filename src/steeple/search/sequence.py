@@ -48,7 +48,7 @@ class Sequential(Method):
 
     def next(self, funds: Funds) -> Order | None:
         number, seeds = len(self.trials), self.settings.train.seeds
-        if funds.left < seeds:
+        if funds.left < seeds or number >= (self.settings.search.trials or number + 1):
             return None
         params = self.propose(number) if number else self.cube.own
         return None if params is None else Order(Proposal(params), range(seeds))

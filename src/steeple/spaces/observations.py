@@ -99,6 +99,11 @@ class Observations:
             raw[:, span] = value.reshape(len(raw), leaf.size)
         return raw, True
 
+    def rebuild(self, raw: Array) -> Any:
+        """The batch of observations in raw rows, for a space that is one array or a flat Dict of them."""
+        parts = {leaf.path: raw[:, span].reshape(-1, *leaf.shape).astype(leaf.dtype) for leaf, span in self._parts}
+        return parts[()] if () in parts else {path[0]: part for path, part in parts.items()}
+
     def features(self, raw: Array, masks: Array | None = None) -> Array:
         """Check raw rows and return their frames, possibly in the same memory."""
         # One dot product finds NaN and infinity. It also trips on huge values, so look closer then.

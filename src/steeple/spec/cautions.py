@@ -24,6 +24,8 @@ def training_cautions(settings: Settings, written: Mapping[str, Any]) -> Iterato
                 f"Each explorer has an environment, so an update follows {train.envs} times as many steps. To learn "
                 f"as much from each, set agent.gradient_steps: {steps * train.envs}. Give train.envs either way."
             )
+    elif settings.sb3 and not settings.sb3.regular:
+        return
     elif (updates := -(-train.total_steps // rollout)) < _FEW_UPDATES:
         yield (
             f"With your own values the policy is updated only {updates} time(s): a rollout is {rollout:,} steps "
@@ -31,6 +33,8 @@ def training_cautions(settings: Settings, written: Mapping[str, Any]) -> Iterato
         )
     if not agent.off_policy and (batch := getattr(agent, "batch_size", 0)) > rollout:
         yield f"agent.batch_size is {batch:,} but a rollout has {rollout:,} steps, so a minibatch is one whole rollout."
+    if settings.sb3 and (over := -train.total_steps % rollout) > train.total_steps / 20:
+        yield f"SB3 finishes its last rollout, so with your own values it takes {over:,} steps more than train.steps."
     if agent.algorithm == "a2c" and settings.runtime.explorers and settings.runtime.schedule != "sync":
         yield f"With {settings.runtime.schedule}, steps come from older weights. Use impala, which corrects for that."
     if evaluate.every and evaluate.every > train.total_steps:

@@ -58,6 +58,8 @@ class Document:
     overridden: set[KeyPath] = field(default_factory=set)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    origins: dict[KeyPath, KeyPath] = field(default_factory=dict)
+    """If it was translated from another tool's file, the keys there. `lines` are then that file's."""
     _faulted: set[KeyPath] = field(default_factory=set)
 
     def at(self, path: KeyPath, message: str) -> Problem:
@@ -67,6 +69,8 @@ class Document:
             path not in self.lines and any(key[: len(path)] == path for key in self.overridden)
         ):
             return Problem(message, dotted(path), OVERRIDE)
+        if origin := next((self.origins[key] for key in around if key in self.origins), None):
+            return Problem(message, f"{dotted(origin)} ({dotted(path)})", self.file, self.lines.get(origin))
         line = next((self.lines[key] for key in around if key in self.lines), None)
         return Problem(message, dotted(path), self.file, line)
 

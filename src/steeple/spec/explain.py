@@ -8,11 +8,13 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from steeple.agents import ALGORITHMS, Algorithm
+from steeple.agents.sb3.settings import CallbackSettings, SB3Settings
 from steeple.errors import nearest, suggest
 from steeple.fields import Section
 from steeple.spec.document import Document, KeyPath, get
 from steeple.spec.goals import MetricSettings
-from steeple.spec.settings import Change, Settings, WrapperSettings, agent_model
+from steeple.spec.sections import Change, WrapperSettings
+from steeple.spec.settings import Settings, agent_model
 
 SECTIONS = ("env", "agent", "policy", "train", "evaluate", "search", "runtime")
 
@@ -24,7 +26,6 @@ _ELSEWHERE = {
     "n_envs": "train.envs",
     "num_envs": "train.envs",
     "n_trials": "search.budget",
-    "trials": "search.budget",
     "n_startup_trials": "search.startup_trials",
     "n_warmup_steps": "search.warmup_evaluations",
     "n_ei_candidates": "search.ei_candidates",
@@ -74,6 +75,8 @@ def model_at(path: KeyPath, data: Any) -> type[Section] | None:
             return WrapperSettings
         case ("train", "changes", int()):
             return Change
+        case ("agent", "callbacks", int()):
+            return CallbackSettings
         case ("metrics", _):
             return MetricSettings
         case (str(name),) if name in SECTIONS:
@@ -127,6 +130,8 @@ def _where_it_belongs(path: KeyPath, data: Any) -> str:
     }
     if key in Settings.model_fields:
         return "It belongs at the top level, so remove its indentation."
+    if model and issubclass(model, SB3Settings) and key not in homes | _ELSEWHERE:
+        return f"{model.description.name} takes no such argument. {suggest(key, here)}"
     if home := (homes | _ELSEWHERE).get(key):
         return f"Did you mean {home!r}?"
     if path[:-1] == ("agent",) and (owners := [name for name, kind in ALGORITHMS.items() if key in kind.model_fields]):

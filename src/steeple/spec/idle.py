@@ -13,6 +13,7 @@ from steeple.spec.searching import USED_BY
 from steeple.spec.settings import Settings
 from steeple.spec.space import Dimension
 
+_OF_IMAGES = "policy.cnn policy.cnn_features policy.frame_differences"
 _OF_EXPLORERS = ("schedule", "max_lag", "replay", "step_timeout")
 
 
@@ -29,7 +30,7 @@ def report_idle_settings(
     for path, why in idle.items():
         if searching and path in (each.path for each in marked.space):
             document.report(path, f"has no effect {why}, so searching it would waste the budget. Remove it.")
-        elif _is_changed(settings, *map(str, path)):
+        elif settings.is_changed(*map(str, path)):
             document.warnings.append(str(document.at(path, f"has no effect {why}.")))
 
 
@@ -43,22 +44,13 @@ def _always_idle(marked: Marked, held: Mapping[Dimension, Any], spaces: Spaces |
     return idle
 
 
-def _is_changed(settings: Settings, name: str, key: str) -> bool:
-    section = getattr(settings, name)
-    if key not in type(section).model_fields:
-        return False
-    usual = type(section).model_fields[key].get_default(call_default_factory=True, validated_data=vars(section))
-    return bool(
-        getattr(section, key) != (settings.agent.policy_defaults.get(key, usual) if name == "policy" else usual)
-    )
-
-
 def _idle(settings: Settings, spaces: Spaces | None) -> dict[KeyPath, str]:
     agent, policy, runtime = settings.agent, settings.policy, settings.runtime
     name, rules = agent.algorithm, list[tuple[object, str, str]]()
     rules += [
         (policy.memory == "none", "policy.memory_size", "without `memory: gru`"),
-        (policy.features or not policy.cnn, "policy.cnn_features", "without the built-in CNN"),
+        (policy.features or not policy.cnn, "policy.cnn_features policy.frame_differences", "without the built-in CNN"),
+        (settings.env.frame_stack == 1, "policy.frame_differences", "without env.frame_stack"),
         (settings.train.init_from, "policy.log_std_init policy.ortho_init", "with train.init_from"),
         (runtime.schedule != "async", "runtime.max_lag", "without `schedule: async`"),
         (not agent.off_policy, "runtime.replay", f"on {name}, which has no replay buffer"),
@@ -72,10 +64,17 @@ def _idle(settings: Settings, spaces: Spaces | None) -> dict[KeyPath, str]:
         (not search.prune and search.method != "tpe", "search.startup_trials", "without pruning"),
         (not settings.evaluate.function, "evaluate.objective_args", "unless the objective is a function"),
     ]
-    if name in ALGORITHMS:
+    if name in ALGORITHMS or settings.sb3:
+        smooth = getattr(agent, "use_sde", None)
         rules += [
             (agent.recurrent and policy.memory == "none", "agent.sequence_length", "without `policy.memory: gru`"),
-            (agent.off_policy, "policy.log_std_init", f"on {name}"),
+            (
+                agent.off_policy and not smooth,
+                "policy.log_std_init",
+                f"on {name}" + " without use_sde" * (smooth is False),
+            ),
+            (not smooth, "agent.sde_sample_freq agent.use_sde_at_warmup", "without `use_sde: true`"),
+            (getattr(agent, "action_noise", 0) is None, "agent.action_noise_type", "without agent.action_noise"),
             (not getattr(agent, "dueling", True), "policy.value_width policy.value_layers", "on dqn without dueling"),
             (
                 not getattr(agent, "prioritized_replay", True),
@@ -86,6 +85,6 @@ def _idle(settings: Settings, spaces: Spaces | None) -> dict[KeyPath, str]:
     if spaces:
         rules += [
             (spaces.action.kind != "Box", "policy.log_std_init policy.scale_actions", "on discrete actions"),
-            (not any(map(as_image, spaces.observation)), "policy.cnn policy.cnn_features", "without an image"),
+            (not any(map(as_image, spaces.observation)), _OF_IMAGES, "without an image"),
         ]
     return {tuple(key.split(".")): why for holds, keys, why in rules if holds for key in keys.split()}

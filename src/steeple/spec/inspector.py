@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from steeple.envs import probe, user_files
+from steeple.envs import hooks, probe, user_files
 from steeple.envs.faults import describe_loss
 from steeple.envs.locate import is_built_in, locate, require
 from steeple.envs.recipe import Code, Recipe, fingerprint, live_object, pack, source_text
@@ -41,6 +41,8 @@ class Inspector:
 
     def signature(self, reference: str, *, wrapper: bool) -> Signature:
         """Import what `reference` names and read its arguments."""
+        if reference.startswith(hooks.PREFIX) and not wrapper:
+            return self.ask(hooks.describe_hooks, reference)
         return self.ask(describe, reference, wrapper)
 
     def require(self, reference: str) -> None:
@@ -59,7 +61,8 @@ class Inspector:
         One that is slow or dies is left for a run to record.
         """
         try:
-            spaces = self._child.call(probe.try_out, recipe, timeout=min(timeout, _TRY_OUT_SECONDS))
+            trial = hooks.try_out if recipe.env.id.startswith(hooks.PREFIX) else probe.try_out
+            spaces = self._child.call(trial, recipe, timeout=min(timeout, _TRY_OUT_SECONDS))
             self._note_sources()
         except Lost:
             self._child = self._new_child()

@@ -1,19 +1,25 @@
 """Checking an experiment completely before any work starts."""
 
-import importlib.util
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL
 
+from steeple.agents.sb3.catalog import describe_class
+from steeple.agents.sb3.settings import class_references
+from steeple.envs.faults import CANNOT_DRAW
+from steeple.envs.hooks import RECORD, has_video_hook
 from steeple.envs.objective import check_objective
 from steeple.envs.signature import Signature
 from steeple.errors import InputError
+from steeple.extras import lacking
+from steeple.policy.file import SB3, model_paths
 from steeple.spaces.layout import Leaf, Spaces
-from steeple.spec.algorithms import register
+from steeple.spec.algorithms import register, register_sb3
 from steeple.spec.arguments import check_names, convert_all, not_taken
 from steeple.spec.branches import ALGORITHM, split_by_algorithm, take_branches
 from steeple.spec.cautions import training_cautions
@@ -25,7 +31,7 @@ from steeple.spec.inspector import Inspector
 from steeple.spec.markers import Marked, Signatures, mark_built_in_space, take_markers
 from steeple.spec.pairing import pairing_problems, pin_problem, search_problems
 from steeple.spec.searching import sampler_reference
-from steeple.spec.settings import Settings
+from steeple.spec.settings import Settings, algorithm_name
 from steeple.spec.source import Draft, Overrides, Sections, Source, read_source
 from steeple.spec.storage import read_url, without_passwords
 
@@ -75,13 +81,15 @@ def _load(draft: Draft, searching: bool) -> Experiment:
         assert settings
         spaces = _try_out(settings, document, inspector, signatures)
         _check_whole(settings, spaces.action if spaces else None, document, folder)
+        if settings.evaluate.save_videos:
+            _check_videos(settings, signatures[_ENV_ARGS], document, inspector)
         if spaces and searching:
             _check_algorithms(marked, spaces.action, document)
         report_idle_settings(document, marked, settings, spaces, searching=searching)
         document.raise_problems()
         space, evaluate = marked.dimensions(), settings.evaluate
         arguments = settings.env.args, evaluate.env_args, evaluate.objective_args
-        values = [settings.train.init_from, *(value for args in arguments for value in flatten(args).values())]
+        values = [*_earlier_files(settings), *(value for args in arguments for value in flatten(args).values())]
         files = inspector.files(values + [value for each in space for value in each.domain.examples()])
 
     name = draft.name or re.sub(r"[^\w.-]+", "", re.split(r"[:/]", settings.env.id)[-1])
@@ -131,6 +139,8 @@ def _find_other_code(document: Document, inspector: Inspector) -> None:
         for path, reference in _references(document.data, tuple(setting.split("."))):
             try:
                 match setting:
+                    case "agent.algorithm" if (name := algorithm_name({"algorithm": reference})).startswith(SB3):
+                        register_sb3(name, partial(inspector.ask, describe_class))
                     case "agent.algorithm" if ":" in reference:
                         register(reference.strip(), inspector.fetch(reference))
                     case "evaluate.objective" if ":" in reference:
@@ -141,16 +151,42 @@ def _find_other_code(document: Document, inspector: Inspector) -> None:
                         inspector.require(reference)
             except InputError as error:
                 document.report(path, str(error))
+    for path, reference in class_references(document.data.get("agent"), ("agent",)):
+        try:
+            if ":" in reference:
+                inspector.require(reference)
+        except InputError as error:
+            document.report(path, str(error))
 
 
 def _check_whole(settings: Settings, action: Leaf | None, document: Document, folder: Path) -> None:
     """What no one section can tell by itself."""
     for path, message in pairing_problems(settings, action).items():
         document.report(path, message)
-    if (earlier := settings.train.init_from) and not (folder / earlier).is_file():
-        document.report(("train", "init_from"), f"names {folder / earlier}, which is not a file. Give a policy's path.")
-    if settings.train.tensorboard and not importlib.util.find_spec("tensorboardX"):
-        document.report(("train", "tensorboard"), "needs the tensorboard extra. Run: pip install tensorboardX")
+    for earlier in _earlier_files(settings):
+        if not (folder / earlier).is_file():
+            document.report(
+                ("train", "init_from"), f"names {folder / earlier}, which is not a file. Give a policy's path."
+            )
+    if settings.train.tensorboard and (problem := lacking("tensorboard")):
+        document.report(("train", "tensorboard"), problem)
+
+
+def _check_videos(settings: Settings, signature: Signature, document: Document, inspector: Inspector) -> None:
+    """Before the training, and not after it."""
+    key = ("evaluate", "save_videos")
+    if settings.env.hooked:
+        if not inspector.ask(has_video_hook, settings.env.id):
+            document.warnings.append(str(document.at(key, f"has no effect, since the hooks have no {RECORD}.")))
+    elif problem := lacking("video"):
+        document.report(key, problem)
+    elif "render_mode" not in signature.arguments and not signature.open:
+        document.report(key, f"cannot be true, since {signature.id} {CANNOT_DRAW}")
+
+
+def _earlier_files(settings: Settings) -> list[str]:
+    earlier = settings.train.init_from
+    return [] if not earlier else list(map(str, model_paths(earlier))) if earlier.startswith(SB3) else [earlier]
 
 
 def _check_algorithms(marked: Marked, action: Leaf, document: Document) -> None:

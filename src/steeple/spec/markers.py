@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from steeple.envs.signature import Argument, Signature
+from steeple.files import strict_json
 from steeple.spec.arguments import convert
 from steeple.spec.branches import ALGORITHM, Branch
 from steeple.spec.document import Document, KeyPath, get, put
@@ -79,7 +80,7 @@ class Marked:
             default, when = each.default, each.when and (known[each.when[0]], each.when[1])
             if default is _OWN_DEFAULT:
                 settings = validate(self.filled(each.conditions()), Document())
-                default = get(settings.plain(), each.path) if settings else each.domain.middle()
+                default = _value(settings, each.path) if settings else each.domain.middle()
             known[each] = replace(each, default=default, when=when)
         return tuple(known.values())
 
@@ -155,7 +156,7 @@ def _read(
         domain = read_domain(marker, number_kind(field.annotation) or "other")
         default = marker.get("default", domain.middle() if field.is_required() else _OWN_DEFAULT)
         if default is _OWN_DEFAULT and eager:
-            default = get(settings.plain(), path) if (settings := _without(settled, path)) else domain.middle()
+            default = _value(settings, path) if (settings := _without(settled, path)) else domain.middle()
         if isinstance(domain, Choice):
             domain = Choice(tuple(_as_read(option, field) for option in domain.options))
         return domain, _as_read(default, field)
@@ -170,6 +171,10 @@ def _read(
     domain = Choice(converted) if isinstance(domain, Choice) else domain
     default = marker.get("default", argument.default if argument.has_default else domain.middle())
     return domain, convert(default, argument)
+
+
+def _value(settings: Settings, path: KeyPath) -> Any:
+    return get(settings.plain() | {"policy": strict_json(settings.policy.model_dump())}, path)
 
 
 def _without(data: Any, path: KeyPath) -> Settings | None:

@@ -1,15 +1,16 @@
 """Settings that are each legal, but do not go with each other or with the environment's actions."""
 
-import importlib.util
 from collections.abc import Sequence
 
 from pydantic import ValidationError
 
 from steeple.agents import ALGORITHMS, Algorithm
-from steeple.errors import suggest
+from steeple.errors import InputError, suggest
+from steeple.extras import lacking
 from steeple.spaces.actions import Actions
 from steeple.spaces.layout import Leaf, Spaces
 from steeple.spec.goals import OBJECTIVE, RETURN
+from steeple.spec.sb3_pairing import sb3_problems
 from steeple.spec.settings import Settings
 from steeple.spec.space import Dimension
 
@@ -18,13 +19,23 @@ def pairing_problems(settings: Settings, action: Leaf | None) -> dict[tuple[str,
     """By the key to change. Without `action`, only those that do not depend on it."""
     agent, policy, problems = settings.agent, settings.policy, dict[tuple[str, ...], str]()
     name = agent.algorithm
-    if policy.memory == "gru" and not agent.recurrent:
+    if policy.memory == "gru" and not agent.recurrent and not settings.sb3:
         able = ", ".join(key for key, kind in ALGORITHMS.items() if kind.recurrent)
         problems["policy", "memory"] = f"cannot be trained by {name}. Use one of {able}, or env.frame_stack."
     problems |= _runtime_problems(settings) | _goal_problems(settings) | _change_problems(settings)
+    problems |= dict(sb3_problems(settings, action))
+    smooth = getattr(agent, "use_sde", False)
+    if smooth and not settings.sb3 and not policy.layers:
+        problems["agent", "use_sde"] = "draws its noise from the last hidden layer. Set policy.layers: 1 or more."
+    if settings.evaluate.keep == "best" and settings.evaluate.curve_episodes != settings.evaluate.episodes:
+        problems["evaluate", "curve_episodes"] = "must equal evaluate.episodes with `keep: best`. Remove it."
+    if settings.env.atari and (problem := lacking("atari")):
+        problems["env", "atari"] = problem
     if action is None:
         return problems
 
+    if smooth and action.kind != "Box":
+        problems["agent", "use_sde"] = f"needs continuous actions, and these are {action.kind}. Remove it."
     bounded = action.kind != "Box" or Actions(action, scale=True).all_scaled
     if action.kind not in agent.actions or (agent.off_policy and not bounded):
         fitting = (
@@ -34,7 +45,7 @@ def pairing_problems(settings: Settings, action: Leaf | None) -> dict[tuple[str,
             f"is {name}, which cannot choose this environment's actions ({action}). Use one of: {', '.join(fitting)}."
         )
         return problems
-    if agent.heads(action)[1] == "action" and not policy.scale_actions:
+    if not settings.sb3 and agent.heads(action)[1] == "action" and not policy.scale_actions:
         problems["policy", "scale_actions"] = f"cannot be false for {name}, whose outputs run from -1 to 1. Remove it."
     if settings.env.action_mask and not action.categorical:
         problems["env", "action_mask"] = (
@@ -43,10 +54,15 @@ def pairing_problems(settings: Settings, action: Leaf | None) -> dict[tuple[str,
     return problems
 
 
+def require_pairing(settings: Settings, action: Leaf) -> None:
+    if problems := pairing_problems(settings, action):
+        raise InputError(*(f"{'.'.join(path)} {message}" for path, message in problems.items()))
+
+
 def _runtime_problems(settings: Settings) -> dict[tuple[str, ...], str]:
     runtime, envs, problems = settings.runtime, settings.train.envs, dict[tuple[str, ...], str]()
-    if runtime.cluster and not importlib.util.find_spec("ray"):
-        problems["runtime", "cluster"] = "needs the ray extra. Run: pip install ray"
+    if runtime.cluster and (problem := lacking("ray")):
+        problems["runtime", "cluster"] = problem
     if not (explorers := runtime.explorers):
         return problems
     way_out = f"Set train.envs: {envs + -envs % explorers}."
@@ -67,7 +83,7 @@ def _goal_problems(settings: Settings) -> dict[tuple[str, ...], str]:
         ("metrics", name): "is the name of a figure that Steeple has itself. Take another, and give the key as `info`."
         for name in {RETURN, OBJECTIVE} & settings.metrics.keys()
     }
-    if evaluate.function:  # It may return any further figures.
+    if evaluate.function or settings.env.hooked:  # It may return any further figures.
         return problems
     declare = "Others are declared under `metrics`."
     if evaluate.objective not in known:
@@ -118,6 +134,8 @@ def search_problems(settings: Settings, space: Sequence[Dimension]) -> dict[tupl
             problems["search", "budget"] = (
                 f"must be one training for each of pbt's members, and at least 2. Set it to {max(2, search.members)}."
             )
+        if settings.sb3 and not settings.sb3.regular:
+            problems["search", "method"] = "is pbt, which must know at which steps the updates come. Take race."
         if settings.train.changes:
             problems["train", "changes"] = "is what pbt searches. Remove it, or take another search.method."
         if not changeable(space, type(settings.agent)):

@@ -9,7 +9,8 @@ from pydantic import create_model
 from steeple.agents import ALGORITHMS
 from steeple.envs.metrics import REDUCTIONS
 from steeple.fields import NUMBER_PATTERN
-from steeple.spec.settings import EnvSettings, PolicySettings, Settings, WrapperSettings
+from steeple.spec.sections import EnvSettings, PolicySettings, WrapperSettings
+from steeple.spec.settings import Settings
 
 _LIMITS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _NUMBER_TEXT = {"type": "string", "pattern": f"^(lin_)?{NUMBER_PATTERN}$"}

@@ -14,6 +14,7 @@ MAX_BUDGET = 100_000
 METHODS = ("race", "tpe", "random", "pso", "pbt", "grid")
 SAMPLER = "an Optuna sampler"
 USED_BY = {
+    "trials": ("tpe", "random", "pso", "grid", SAMPLER),
     "prune": ("tpe", "random", SAMPLER),
     "startup_trials": ("tpe", "random", SAMPLER),
     "warmup_evaluations": ("tpe", "random", SAMPLER),
@@ -71,6 +72,8 @@ def _sections(value: Any) -> tuple[str, ...]:
 
 def _usual_budget(given: dict[str, Any]) -> int:
     population = given["population"]
+    if given["trials"] and given["method"] not in ("race", "pbt"):
+        return int(given["trials"])
     if given["method"] == "pso" and given["generations"]:
         return int((population or _USUAL_POPULATION) * given["generations"])
     return int((given["method"] == "pbt" and population) or _USUAL_BUDGET)
@@ -88,6 +91,8 @@ class SearchSettings(Section):
     timeout: Annotated[Real, Field(gt=0, le=1e6)] = 600.0
     """Seconds without progress before a run is stopped, in `train` too."""
 
+    trials: Annotated[Count, Field(le=MAX_BUDGET)] | None = None
+    """Stop after this many trials, even if pruning has left some of the budget."""
     prune: Flag = True
     """Stop a trial whose best score so far is below the median of the finished ones at that point."""
     startup_trials: Annotated[Whole, Field(ge=0)] = 8

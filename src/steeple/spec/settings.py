@@ -1,237 +1,36 @@
-"""The sections of an experiment file, with one concrete value for every setting."""
+"""An experiment's settings, with one concrete value for each."""
 
-from collections.abc import Mapping
+import re
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    PlainValidator,
-    SerializeAsAny,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, PrivateAttr, SerializeAsAny, ValidationError, field_validator, model_validator
+from pydantic.functional_validators import ModelWrapValidatorHandler
 
 from steeple.agents import ALGORITHMS, Algorithm
 from steeple.agents.families import OffPolicy
+from steeple.agents.sb3.settings import SB3Settings
 from steeple.envs.metrics import Metric
 from steeple.envs.recipe import Call, Code, Recipe
 from steeple.errors import suggest
-from steeple.fields import AnyCase, Count, Flag, NonNegative, Real, Section, Whole, as_whole
-from steeple.spec.goals import OBJECTIVE, RETURN, Bound, Goal, MetricSettings, Requirement
+from steeple.fields import Section, Whole
+from steeple.files import strict_json
+from steeple.policy.file import SB3
+from steeple.spec.goals import OBJECTIVE, Bound, Goal, MetricSettings, Requirement
 from steeple.spec.running import RuntimeSettings
-from steeple.spec.searching import MAX_SEEDS, SearchSettings
+from steeple.spec.searching import SearchSettings
+from steeple.spec.sections import EnvSettings, EvaluateSettings, PolicySettings, TrainSettings
 
-MAX_LAYERS = 64
 _DEPTHS = ("layers", "value_layers")
+_SMOOTH_LOG_STD = -3.0
 OWN_ALGORITHMS: dict[str, type[Algorithm]] = {}
-"""By reference, the user's own that this process has imported."""
-
-
-def _widths(value: Any) -> int | tuple[int, ...]:
-    many = isinstance(value, list | tuple)
-    widths = tuple(map(as_whole, value if many else [value]))
-    if min(widths, default=1) < 1:
-        raise ValueError(f"must be at least 1, not {min(widths)}. For no hidden layer, set layers: 0.")
-    return widths if many else widths[0]
-
-
-def _normalize(value: Any) -> bool | str:
-    if isinstance(value, bool):
-        return value
-    if isinstance(value, str) and value.lower() in ("observations", "rewards"):
-        return value.lower()
-    raise ValueError(f"cannot be {value!r}. {suggest(value, ['true', 'false', 'observations', 'rewards'])}")
-
-
-def _objective(value: str) -> str:
-    return RETURN if value.strip().lower() == RETURN else value.strip()
-
-
-def _depth(width: int | tuple[int, ...], otherwise: int) -> int:
-    return len(width) if isinstance(width, tuple) else otherwise
-
-
-Widths = Annotated[int | tuple[int, ...], PlainValidator(_widths, json_schema_input_type=int | list[int])]
-Layers = Annotated[Whole, Field(ge=0, le=MAX_LAYERS)]
-Normalize = bool | Literal["observations", "rewards"]
-
-
-class WrapperSettings(Section):
-    """A Gymnasium wrapper."""
-
-    id: str
-    """A name in `gymnasium.wrappers`, `module:Class` or `file.py:Class`."""
-    args: dict[str, Any] = {}
-    """Its arguments after the environment."""
-
-
-class EnvSettings(Section):
-    """The environment, and how its observations and rewards are prepared."""
-
-    ranges: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "frame_stack": {"tune": [1, 4]},
-        "normalize": {"choose": [False, True]},
-    }
-
-    id: str
-    """A Gymnasium id, `module:id`, `module:Class` or `file.py:Class`. A function can stand for a class."""
-    args: dict[str, Any] = {}
-    """Arguments of its constructor."""
-    folder: str | None = None
-    """What paths are relative to, and the environment's working directory. By default, this file's folder."""
-    max_episode_steps: Count | None = None
-    """Cut episodes off at this length. By default, the registered limit if there is one."""
-    wrappers: tuple[WrapperSettings, ...] = ()
-    """Wrappers, innermost first."""
-    frame_stack: Count = 1
-    """How many of the latest observations the policy sees."""
-    normalize: Annotated[Normalize, PlainValidator(_normalize, json_schema_input_type=Normalize)] = False
-    """Rescale `observations`, `rewards` or both (`true`) for learning. Scores keep their own units."""
-
-    action_mask: Flag = False
-    """Take only the actions that `info["action_mask"]` or an `action_masks()` method allows."""
-    reseed: Flag | None = None
-    """Give every training episode a seed, which exact resumption needs. By default true, except for Atari."""
-
-    def normalizes(self, what: Literal["observations", "rewards"]) -> bool:
-        return self.normalize in (True, what)
-
-
-class PolicySettings(Section):
-    """The policy network and the separate value network."""
-
-    ranges: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "layers": {"tune": [1, 3]},
-        "width": {"choose": [32, 64, 128, 256]},
-        "value_layers": {"tune": [1, 3]},
-        "value_width": {"choose": [32, 64, 128, 256]},
-        "activation": {"choose": ["tanh", "relu"]},
-        "cnn_features": {"choose": [128, 256, 512]},
-        "memory": {"choose": ["none", "gru"]},
-        "memory_size": {"choose": [32, 64, 128]},
-        "log_std_init": {"tune": [-3.0, 0.5]},
-        "ortho_init": {"choose": [True, False]},
-    }
-
-    width: Widths = 64
-    """Units in each hidden layer, or a list with one entry a layer."""
-    layers: Layers = Field(default_factory=lambda given: _depth(given["width"], 2))
-    """Hidden layers. By default 2, or as many as `width` lists."""
-    value_width: Widths = Field(default_factory=lambda given: given["width"])
-    """The same for the value network. By default, `width`."""
-    value_layers: Layers = Field(default_factory=lambda given: _depth(given["value_width"], given["layers"]))
-    """The same for the value network. By default, `layers`."""
-    activation: Annotated[Literal["tanh", "relu", "leaky_relu", "elu"], AnyCase] = "tanh"
-    """The hidden layers' activation."""
-    cnn: Flag = True
-    """Read images with a convolutional network. If false they are flattened."""
-    cnn_features: Count = 512
-    """Features that the convolutional network makes of each image."""
-    features: str | None = None
-    """Your own feature network, as `file.py:Class` or `module:Class`, in place of that."""
-    memory: Annotated[Literal["none", "gru"], AnyCase] = "none"
-    """`gru` lets the policy remember earlier steps of an episode."""
-    memory_size: Count = 64
-    """Units of that memory."""
-    ortho_init: Flag = True
-    """Start from orthogonal weights."""
-    log_std_init: Annotated[Real, Field(ge=-20, le=20)] = 0.0
-    """The logarithm of the first spread of continuous actions."""
-    scale_actions: Flag = True
-    """Map outputs from -1 to 1 onto finite action bounds. If false they are only clipped, as in SB3."""
-
-    @model_validator(mode="after")
-    def _check_depths(self) -> Self:
-        for prefix, width, layers in (
-            ("", self.width, self.layers),
-            ("value_", self.value_width, self.value_layers),
-        ):
-            if _depth(width, layers) != layers:
-                raise ValueError(
-                    f"{prefix}layers is {layers}, but {prefix}width lists {_depth(width, layers)} layers. "
-                    f"Remove {prefix}layers, or give {prefix}width as one number."
-                )
-        return self
-
-    def hidden(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The hidden widths of the policy network and of the value network."""
-        return (
-            self.width if isinstance(self.width, tuple) else (self.width,) * self.layers,
-            self.value_width if isinstance(self.value_width, tuple) else (self.value_width,) * self.value_layers,
-        )
-
-
-class Change(Section):
-    """New values for some of the agent's settings, part of the way through a training."""
-
-    step: Count
-    """They hold from the first update at or past this step."""
-    agent: dict[str, Any]
-    """By name."""
-
-
-class TrainSettings(Section):
-    """How much to train."""
-
-    steps: Count = 100_000
-    """Environment steps in one training, rounded up to a multiple of `envs`."""
-    envs: Count = 8
-    """Copies of the environment that are stepped together. By default 8, or 1 for an off-policy algorithm,
-    rounded up to a multiple of `runtime.explorers`."""
-    seeds: Annotated[Count, Field(le=MAX_SEEDS)] = 1
-    """Trainings of the same settings: in `train`, and for each trial of `tune`."""
-
-    changes: tuple[Change, ...] = ()
-    """A schedule of the agent's settings, such as `pbt` finds."""
-    init_from: str | None = None
-    """A policy file whose weights are trained further."""
-    callback: str | None = None
-    """A function, as `file.py:name` or `module:name`, that is called after every update."""
-    checkpoint_seconds: NonNegative = 30.0
-    """Seconds between checkpoints. It is stretched so that saving takes under a tenth of the time."""
-    tensorboard: Flag = False
-    """Also write TensorBoard event files."""
-
-    @property
-    def total_steps(self) -> int:
-        return -(-self.steps // self.envs) * self.envs
-
-
-class EvaluateSettings(Section):
-    """How a policy is scored."""
-
-    episodes: Count = 30
-    """Episodes behind a trained policy's validation score, and as many again behind its test score."""
-    every: Count | None = None
-    """Steps between the points of the learning curve. By default, a tenth of `train.steps`."""
-    curve_episodes: Count = Field(default_factory=lambda given: min(5, given["episodes"]))
-    """Episodes at each of those points. By default 5, or `episodes` if that is fewer."""
-    actions: Annotated[Literal["greedy", "sampled"], AnyCase] = "greedy"
-    """Take the likeliest action, or sample as in training."""
-    objective: Annotated[str, AfterValidator(_objective)] = RETURN
-    """The score: an episode's mean undiscounted `return`, a metric's mean, or what `file.py:function` returns."""
-    objective_args: dict[str, Any] = {}
-    """Further arguments of that function."""
-    direction: Annotated[Literal["maximize", "minimize"], AnyCase] = "maximize"
-    """Which scores count as better when choosing. Training always seeks reward."""
-    env_args: dict[str, Any] = {}
-    """Environment arguments that are pinned while scoring, whatever training used."""
-    max_episode_steps: Count | None = None
-    """The time limit while scoring. By default the environment's, or 10,000 if it has none."""
-
-    @property
-    def function(self) -> str | None:
-        """The objective, if it is the user's own."""
-        return self.objective if ":" in self.objective else None
+"""By reference, the user's own and SB3's, as far as this process knows them."""
 
 
 def algorithm_name(agent: Any) -> str:
     """The algorithm that an `agent:` section names."""
     name = str(agent.get("algorithm", "ppo")).strip() if isinstance(agent, dict) else "ppo"
-    return name if ":" in name else name.lower()
+    return re.sub(f"(?i)^{SB3} *", SB3, name) if ":" in name else name.lower()
 
 
 def agent_model(agent: Any) -> type[Algorithm] | None:
@@ -257,9 +56,18 @@ class Settings(Section):
     storage: str | None = None
     """The URL of a PostgreSQL, MySQL, MariaDB or SQLite database for the records. By default, a file in the folder."""
 
-    @model_validator(mode="before")
+    _policy_given: frozenset[str] = PrivateAttr(frozenset())
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _algorithms_defaults(cls, data: Any) -> Any:
+    def _read(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        settings = validate(cls._with_algorithms_defaults(data))
+        if settings.sb3:
+            settings._policy_given = frozenset(data.get("policy", ()))
+        return settings
+
+    @staticmethod
+    def _with_algorithms_defaults(data: Any) -> Any:
         """The shape of the networks and the number of environments default to what the algorithm is used with."""
         data = {"agent": {}, "policy": {}, "train": {}, **data}
         if not (algorithm := agent_model(data["agent"])):
@@ -269,6 +77,10 @@ class Settings(Section):
             widths = defaults.get("width")
             if isinstance(widths, list) and any(policy.get(key, len(widths)) != len(widths) for key in _DEPTHS):
                 defaults["width"] = widths[0]
+            if algorithm.off_policy and isinstance(data["agent"], dict) and data["agent"].get("use_sde") is True:
+                defaults["log_std_init"] = _SMOOTH_LOG_STD
+            if issubclass(algorithm, SB3Settings):
+                defaults["scale_actions"] = algorithm.off_policy
             data["policy"] = defaults | policy
         if isinstance(data["train"], dict):
             envs, explorers = 1 if algorithm.off_policy else 8, 1
@@ -286,10 +98,31 @@ class Settings(Section):
     def _choose_algorithm(cls, agent: Any) -> Algorithm:
         name, model = algorithm_name(agent), agent_model(agent)
         if model is None:
-            message = f"cannot be {name!r}. {suggest(name, ALGORITHMS)} Your own is written file.py:Class."
+            others = f"One of SB3's is written {SB3}PPO, and your own file.py:Class."
+            message = f"cannot be {name!r}. {suggest(name, ALGORITHMS)} {others}"
             fault: Any = {"type": "value_error", "loc": ("algorithm",), "input": name, "ctx": {"error": message}}
             raise ValidationError.from_exception_data("agent", [fault])
         return model.model_validate(agent | {"algorithm": name} if isinstance(agent, dict) else agent)
+
+    @property
+    def sb3(self) -> SB3Settings | None:
+        """The agent, if it is one of SB3's."""
+        return self.agent if isinstance(self.agent, SB3Settings) else None
+
+    @property
+    def policy_given(self) -> frozenset[str]:
+        """For SB3, the `policy:` settings that were written. It has its own defaults for the others."""
+        return self._policy_given
+
+    def is_changed(self, name: str, key: str) -> bool:
+        """Whether that setting of that section has another value than its default."""
+        section = getattr(self, name)
+        if key not in type(section).model_fields or (name == "policy" and self.sb3):
+            return name == "policy" and key in self._policy_given
+        usual = type(section).model_fields[key].get_default(call_default_factory=True, validated_data=vars(section))
+        return bool(
+            getattr(section, key) != (self.agent.policy_defaults.get(key, usual) if name == "policy" else usual)
+        )
 
     @property
     def sharded(self) -> bool:
@@ -300,7 +133,7 @@ class Settings(Section):
     def goal(self) -> Goal:
         evaluate, bounds = self.evaluate, {name: Bound.read(text) for name, text in self.require.items()}
         sign = 1 if evaluate.direction == "maximize" else -1
-        return Goal(OBJECTIVE if evaluate.function else evaluate.objective, sign, bounds)
+        return Goal(OBJECTIVE if evaluate.function or self.env.hooked else evaluate.objective, sign, bounds)
 
     @property
     def evaluation_interval(self) -> float:
@@ -323,12 +156,12 @@ class Settings(Section):
             now = self.at(step)
             first, usual = (length * self.train.envs for length in (now.next_rollout(step), now.agent.rollout_length))
             step += first + -(-max(0, min(until, self.next_change(step)) - step - first) // usual) * usual
-        return step
+        return min(step, self.train.total_steps)
 
     def next_rollout(self, step: int) -> int:
         """The length of the rollout that starts at `step`. If the steps left need a short one, that goes first."""
         usual = self.agent.rollout_length
-        return (self.train.total_steps - step) // self.train.envs % usual or usual
+        return usual if self.sb3 else (self.train.total_steps - step) // self.train.envs % usual or usual
 
     def recipe(self, code: Code, *, scoring: bool = False) -> Recipe:
         """The environment to train on, or the one to score on."""
@@ -341,11 +174,22 @@ class Settings(Section):
             tuple(Call(wrapper.id, wrapper.args) for wrapper in env.wrappers),
             env.action_mask,
             tuple(metrics) if scoring else (),
+            ("scoring" if scoring else "training") if env.atari else None,
         )
+
+    def scored_on(self) -> dict[str, Any]:
+        """The environment that a policy is scored on, as an `env:` section."""
+        env, evaluate = self.env, self.evaluate
+        pinned = {
+            "args": env.args | evaluate.env_args,
+            "max_episode_steps": evaluate.max_episode_steps or env.max_episode_steps,
+        }
+        return dict(strict_json(env.model_dump(include={"id", "atari", "wrappers", "action_mask"}) | pinned))
 
     def plain(self) -> dict[str, Any]:
         """Every setting, as a file would hold it."""
-        return _listed(self.model_dump(warnings=False))  # type: ignore[no-any-return]
+        unsaid = PolicySettings.model_fields.keys() - self._policy_given if self.sb3 else set()
+        return _listed(self.model_dump(warnings=False, exclude={"policy": unsaid}))  # type: ignore[no-any-return]
 
 
 def _listed(value: Any) -> Any:

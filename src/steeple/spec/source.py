@@ -11,7 +11,10 @@ import numpy as np
 
 from steeple.envs.recipe import reference_to
 from steeple.errors import InputError, Problem
+from steeple.policy.file import SB3
 from steeple.spec.document import OVERRIDE, Document, KeyPath, entries, get, put
+from steeple.spec.foreign.agentforge import is_agentforge, translate_agentforge
+from steeple.spec.foreign.zoo import is_zoo
 from steeple.spec.yaml_text import MAX_DEPTH, parse, read_text
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Callable[..., Any]
@@ -50,6 +53,7 @@ def read_source(source: Source, overrides: Overrides, only: Sections | None = No
         text = read_text(path)
         draft = Draft(Document(file=str(path)), path.resolve().parent, path.stem, text)
         draft.document.data = parse(text, draft.document)
+        _translate(draft)
     else:
         draft = Draft(Document(), Path.cwd())
         draft.document.data = _plain(source if isinstance(source, Mapping) else {"env": source}, (), draft)
@@ -74,6 +78,15 @@ def read_source(source: Source, overrides: Overrides, only: Sections | None = No
     if only is not None:
         _override(document, "search.only", _plain(only, ("search", "only"), draft))
     return draft
+
+
+def _translate(draft: Draft) -> None:
+    if is_agentforge(draft.document.data):
+        translation = translate_agentforge(draft.document, draft.folder)
+        draft.document = translation.document()
+        draft.document.warnings += translation.notes
+    elif is_zoo(draft.document.data):
+        raise InputError(f"This is a Zoo file. Convert an entry with: steeple import {draft.document.file} --env ID")
 
 
 def _key_path(key: str) -> KeyPath:
@@ -126,7 +139,10 @@ def _plain(value: Any, path: KeyPath, draft: Draft) -> Any:
         return str(value)
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if callable(value) and ((path[:1] == ("env",) and "args" not in path) or path[:2] in _TAKE_CODE):
+    if path in _TAKE_CODE[:2] and getattr(value, "__module__", "").startswith(("stable_baselines3.", "sb3_contrib.")):
+        return f"{SB3}{getattr(value, '__name__', type(value).__name__)}"
+    for_sb3 = path[:1] == ("agent",) and str(path[-1]).endswith(("activation_fn", "_class"))
+    if callable(value) and ((path[:1] == ("env",) and "args" not in path) or path[:2] in _TAKE_CODE or for_sb3):
         reference = reference_to(value)
         while draft.objects.setdefault(reference, value) is not value:  # Two lambdas, say.
             reference += "_"

@@ -1,6 +1,5 @@
 """`storage:`, the URL of a database, whose password must stay out of everything that is written or shown."""
 
-import importlib.util
 import os
 import re
 from pathlib import Path
@@ -9,12 +8,10 @@ from typing import Any
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
+from steeple.extras import lacking
+
 PASSWORD_VARIABLE = "STEEPLE_DB_PASSWORD"
-_DRIVERS = {
-    "postgresql": ("psycopg", "postgres", '"psycopg[binary]"'),
-    "mysql": ("pymysql", "mysql", "pymysql"),
-    "mariadb": ("pymysql", "mysql", "pymysql"),
-}
+_DRIVERS = {"postgresql": ("psycopg", "postgres"), "mysql": ("pymysql", "mysql"), "mariadb": ("pymysql", "mysql")}
 _EXAMPLE = "Write it like postgresql://user@host/database, mysql://user@host/database or sqlite:///file.db."
 _VARIABLE = r"\$\{(\w+)\}"
 _SCHEME = r"\w://"
@@ -41,11 +38,11 @@ def read_url(text: Any, folder: Path) -> URL:
         raise ValueError(f"must name a PostgreSQL, MySQL, MariaDB or SQLite database. {_EXAMPLE}")
     if kind == "sqlite":
         return URL.create(kind, database=str(folder / Path(str(url.database)).expanduser()))
-    module, extra, package = _DRIVERS[kind]
+    module, extra = _DRIVERS[kind]
     if driver not in ("", module):
         raise ValueError(f"asks for the driver {driver}, and Steeple uses {module}. Remove +{driver}.")
-    if not importlib.util.find_spec(module):
-        raise ValueError(f"needs the {extra} extra. Run: pip install {package}")
+    if problem := lacking(extra):
+        raise ValueError(problem)
     query = dict(url.query)
     given = query.pop("password", None) or query.pop("passwd", None)
     password = url.password or given or os.environ.get(PASSWORD_VARIABLE)

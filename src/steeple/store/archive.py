@@ -3,7 +3,7 @@
 import os
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 from sqlalchemy import URL
 
 from steeple.files import json_text, write
+from steeple.policy.file import POLICY_FILE
 from steeple.spec.experiment import Experiment
 from steeple.spec.settings import Settings
 from steeple.store.database import Database
@@ -108,13 +109,12 @@ class Archive:
         if board := self._boards.get(run_id):
             board.add(news)
 
-    def end(self, run: RunRecord, ending: Ending, policy: bytes | None, traces: bytes | None) -> RunRecord:
+    def end(self, run: RunRecord, ending: Ending, files: Mapping[str, bytes]) -> RunRecord:
         """Files come first, so that a run is never marked finished without them."""
         folder, (settings, history) = self.folder.run(run.id), self._open[run.id]
-        if policy and traces:
-            write(self.folder.policy(run.id), policy)
-            write(folder / "test-episodes.npz", traces)
-        run = replace(run, ending=ending, evaluations=tuple(history))
+        for name, content in files.items():
+            write(folder / name, content)
+        run, policy = replace(run, ending=ending, evaluations=tuple(history)), files.get(POLICY_FILE)
         if board := self._boards.pop(run.id, None):
             board.close()
         self.commit()

@@ -10,9 +10,12 @@ from filelock import FileLock, Timeout
 
 from steeple.errors import InputError
 from steeple.files import replacing, write
+from steeple.policy.file import MODEL_FILE, NORMALIZER_FILE, POLICY_FILE
 from steeple.spec.experiment import Experiment
 from steeple.store.provenance import digest
 from steeple.training.checkpoint import file_name, steps_in
+
+_HANDED_OVER = (POLICY_FILE, MODEL_FILE, NORMALIZER_FILE)
 
 
 class Folder:
@@ -29,7 +32,8 @@ class Folder:
         self.report = self.path / "report.html"
         self.result = self.path / "result.json"
         self.source = self.path / "source"
-        self._winner = self.path / "policy.safetensors"
+        self.video = self.path / "video.mp4"
+        self._winner = self.path / POLICY_FILE
         self._lock = FileLock(self.path / ".lock", timeout=0)
 
     def run(self, run_id: str) -> Path:
@@ -67,12 +71,31 @@ class Folder:
         """A run's policy, or the one that `tune` hands over."""
         return self.run(run_id) / self._winner.name if run_id else self._winner
 
+    def model(self, run_id: str | None = None) -> Path | None:
+        """The same as SB3 saves it, if SB3 trained it."""
+        return path if (path := self.policy(run_id).with_name(MODEL_FILE)).exists() else None
+
+    def hand_over(self, run_id: str) -> None:
+        for name in _HANDED_OVER:
+            if (path := self.run(run_id) / name).exists():
+                write(self.path / name, path.read_bytes())
+            else:
+                (self.path / name).unlink(missing_ok=True)
+
+    def is_ours(self) -> bool:
+        return self.database.exists() or self._tag.exists()
+
     def acquire(self) -> None:
-        ours = (self.best, self.report, self.result, self.source, self._winner)
+        ours = (
+            self.best,
+            self.report,
+            self.result,
+            self.source,
+            self.video,
+            *(self.path / name for name in (*_HANDED_OVER, "videos")),
+        )
         try:
-            if not (self.database.exists() or self._tag.exists()) and (
-                taken := [path.name for path in ours if path.exists()]
-            ):
+            if not self.is_ours() and (taken := [path.name for path in ours if path.exists()]):
                 raise InputError(
                     f"{self.path} already has {', '.join(taken)}, which would be overwritten. "
                     "Pass a new or empty folder to --out."
@@ -101,6 +124,13 @@ class Folder:
             write(self.source / name, content)
         if experiment.text is not None:
             write(self.source / f"{experiment.name}.yaml", experiment.text)
+
+
+def enclosing_folder(policy: Path) -> Folder | None:
+    """The folder of results that has this as its winner or as one of its runs'."""
+    parent = policy.absolute().parent
+    folder = Folder(parent.parent.parent if (parent / "record.json").exists() else parent)
+    return folder if folder.is_ours() else None
 
 
 def _link(source: Path, place: Path) -> None:

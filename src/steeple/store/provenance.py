@@ -18,6 +18,7 @@ from steeple.spec.experiment import Experiment
 # These change how much work is done, or where, but no single run's result.
 _ADJUSTABLE = (
     "env.folder",
+    "evaluate.save_videos",
     "runtime.cluster",
     "runtime.max_restarts",
     "runtime.step_timeout",
@@ -27,6 +28,7 @@ _ADJUSTABLE = (
     "search.confirm_seeds",
     "search.generations",
     "search.only",
+    "search.trials",
     "storage",
     "train.checkpoint_seconds",
     "train.tensorboard",

@@ -2,12 +2,14 @@
 
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from steeple.channel.memory import free_room
+from steeple.envs import hooks
 from steeple.envs.faults import describe_loss, summary
 from steeple.envs.probe import Checkup, check_up
+from steeple.envs.recipe import Recipe
 from steeple.errors import InputError, SteepleError
 from steeple.processes.child import Child, Lost
 from steeple.processes.resources import usable_cores, usable_memory
@@ -34,7 +36,7 @@ def check_experiment(experiment: Experiment) -> CheckResult:
     with Child(learner_variables(settings.runtime.threads, settings.runtime.device)) as child:
         try:
             checkup = child.call(
-                check_up,
+                _check_up(settings),
                 replace(settings.recipe(code), metrics=settings.recipe(code, scoring=True).metrics),
                 _STEPS,
                 _SECONDS,
@@ -92,6 +94,10 @@ def check_experiment(experiment: Experiment) -> CheckResult:
     )
 
 
+def _check_up(settings: Settings) -> Callable[[Recipe, int, float], Checkup]:
+    return hooks.check_up if settings.env.hooked else check_up
+
+
 def _training_seconds(settings: Settings, checkup: Checkup, cost: Cost) -> float:
     """A trained agent's episodes are taken to lie midway between a random one's and the time limit."""
     evaluate, steps = settings.evaluate, settings.train.total_steps
@@ -101,6 +107,8 @@ def _training_seconds(settings: Settings, checkup: Checkup, cost: Cost) -> float
     points = min(steps / (evaluate.every or steps / 10), steps / (settings.agent.rollout_length * settings.train.envs))
     scoring_steps = length * (points * evaluate.curve_episodes + 2 * evaluate.episodes)
     runtime, learning = settings.runtime, steps * cost.learning_per_step
+    if settings.env.hooked:
+        return steps * cost.exploring_per_step + learning + (points + 1) * cost.hook_seconds
     if not runtime.explorers:
         return (steps + scoring_steps) * cost.exploring_per_step + learning
     at_once = runtime.explorers if runtime.cluster else min(runtime.explorers, usable_cores())
@@ -123,7 +131,7 @@ def _try_searched_values(experiment: Experiment) -> Iterator[str]:
             if recipe != experiment.settings.recipe(experiment.code):
                 with Child(learner_variables(1)) as child:
                     try:
-                        child.call(check_up, recipe, 100, 0.5, timeout=timeout + 2)
+                        child.call(_check_up(experiment.settings), recipe, 100, 0.5, timeout=timeout + 2)
                     except SteepleError as error:
                         cause = describe_loss("The process", error) if isinstance(error, Lost) else str(error)
                         yield f"Trials with {dimension.name} = {value} will fail. {summary(cause)}"

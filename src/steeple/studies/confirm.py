@@ -22,6 +22,7 @@ from steeple.studies.results import (
     schedule_of,
     test_figures,
 )
+from steeple.studies.watch import film_winner
 from steeple.training.seeds import confirmation_seeds
 
 
@@ -82,11 +83,14 @@ def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult)
     chosen = best_validating(tuned, goal)
     if not (chosen and chosen.test):
         return replace(result, verdict="The winner failed on every confirmation seed, so there is no result.")
-    write(folder.policy(), folder.policy(chosen.id).read_bytes())
+    folder.hand_over(chosen.id)
     write(folder.best, _best_file(experiment, winner, chosen))
     test = chosen.test
     own_score = mean_interval([test.score] if test.extra else [each.figure(goal.objective) for each in test.episodes])
-    return replace(result, policy=folder.policy(), policy_score=own_score, best_file=folder.best)
+    video = film_winner(coordinator, chosen, experiment.with_params(winner.params, winner.changes))
+    return replace(
+        result, policy=folder.policy(), policy_score=own_score, best_file=folder.best, model=folder.model(), video=video
+    )
 
 
 def judge(difference: Interval | None, sign: int, *, same: bool) -> tuple[bool, str]:

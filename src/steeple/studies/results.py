@@ -60,6 +60,9 @@ class TrainResult(Result):
     figures: dict[str, Interval]
     unmet: tuple[str, ...]
     """The requirements that the means of those miss."""
+    model: Path | None = None
+    """If SB3 trained the policy, SB3's own file."""
+    video: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,9 @@ class TuneResult(Result):
     """That one policy's score, with a 95% t interval over its test episodes."""
     best_file: Path | None = None
     report: Path | None = None
+    model: Path | None = None
+    """If SB3 trained the policy, SB3's own file."""
+    video: Path | None = None
 
     def raise_failure(self) -> None:
         if self.unmet:
@@ -154,7 +160,7 @@ class Contrast:
 @dataclass(frozen=True)
 class SearchComparison(Result):
     searches: dict[str, TuneResult]
-    """By the sections that each searched."""
+    """By the sections that each searched, or by its method."""
     pairs: list[Contrast]
     """Each interval is widened for the number of pairs, so that all hold together with 95% confidence."""
     verdict: str
@@ -178,6 +184,26 @@ class CheckResult(Result):
     memory: int
     """An estimate of one worker's bytes."""
     workers: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class ImportResult(Result):
+    file: Path
+    algorithm: str
+    """As the file has it. It starts with `sb3:` if Steeple's engine cannot run it."""
+    reasons: list[str]
+    """Why not, and what would have to change."""
+    notes: list[str]
+    """What has been left out, works in another way, or has to be installed."""
+
+
+@dataclass(frozen=True)
+class WatchResult(Result):
+    video: Path
+    episodes: list[dict[str, Any]]
+    """The `seed`, `return` and `steps` of each that the video holds whole."""
+    frames: int | None
     warnings: list[str]
 
 

@@ -1,6 +1,7 @@
 """Training the user's own values on several seeds."""
 
 import json
+from dataclasses import replace
 
 from steeple.errors import Interrupted, NotMet, RunFailed
 from steeple.files import write
@@ -14,6 +15,7 @@ from steeple.studies.results import (
     misses,
     test_figures,
 )
+from steeple.studies.watch import film_winner
 from steeple.training.seeds import training_seeds
 
 
@@ -49,6 +51,8 @@ def train_seeds(coordinator: Coordinator) -> TrainResult:
         coordinator.stop()
         raise Interrupted(result()) from None
     trained = result()
+    if best := best_validating([run for run in trial.runs_for("train") if run.seed in seeds], settings.goal):
+        trained = replace(trained, model=folder.model(best.id), video=film_winner(coordinator, best, settings))
     write(folder.result, json.dumps(trained.to_dict(), indent=1))
     if trained.score is None:
         raise RunFailed(f"No seed finished. {trained.runs[0].error}", trained)

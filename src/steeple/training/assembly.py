@@ -10,14 +10,15 @@ from steeple.envs.locate import locate
 from steeple.envs.recipe import Code
 from steeple.errors import InputError
 from steeple.policy.custom import CustomFeatures
-from steeple.policy.file import load_policy
+from steeple.policy.distributions import StateDependent
+from steeple.policy.file import SB3, read_policy
 from steeple.policy.inputs import Inputs
 from steeple.policy.network import Network, flat_size
 from steeple.policy.policy import Policy
 from steeple.processes.resources import usable_memory
 from steeple.spaces.actions import Actions
 from steeple.spaces.layout import Spaces
-from steeple.spec.pairing import pairing_problems
+from steeple.spec.pairing import require_pairing
 from steeple.spec.settings import Settings
 from steeple.training.backend import require_traceable
 from steeple.training.seeds import Use, generator
@@ -33,16 +34,17 @@ def blank_policy(settings: Settings, code: Code, envs: EnvBatch) -> Policy:
         with users_code(f"The feature network {policy.features}"):
             custom = CustomFeatures.measure(policy.features, locate(policy.features, code), flat_size(inputs))
     (widths, value_widths), (distribution, critic, critics) = policy.hidden(), settings.agent.heads(envs.action)
-    network = Network(
-        inputs, widths, value_widths, policy.activation, distribution, critic, critics, policy.cnn_features, custom
-    )
+    if isinstance(distribution, StateDependent):
+        distribution = replace(distribution, latent=widths[-1])
+    differences = policy.frame_differences if inputs.images and inputs.frames > 1 and not custom else 0.0
+    shared = policy.cnn_features, custom, differences
+    network = Network(inputs, widths, value_widths, policy.activation, distribution, critic, critics, *shared)
     return Policy(observations, Actions(envs.action, policy.scale_actions), network, {})
 
 
 def checked_policy(settings: Settings, code: Code, envs: EnvBatch) -> Policy:
     """The same, but refuses settings that do not suit these spaces, or that would not fit in memory."""
-    if problems := pairing_problems(settings, envs.action):
-        raise InputError(*(f"{'.'.join(path)} {message}" for path, message in problems.items()))
+    require_pairing(settings, envs.action)
     network = (policy := blank_policy(settings, code, envs)).network
     if network.custom:
         with users_code(f"The feature network {settings.policy.features}"):
@@ -67,7 +69,7 @@ def first_policy(settings: Settings, code: Code, envs: EnvBatch, seed: int) -> P
     if not settings.train.init_from:
         return fresh
     try:
-        earlier = load_policy(code.folder / settings.train.init_from, network.custom.kind if network.custom else None)
+        earlier = _earlier_policy(settings.train.init_from, code, network)
     except InputError as error:
         advice = re.sub(r"[^.]*features=.*", " policy.features must be the same as it was there.", str(error))
         raise InputError(f"train.init_from cannot be used. {advice}") from None
@@ -79,6 +81,15 @@ def first_policy(settings: Settings, code: Code, envs: EnvBatch, seed: int) -> P
     if differing := [f"{key} is {have[key]} there and {want[key]} here" for key in want if have[key] != want[key]]:
         raise InputError(f"train.init_from must be a policy of the same form, but {'; '.join(differing)}.")
     return replace(earlier, observations=fresh.observations, network=network)
+
+
+def _earlier_policy(reference: str, code: Code, network: Network) -> Policy:
+    if not reference.startswith(SB3):
+        return read_policy(code.folder / reference, network.custom.kind if network.custom else None)
+    from steeple.training.sb3.archive import read_model
+    from steeple.training.sb3.convert import convert
+
+    return convert(read_model(reference, code.folder))
 
 
 def memory_needed(settings: Settings, network: Network) -> int:
@@ -111,6 +122,7 @@ def _form(policy: Policy, normalized: bool) -> dict[str, Any]:
         "policy.width": list(network.policy_widths),
         "policy.value_width": list(network.value_widths),
         "policy.activation": network.activation,
+        "policy.frame_differences": network.differences,
         "policy.memory_size": network.inputs.memory,
         "policy.scale_actions": policy.actions.scale,
         "the number of weights": network.size,

@@ -6,7 +6,7 @@ from steeple.envs.build import Env
 from steeple.envs.faults import users_code
 from steeple.envs.locate import locate
 from steeple.envs.recipe import Code
-from steeple.policy.policy import Policy
+from steeple.policy.policy import Actor
 from steeple.spec.settings import Settings
 
 
@@ -18,7 +18,7 @@ class Moment:
     total_steps: int
     envs: list[Env]
     """The training environments that are in this process. Those that score are left alone."""
-    policy: Policy
+    policy: Actor
     metrics: dict[str, float]
     """The update's. The latest number added under each name goes into the log's next point."""
     explorer: int | None = None
@@ -31,7 +31,7 @@ class Callback:
         self._train, self._envs, self._explorer = settings.train, envs, explorer
         self._function = locate(settings.train.callback, code)
 
-    def __call__(self, step: int, policy: Policy, metrics: dict[str, float]) -> dict[str, float]:
+    def __call__(self, step: int, policy: Actor, metrics: dict[str, float]) -> dict[str, float]:
         """Returns the numbers that it added."""
         moment = Moment(step, self._train.total_steps, self._envs, policy, dict(metrics), self._explorer)
         where = "" if self._envs else ", in the learner, which has no environments when there are explorers,"

@@ -12,6 +12,7 @@ from steeple.processes.child import Child
 from steeple.processes.keeper import STARTUP_SECONDS
 from steeple.processes.resources import peak_memory, thread_limits, usable_cores
 from steeple.spec.algorithms import read_settings
+from steeple.spec.settings import Settings
 from steeple.training import checkpoint
 from steeple.training.assembly import checked_policy, memory_needed, replay_bytes
 from steeple.training.backend import quiet_numerics
@@ -32,12 +33,16 @@ class Cost:
     """The bytes of that memory that a full replay buffer takes."""
     shared: int
     """Bytes of shared memory, for explorers."""
+    hook_seconds: float = 0.0
+    """For one evaluation by AgentForge's hook."""
 
 
 def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> Cost:
     """Run the real loop, on rollouts cut down to about a second each and with no wait for a replay to fill."""
     quiet_numerics()
     started, settings = time.perf_counter(), read_settings(plain, code)
+    if settings.sb3:
+        return _measure_sb3(settings, code, env_seconds_per_step, started)
     with EnvBatch(settings.recipe(code), 1, 0, settings.policy.cnn) as one:
         network = checked_policy(settings, code, one).network
     runtime = settings.runtime
@@ -78,6 +83,28 @@ def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> C
             replay_bytes(settings, network),
             shared,
         )
+
+
+def _measure_sb3(settings: Settings, code: Code, env_seconds_per_step: float, started: float) -> Cost:
+    from steeple.training.sb3.run import SB3Run
+
+    agent, train = settings.agent, settings.train
+    shorter = min(agent.n_steps, max(2, min(512, int(1 / env_seconds_per_step)) // train.envs))
+    small = {
+        "agent": agent.model_copy(update={"learning_starts": 0} if agent.off_policy else {"n_steps": shorter}),
+        "train": train.model_copy(update={"steps": 10**12}),
+        "evaluate": settings.evaluate.model_copy(update={"every": None}),
+    }
+    with SB3Run(settings.model_copy(update=small), code, settings.seed) as run:
+        run.start()
+        startup = time.perf_counter() - started
+        run.train(lambda _: run.seconds["exploring"] + run.seconds["learning"] < 3 * _SECONDS)
+        checkpoint.rehearse(run.state())
+        if settings.env.hooked or settings.evaluate.function:
+            run.evaluate(Stream.VALIDATION, 1)
+        exploring, learning = (run.seconds[phase] / run.steps for phase in ("exploring", "learning"))
+        replay = run.replay_bytes(train.total_steps)
+        return Cost(startup, exploring, learning, peak_memory() + replay, replay, 0, run.seconds["evaluating"])
 
 
 def _cost_of_a_process(recipe: Recipe) -> tuple[int, float]:

@@ -1,19 +1,17 @@
 """Scoring a frozen policy on given episodes."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-import numpy as np
-
 from steeple.envs.batch import EnvBatch
 from steeple.envs.randomness import borrowed_global_generators
-from steeple.policy.policy import Policy
+from steeple.policy.policy import Actor
 from steeple.spaces.layout import Array
 from steeple.spec.goals import RETURN
-from steeple.training.seeds import Use, generator
+from steeple.training.players import new_player
 
 EPISODE_CAP = 10_000
 """Where an episode is stopped if the environment has no time limit."""
@@ -43,6 +41,7 @@ class Evaluation:
     step: int
     actions: str
     episodes: tuple[Episode, ...]
+    """None are known if AgentForge's hook has done the scoring."""
     objective: str = RETURN
     """The figure that is its score."""
     extra: dict[str, float] = field(default_factory=dict)
@@ -60,7 +59,7 @@ class Evaluation:
     @cached_property
     def figures(self) -> dict[str, float]:
         """The means of the return and of each metric, and the extra ones."""
-        names = (RETURN, *self.episodes[0].metrics)
+        names = (RETURN, *self.episodes[0].metrics) if self.episodes else ()
         return {name: statistics.fmean(each.figure(name) for each in self.episodes) for name in names} | self.extra
 
     @property
@@ -85,34 +84,39 @@ class Trace:
 
 
 def play(
-    policy: Policy, envs: EnvBatch, seeds: Sequence[int], *, sample: bool, traces: Sequence[Trace] = ()
+    policy: Actor,
+    envs: EnvBatch,
+    seeds: Sequence[int],
+    *,
+    sample: bool,
+    traces: Sequence[Trace] = (),
+    look: Callable[[], None] | None = None,
 ) -> tuple[Episode, ...]:
     """Play one whole episode for each seed, and fill in the traces of those that have one.
 
-    Which episodes count is fixed beforehand: taking the first to finish would favour short ones.
+    Which episodes count is fixed beforehand: taking the first to finish would favour short ones. `look` is called
+    after every reset and step.
     """
     cap = envs.time_limit or EPISODE_CAP
     trace_steps = max(1, min(_TRACE_STEPS, _TRACE_BYTES // envs.raw[0].nbytes))
     waiting, done = iter(seeds), dict[int, Episode]()
     returns = [0.0] * len(envs.envs)
     traced = {trace.seed: trace for trace in traces}
-    inputs, rngs = policy.network.inputs, [generator(0, Use.EVALUATION)] * len(envs.envs)
+    player = new_player(policy, envs, sample)
 
     def begin(i: int) -> bool:
         if (seed := next(waiting, None)) is not None:
             envs.reset(i, seed)
+            player.begin(i, seed)
             returns[i] = 0.0
-            if sample:
-                rngs[i] = generator(seed, Use.EVALUATION)
+            if look:
+                look()
         return seed is not None
 
     with borrowed_global_generators(seeds[0]):
         playing = [i for i in range(len(envs.envs)) if begin(i)]
-        rows = inputs.first(envs.features())
         while playing:
-            # A copy that has finished draws too, from its last episode's generator, and is not stepped.
-            noise = np.array([policy.noise(rng) for rng in rngs]) if sample else None
-            actions = policy.actions.decode(policy.network.distribution.choose(policy.step(rows), noise))
+            actions = player.act()
             noting = (
                 [i for i in playing if envs.seeds[i] in traced and envs.episode_length(i) < trace_steps]
                 if traced
@@ -123,7 +127,9 @@ def play(
                 traced[envs.seeds[i]].action.append(actions[i].copy())
 
             rewards, ended = envs.step(actions, playing)
-            rows = inputs.push(rows, envs.features())
+            player.observe()
+            if look:
+                look()
             endings: dict[int, Ending] = {}
             for i, reward in zip(playing, rewards, strict=True):
                 returns[i] += reward
@@ -137,8 +143,6 @@ def play(
                 done[envs.seeds[i]] = Episode(
                     envs.seeds[i], returns[i], envs.episode_length(i), ending, envs.measured(i)
                 )
-                if begin(i):
-                    rows[i] = inputs.first(envs.features())[i]
-                else:
+                if not begin(i):
                     playing.remove(i)
     return tuple(done[seed] for seed in seeds)

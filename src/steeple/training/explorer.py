@@ -11,7 +11,7 @@ from steeple.envs.build import is_atari
 from steeple.envs.randomness import global_states, restore_global_states, seed_global_generators
 from steeple.envs.recipe import Code
 from steeple.envs.snapshot import restore, snapshot
-from steeple.policy.distributions import Distribution
+from steeple.policy.distributions import Distribution, StateDependent
 from steeple.policy.policy import Policy
 from steeple.spaces.layout import Array
 from steeple.spec.settings import Settings
@@ -94,7 +94,8 @@ class Explorer:
         if observation is None:
             observation = np.empty((*shape, inputs.size), inputs.dtype)
         reward, terminated, truncated = np.empty(shape), np.zeros(shape, bool), np.zeros(shape, bool)
-        noise = behaviour.noise(self._rng, shape, log_std)
+        hold = (behaviour.hold or length) if isinstance(behaviour, StateDependent) else 1
+        noise = behaviour.noise(self._rng, (-(-length // hold), len(rows)), log_std)
         outputs = np.empty((*shape, policy.network.distribution.outputs), np.float32)
         choices = np.empty((*shape, behaviour.size), np.float32)
         finals, finished = [], []
@@ -102,7 +103,7 @@ class Explorer:
         for t in range(length):
             observation[t] = rows
             outputs[t] = output = policy.step(rows)
-            choices[t] = choice = behaviour.choose(output, noise[t])
+            choices[t] = choice = behaviour.choose(output, noise[t // hold])
             reward[t], ended = envs.step(policy.actions.decode(choice), copies)
             returns += reward[t]
             rows = inputs.push(rows, envs.features())

@@ -1,12 +1,10 @@
-"""The one training loop."""
+"""The one training loop of Steeple's own engine."""
 
 import math
-import time
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import closing, nullcontext
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -17,57 +15,41 @@ from steeple.envs.faults import users_code
 from steeple.envs.probe import space_warnings
 from steeple.envs.recipe import Code
 from steeple.errors import Diverged
+from steeple.policy.file import POLICY_FILE, policy_bytes
+from steeple.policy.policy import Policy
 from steeple.spaces.layout import Spaces
 from steeple.spec.settings import Settings
 from steeple.training.assembly import first_policy
-from steeple.training.backend import require_device, tree_leaves, tree_with_leaves
+from steeple.training.backend import device_name, require_device, tree_leaves, tree_with_leaves
 from steeple.training.callback import Callback, as_numbers
-from steeple.training.diagnostics import Diagnostics, LogPoint
-from steeple.training.evaluation import EPISODE_CAP, Evaluation, Trace
+from steeple.training.diagnostics import Diagnostics
 from steeple.training.explorer import WHOLE, Share, training_envs
 from steeple.training.normalization import Scaling
-from steeple.training.pace import Tally, runtime_metrics
-from steeple.training.remarks import Remarks
+from steeple.training.pace import Tally
+from steeple.training.run import News, Training
+from steeple.training.runtime.cargo import policy_arrays, with_arrays
 from steeple.training.runtime.evaluator import Evaluator
 from steeple.training.runtime.explore import Assignment
 from steeple.training.runtime.supervisor import Supervisor
 from steeple.training.runtime.team import Team
-from steeple.training.scoring import OwnScorer, Scored, Scorer, Task
-from steeple.training.seeds import Stream, Use, generator
+from steeple.training.scoring import OwnScorer
+from steeple.training.seeds import Use, generator
 from steeple.training.sources import OwnEnvs, Source
 
-_LOG_POINTS = 100
 
-
-class Run:
-    """One training of one set of settings from one seed.
-
-    Its rollouts come from a `Source` and its scores from a `Scorer`, both in this process or both in others.
-    """
+class Run(Training):
+    """Its rollouts come from a `Source` and its scores from a `Scorer`, both in this process or both in others."""
 
     def __init__(self, settings: Settings, code: Code, seed: int) -> None:
-        self.settings, self.code, self.seed = settings, code, seed
-        self.steps = self.gradient_updates = 0
-        self.history: list[LogPoint | Evaluation] = []
-        self.remarks = Remarks(exact=not (settings.runtime.explorers and settings.runtime.schedule == "async"))
-        self.seconds: dict[str, float] = defaultdict(float)
-        """Time spent in each phase."""
-        self.phase = "preparing"
-        self._began = time.perf_counter()
-        self._cleanup = ExitStack()
-        self._diagnostics = Diagnostics()
+        super().__init__(settings, code, seed)
+        self.device, self._diagnostics = device_name(), Diagnostics()
         self._batches: list[EnvBatch] = []
         self._supervisor: Supervisor | None = None
         self._metrics: dict[str, float] = {}
         self._updated = 0
         """Rollouts since this process first took a gradient step, that one included."""
-        self._warm: Tally | None = None
 
     def start(self, saved: dict[str, Any] | None = None, until: int | None = None) -> None:
-        """Build the environments and the first policy; then, given a `state`, go on from there.
-
-        The run can be taken as far as the first update at or past `until`.
-        """
         settings, apart = self.settings, self.settings.runtime.explorers > 0
         self.until = min(until or settings.train.total_steps, settings.train.total_steps)
         require_device(settings.runtime.device)
@@ -79,7 +61,7 @@ class Run:
                 envs.close()
             else:
                 self._cleanup.enter_context(envs)
-                self._scorer: Scorer = self._own_scorer(envs.spaces)
+                self._scorer = self._own_scorer(envs.spaces)
         with self.timing("preparing"):
             self.remarks.warnings += space_warnings(envs)
             self.policy = first_policy(settings, self.code, envs, self.seed)
@@ -100,20 +82,23 @@ class Run:
                 if apart
                 else OwnEnvs(settings, envs, self.policy, self.seed, self.steps, before, self.remarks)
             )
-        if saved and saved["total_steps"] != settings.train.total_steps:
+        if saved:
             self._change_length(saved["total_steps"])
 
-    def iterate(self) -> list[LogPoint | Evaluation]:
+    def train(self, updated: Callable[[list[News]], bool]) -> None:
+        while self.steps < self.until and updated(self.iterate()):
+            pass
+
+    def iterate(self) -> list[News]:
         """Take one rollout and learn from it. Returns what has been added to `history`."""
-        total, evaluate, before = self.settings.train.total_steps, self.settings.evaluate, self.steps
+        total, before = self.settings.train.total_steps, self.steps
         length, usual = self.settings.next_rollout(before), self.settings.agent.rollout_length
         after = before + length * self.settings.train.envs
-        logging = after == total or _crossed(before, after, total / _LOG_POINTS)
+        logging = self._logs(before, after)
         # An update on a handful of steps cannot hurt a policy that knows nothing yet, but it can a trained one.
         trained = before > 0 or bool(self.settings.train.init_from)
         too_short = trained and 2 * length < usual and after < total and not self.settings.agent.off_policy
         metrics = self._learn(length, watched=logging or bool(self._callback), update=not too_short)
-        news: list[LogPoint | Evaluation] = []
         if logging:
             metrics |= self._diagnostics.take(self.policy)
         self._call_back(metrics)
@@ -121,37 +106,19 @@ class Run:
         if logging:
             traffic = self._diagnostics.take_traffic(self._source.traffic())
             metrics, self._diagnostics.notes = metrics | traffic | self._diagnostics.notes, {}
-            news.append(LogPoint(self.steps, self.gradient_updates, time.perf_counter() - self._began, metrics))
-        if self.steps >= self.until or _crossed(before, self.steps, self.settings.evaluation_interval):
-            episodes = evaluate.episodes if self.steps == total else evaluate.curve_episodes
-            with self.timing("evaluating"):
-                self._scorer.begin(self.policy, Task(False, self.steps, episodes))
-        news += (scored.evaluation for scored in self._scores(wait=self.steps >= self.until))
-        self.history += news
-        return news
+        return self._news(before, metrics if logging else None)
 
-    def evaluate(self, stream: Stream, episodes: int, traces: list[Trace] | None = None) -> Evaluation:
-        """Score the present policy, and wait for that. Given `traces`, the first few episodes are added to it."""
-        with self.timing("evaluating"):
-            self._scorer.begin(self.policy, Task(stream is Stream.TEST, self.steps, episodes, traces is not None))
-        *earlier, scored = self._scores(wait=True)
-        self.history += (each.evaluation for each in earlier)
-        if traces is not None:
-            traces += scored.traces
-        return scored.evaluation
+    def actor(self) -> Policy:
+        return self.policy
+
+    def files(self, about: dict[str, Any]) -> dict[str, bytes]:
+        return {POLICY_FILE: policy_bytes(replace(self.policy, about=about))}
 
     def ready_to_save(self) -> bool:
-        """Whether `state` can be taken now. It can after the first and the last update, and soon after a no."""
         return self._source.ready_to_save()
 
     def state(self) -> dict[str, Any]:
-        """Everything that the rest of the run depends on. It shares memory with the run."""
-        return {
-            "counts": (self.steps, self.gradient_updates, self.remarks.exact, time.perf_counter() - self._began),
-            "seconds": dict(self.seconds),
-            "warnings": self.remarks.warnings,
-            "history": [vars(news) if isinstance(news, LogPoint) else news.to_dict() for news in self.history],
-            "total_steps": self.settings.train.total_steps,
+        return super().state() | {
             "diagnostics": self._diagnostics.state(),
             "learner": tree_leaves(self._state),
             "rng": self._rng,
@@ -160,23 +127,15 @@ class Run:
             "scorer": self._scorer.state(),
         }
 
-    def runtime_metrics(self) -> dict[str, float]:
-        last = next((news for news in reversed(self.history) if isinstance(news, LogPoint)), None)
-        return runtime_metrics(self._tally(), self._warm, last) if self._updated else {}
-
-    def pulse(self) -> Any:
-        """A value that keeps changing unless the run is stuck. Other threads may call this."""
-        if self.phase in ("preparing", "compiling", "learning", "saving"):
-            return time.monotonic()
+    def _activity(self) -> Any:
         others = self._supervisor and self._supervisor.pulse
         return self.phase, self.steps, others, EnvBatch.built, [batch.pulse() for batch in self._batches]
 
-    @contextmanager
-    def timing(self, phase: str) -> Iterator[None]:
-        outer, self.phase, started = self.phase, phase, time.perf_counter()
-        yield  # An error leaves the phase as it was, to say where it happened.
-        self.seconds[phase] += time.perf_counter() - started
-        self.phase = outer
+    def _copy_weights(self) -> Any:
+        return policy_arrays(self.policy)
+
+    def _take_weights(self, weights: Any) -> None:
+        self.policy = with_arrays(self.policy, weights)
 
     def _own_scorer(self, spaces: Spaces) -> OwnScorer:
         scorer = self._cleanup.enter_context(closing(OwnScorer(self.settings, self.code, self.seed, spaces)))
@@ -216,44 +175,14 @@ class Run:
         return metrics
 
     def _tally(self) -> Tally:
-        return Tally(self.steps, self.gradient_updates, dict(self.seconds), self._source.traffic())
-
-    def _scores(self, *, wait: bool) -> list[Scored]:
-        with self.timing("evaluating") if wait else nullcontext():
-            scores = self._scorer.finished(wait=wait)
-        if any(episode.ending == "capped" for scored in scores for episode in scored.evaluation.episodes):
-            self.remarks.warn(
-                f"Some evaluation episodes did not end, so they were stopped at the cap of {EPISODE_CAP:,} steps "
-                "and scored up to there. Set env.max_episode_steps or evaluate.max_episode_steps."
-            )
-        return scores
+        return super()._tally()._replace(traffic=self._source.traffic())
 
     def _restore(self, saved: dict[str, Any]) -> None:
-        self.steps, self.gradient_updates, self.remarks.exact, elapsed = saved["counts"]
-        self._began -= elapsed
-        for phase, seconds in saved["seconds"].items():
-            self.seconds[phase] += seconds
-        for warning in saved["warnings"]:
-            self.remarks.warn(warning)
-        self.history = [
-            Evaluation.from_dict(news) if "stream" in news else LogPoint(**news) for news in saved["history"]
-        ]
+        super()._restore(saved)
         self._diagnostics.restore(saved["diagnostics"])
         self._state, self._rng = tree_with_leaves(self._state, saved["learner"]), saved["rng"]
         self._scaling.restore(saved["scaling"])
         self._adopt(np.asarray(self._state.weights))
-
-    def _change_length(self, planned: int) -> None:
-        agent, train = self.settings.agent, self.settings.train
-        if self.steps == train.total_steps:
-            last = self.evaluate(Stream.VALIDATION, self.settings.evaluate.episodes)
-            self.history = [news for news in self.history if isinstance(news, LogPoint) or news.step < self.steps]
-            self.history.append(last)
-        if agent.has_schedule or self._callback or (train.total_steps - planned) % (agent.rollout_length * train.envs):
-            self.remarks.depart(
-                f"train.steps went from {planned:,} to {train.total_steps:,} at step {self.steps:,}. Schedules and "
-                "rollouts follow the new length from there on, so a fresh run of that length gives other weights."
-            )
 
     def _adopt(self, weights: Any) -> None:
         self.policy = replace(
@@ -276,17 +205,6 @@ class Run:
     def _algorithms_code(self) -> Any:
         agent = self.settings.agent
         return nullcontext() if agent.algorithm in ALGORITHMS else users_code(f"The algorithm {agent.algorithm}")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.phase = "closing"
-        self._cleanup.close()
-
-
-def _crossed(before: int, after: int, interval: float) -> bool:
-    return after // interval > before // interval
 
 
 def _require_finite(weights: Any, metrics: dict[str, float], rollout: Rollout) -> None:

@@ -76,6 +76,10 @@ def bottleneck(settings: Settings, seconds: Mapping[str, float], metrics: Mappin
         }[largest]
 
     runtime, learning = settings.runtime, metrics["learning_seconds"] / metrics["timed_seconds"]
+    if settings.sb3:
+        return (
+            f"SB3's updates took {learning:.0%} of the training time: to go faster, take one of Steeple's algorithms."
+        )
     if not runtime.explorers:
         if learning > 1 - _WORTH_OVERLAPPING:
             return f"Updates took {learning:.0%} of the training time: {_cheaper_updates(settings)}."

@@ -9,7 +9,7 @@ from steeple.envs.objective import Objective
 from steeple.envs.randomness import borrowed_global_generators
 from steeple.envs.recipe import Code
 from steeple.errors import InputError, suggest
-from steeple.policy.policy import Policy
+from steeple.policy.policy import Actor, Policy
 from steeple.spaces.layout import Spaces
 from steeple.spec.goals import OBJECTIVE, RETURN
 from steeple.spec.pairing import pin_problem
@@ -27,6 +27,10 @@ class Task(NamedTuple):
     traced: bool = False
     """Whether the first few episodes are wanted step by step."""
 
+    @property
+    def stream(self) -> Literal["validation", "test"]:
+        return "test" if self.testing else "validation"
+
 
 class Scored(NamedTuple):
     evaluation: Evaluation
@@ -34,7 +38,7 @@ class Scored(NamedTuple):
 
 
 class Scorer(Protocol):
-    def begin(self, policy: Policy, task: Task) -> None: ...
+    def begin(self, policy: Actor, task: Task) -> None: ...
 
     def finished(self, *, wait: bool) -> list[Scored]:
         """What has been scored since the last call, in order. With `wait`, everything that has been begun."""
@@ -45,11 +49,53 @@ class Scorer(Protocol):
     def close(self) -> None: ...
 
 
-class OwnScorer:
-    """Scores in this process, at once. `spaces` are those that the policies are trained on."""
+class Immediate:
+    """A `Scorer` that works in this process, at once."""
+
+    def __init__(self, settings: Settings, seed: int) -> None:
+        self._settings, self._seed, self._scored = settings, seed, list[Scored]()
+
+    def score(self, policy: Actor, task: Task) -> Scored:
+        raise NotImplementedError
+
+    def begin(self, policy: Actor, task: Task) -> None:
+        self._scored.append(self.score(policy, task))
+
+    def finished(self, *, wait: bool) -> list[Scored]:
+        scored, self._scored = self._scored, []
+        return scored
+
+    def state(self) -> list[Any]:
+        return []
+
+    def close(self) -> None:
+        pass
+
+    def _seeds(self, task: Task) -> list[int]:
+        """All runs of an experiment meet the same validation episodes, so that choosing between them is fair.
+
+        Each seed has test episodes of its own, so that an interval over seeds covers their luck too.
+        """
+        seed, stream = (self._seed, Stream.TEST) if task.testing else (self._settings.seed, Stream.VALIDATION)
+        seeds = EpisodeSeeds(seed, stream)
+        return [seeds[i] for i in range(task.episodes)]
+
+    def _named(self, value: float, extra: dict[str, float], ours: set[str]) -> dict[str, float]:
+        """The figures of the user's own function, beside those that are `ours`."""
+        if taken := ours & extra.keys():
+            raise InputError(f"The objective returns the figure {min(taken)}, but that name is taken. Give it another.")
+        if lacking := self._settings.require.keys() - ours - extra.keys():
+            raise InputError(
+                f"require.{min(lacking)} is not a figure. {suggest(min(lacking), sorted({*ours, *extra}))}"
+            )
+        return {OBJECTIVE: value, **extra}
+
+
+class OwnScorer(Immediate):
+    """Plays the episodes itself. `spaces` are those that the policies are trained on."""
 
     def __init__(self, settings: Settings, code: Code, seed: int, spaces: Spaces) -> None:
-        self._settings, self._seed, self._scored = settings, seed, list[Scored]()
+        super().__init__(settings, seed)
         count = min(settings.train.envs, max(settings.evaluate.episodes, settings.evaluate.curve_episodes))
         with borrowed_global_generators(0):
             function = settings.evaluate.function
@@ -59,45 +105,23 @@ class OwnScorer:
             self.close()
             raise InputError(f"evaluate.env_args {problem}")
 
-    def score(self, policy: Policy, task: Task) -> Scored:
-        """All runs of an experiment meet the same validation episodes, so that choosing between them is fair.
-
-        Each seed has test episodes of its own, so that an interval over seeds covers their luck too.
-        """
-        seed, stream = (self._seed, Stream.TEST) if task.testing else (self._settings.seed, Stream.VALIDATION)
-        stream_seeds, actions = EpisodeSeeds(seed, stream), self._settings.evaluate.actions
-        seeds = [stream_seeds[i] for i in range(task.episodes)]
+    def score(self, policy: Actor, task: Task) -> Scored:
+        seeds, actions = self._seeds(task), self._settings.evaluate.actions
         traces = [Trace(seed) for seed in seeds[: _TRACED_EPISODES * task.traced]]
         played = play(policy, self.envs, seeds, sample=actions == "sampled", traces=traces)
-        name: Literal["validation", "test"] = "test" if task.testing else "validation"
-        extra = self._own_figures(policy, seeds, name) if self._objective else {}
-        return Scored(Evaluation(name, task.step, actions, played, self._settings.goal.objective, extra), traces)
+        extra = self._own_figures(policy, seeds, task.stream) if self._objective else {}
+        return Scored(Evaluation(task.stream, task.step, actions, played, self._settings.goal.objective, extra), traces)
 
-    def _own_figures(self, policy: Policy, seeds: list[int], stream: str) -> dict[str, float]:
+    def _own_figures(self, policy: Actor, seeds: list[int], stream: str) -> dict[str, float]:
         assert self._objective
-        settings, policy = self._settings, replace(policy, weights=copy.deepcopy(dict(policy.weights)))
-        policy.seed(seeds[0])
+        if isinstance(policy, Policy):
+            policy = replace(policy, weights=copy.deepcopy(dict(policy.weights)))
+            policy.seed(seeds[0])
+        settings = self._settings
         args = settings.env.args | settings.evaluate.env_args
         with borrowed_global_generators(seeds[0]):
             value, extra = self._objective(policy, env=self.envs.envs[0], env_args=args, seeds=seeds, stream=stream)
-        ours = {RETURN, OBJECTIVE, *settings.metrics}
-        if taken := ours & extra.keys():
-            raise InputError(f"The objective returns the figure {min(taken)}, but that name is taken. Give it another.")
-        if lacking := settings.require.keys() - ours - extra.keys():
-            raise InputError(
-                f"require.{min(lacking)} is not a figure. {suggest(min(lacking), sorted({*ours, *extra}))}"
-            )
-        return {OBJECTIVE: value, **extra}
-
-    def begin(self, policy: Policy, task: Task) -> None:
-        self._scored.append(self.score(policy, task))
-
-    def finished(self, *, wait: bool) -> list[Scored]:
-        scored, self._scored = self._scored, []
-        return scored
-
-    def state(self) -> list[Any]:
-        return []
+        return self._named(value, extra, {RETURN, OBJECTIVE, *settings.metrics})
 
     def close(self) -> None:
         self.envs.close()

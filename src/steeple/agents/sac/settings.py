@@ -5,9 +5,9 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import PlainValidator, model_validator
 
-from steeple.agents.families import Continuous
-from steeple.agents.protocol import Ranges
-from steeple.fields import Count, as_number
+from steeple.agents.families import SDE_RANGES, Continuous, SmoothNoise
+from steeple.agents.protocol import Context, Ranges
+from steeple.fields import Count, Flag, as_number
 from steeple.policy.distributions import Distribution, SquashedGaussian
 from steeple.policy.network import Critic
 from steeple.spaces.layout import Leaf
@@ -32,12 +32,16 @@ def _temperature(value: Any) -> float | str:
     return read
 
 
-class SAC(Continuous):
+class SAC(SmoothNoise, Continuous):
     """Soft actor-critic."""
 
     learner: ClassVar[str | None] = "steeple.agents.sac.learner"
     policy_defaults: ClassVar[Mapping[str, Any]] = {**Continuous.policy_defaults, "width": 256}
-    ranges: ClassVar[Ranges] = {**Continuous.ranges, "ent_coef": {"choose": ["auto", "auto_0.1", 0.1, 0.005]}}
+    ranges: ClassVar[Ranges] = {
+        **Continuous.ranges,
+        **SDE_RANGES,
+        "ent_coef": {"choose": ["auto", "auto_0.1", 0.1, 0.005]},
+    }
     searched_by_default: ClassVar[tuple[str, ...]] = ("learning_rate", "gamma", "batch_size", "tau", "ent_coef")
 
     ent_coef: Annotated[float | str, PlainValidator(_temperature, json_schema_input_type=float | str)] = "auto"
@@ -46,9 +50,14 @@ class SAC(Continuous):
     """The entropy that a learnt `ent_coef` aims at. `auto` is minus the number of action elements."""
     target_update_interval: Count = 1
     """Gradient steps between updates of the target network."""
+    use_sde_at_warmup: Flag = False
+    """With `use_sde`, explore in that way before `learning_starts` too, and not at random."""
 
     def heads(self, action: Leaf) -> tuple[Distribution, Critic, int]:
-        return SquashedGaussian(action.size), "action", self.n_critics
+        return self.smooth(action, squashed=True) or SquashedGaussian(action.size), "action", self.n_critics
+
+    def behaviour(self, distribution: Distribution, context: Context) -> Distribution:
+        return distribution if self.use_sde and self.use_sde_at_warmup else super().behaviour(distribution, context)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

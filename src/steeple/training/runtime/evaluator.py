@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from steeple.policy.policy import Policy
+from steeple.policy.policy import Actor, Policy
 from steeple.processes.keeper import POLL_SECONDS, Keeper
 from steeple.processes.serve import beating
 from steeple.spaces.layout import Array
@@ -35,7 +35,8 @@ class Evaluator:
         self._changed = threading.Condition()
         supervisor.keep(_NAME, self._work)
 
-    def begin(self, policy: Policy, task: Task) -> None:
+    def begin(self, policy: Actor, task: Task) -> None:
+        assert isinstance(policy, Policy)
         arrays = policy_arrays(policy)
         with self._changed:
             self._await(most=_BACKLOG_BYTES // arrays["weights"].nbytes)

@@ -1,0 +1,203 @@
+"""What every training has, whichever library does the learning: its history, its scores and its clock."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any, Self
+
+from steeple.envs.recipe import Code
+from steeple.policy.policy import Actor
+from steeple.spec.settings import Settings
+from steeple.training.diagnostics import LogPoint
+from steeple.training.evaluation import EPISODE_CAP, Evaluation, Trace
+from steeple.training.pace import Tally, runtime_metrics
+from steeple.training.remarks import Remarks
+from steeple.training.scoring import Scored, Scorer, Task
+from steeple.training.seeds import Stream
+
+News = LogPoint | Evaluation
+_LOG_POINTS = 100
+
+
+class Training:
+    """One training of one set of settings from one seed."""
+
+    device = ""
+    """Where its updates are computed."""
+    _scorer: Scorer
+
+    def __init__(self, settings: Settings, code: Code, seed: int) -> None:
+        self.settings, self.code, self.seed = settings, code, seed
+        self.steps = self.gradient_updates = 0
+        self.until = settings.train.total_steps
+        self.history: list[News] = []
+        self.remarks = Remarks(exact=not (settings.runtime.explorers and settings.runtime.schedule == "async"))
+        self.seconds: dict[str, float] = defaultdict(float)
+        """Time spent in each phase."""
+        self.phase = "preparing"
+        self._began = time.perf_counter()
+        self._cleanup = ExitStack()
+        self._warm: Tally | None = None
+        self._best: Evaluation | None = None
+        self._kept: dict[int, Any] = {}
+        """With `evaluate.keep: best`, by step: the weights of the best, and of those that are being scored."""
+
+    def start(self, saved: dict[str, Any] | None = None, until: int | None = None) -> None:
+        """Build the environments and the first policy; then, given a `state`, go on from there.
+
+        The run can be taken as far as the first update at or past `until`.
+        """
+        raise NotImplementedError
+
+    def train(self, updated: Callable[[list[News]], bool]) -> None:
+        """Go that far. `updated` hears what each update has added to `history`, and says whether to go on."""
+        raise NotImplementedError
+
+    def actor(self) -> Actor:
+        raise NotImplementedError
+
+    def files(self, about: dict[str, Any]) -> dict[str, bytes]:
+        """The present policy's, by name."""
+        raise NotImplementedError
+
+    def pulse(self) -> Any:
+        """A value that keeps changing unless the run is stuck. Other threads may call this."""
+        return time.monotonic() if self.phase in ("preparing", "compiling", "learning", "saving") else self._activity()
+
+    def evaluate(self, stream: Stream, episodes: int, traces: list[Trace] | None = None) -> Evaluation:
+        """Score the present policy, and wait for that. Given `traces`, the first few episodes are added to it."""
+        with self.timing("evaluating"):
+            self._scorer.begin(self.actor(), Task(stream is Stream.TEST, self.steps, episodes, traces is not None))
+        *earlier, scored = self._scores(wait=True)
+        self.history += (self._weigh(each.evaluation) for each in earlier)
+        if traces is not None:
+            traces += scored.traces
+        return scored.evaluation
+
+    def settle(self) -> None:
+        """Make the policy the one to hand over. The run cannot be trained or saved after this."""
+        if self._best:
+            self._take_weights(self._kept[self._best.step])
+
+    def ready_to_save(self) -> bool:
+        """Whether `state` can be taken now. It can after the first and the last update, and soon after a no."""
+        return True
+
+    def state(self) -> dict[str, Any]:
+        """Everything that the rest of the run depends on. It shares memory with the run."""
+        return {
+            "counts": (self.steps, self.gradient_updates, self.remarks.exact, time.perf_counter() - self._began),
+            "seconds": dict(self.seconds),
+            "warnings": self.remarks.warnings,
+            "history": [vars(news) if isinstance(news, LogPoint) else news.to_dict() for news in self.history],
+            "total_steps": self.settings.train.total_steps,
+            "best": (self._best and self._best.to_dict(), self._kept),
+        }
+
+    def runtime_metrics(self) -> dict[str, float]:
+        last = next((news for news in reversed(self.history) if isinstance(news, LogPoint)), None)
+        return runtime_metrics(self._tally(), self._warm, last) if self.gradient_updates or self._warm else {}
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        outer, self.phase, started = self.phase, phase, time.perf_counter()
+        yield  # An error leaves the phase as it was, to say where it happened.
+        self.seconds[phase] += time.perf_counter() - started
+        self.phase = outer
+
+    def _activity(self) -> Any:
+        raise NotImplementedError
+
+    def _copy_weights(self) -> Any:
+        """All that acting depends on, in a form that a checkpoint can hold."""
+        raise NotImplementedError
+
+    def _take_weights(self, weights: Any) -> None:
+        raise NotImplementedError
+
+    def _tally(self) -> Tally:
+        return Tally(self.steps, self.gradient_updates, dict(self.seconds), {})
+
+    def _logs(self, before: int, after: int) -> bool:
+        """Whether an update between those steps gets a point in the log."""
+        total = self.settings.train.total_steps
+        return after == total or _crossed(before, after, total / _LOG_POINTS)
+
+    def _news(self, before: int, metrics: dict[str, float] | None) -> list[News]:
+        """After an update that began at step `before`: log its metrics, if any, and score it if that is due."""
+        settings, news = self.settings, list[News]()
+        if metrics is not None:
+            news.append(LogPoint(self.steps, self.gradient_updates, time.perf_counter() - self._began, metrics))
+        if self.steps >= self.until or _crossed(before, self.steps, settings.evaluation_interval):
+            last = self.steps == settings.train.total_steps
+            with self.timing("evaluating"):
+                if settings.evaluate.keep == "best":
+                    self._kept[self.steps] = self._copy_weights()
+                episodes = settings.evaluate.episodes if last else settings.evaluate.curve_episodes
+                self._scorer.begin(self.actor(), Task(False, self.steps, episodes))
+        news += (self._weigh(scored.evaluation) for scored in self._scores(wait=self.steps >= self.until))
+        self.history += news
+        return news
+
+    def _weigh(self, new: Evaluation) -> Evaluation:
+        """A run's last validation is that of the policy that it hands over, which may be an earlier one."""
+        if new.step not in self._kept:
+            return new
+        standing = self.settings.goal.standing
+        if not self._best or standing(new.figures) >= standing(self._best.figures):
+            self._best = new
+        self._kept = {step: kept for step, kept in self._kept.items() if step == self._best.step or step > new.step}
+        return replace(self._best, step=new.step) if new.step == self.settings.train.total_steps else new
+
+    def _scores(self, *, wait: bool) -> list[Scored]:
+        with self.timing("evaluating") if wait else nullcontext():
+            scores = self._scorer.finished(wait=wait)
+        if any(episode.ending == "capped" for scored in scores for episode in scored.evaluation.episodes):
+            self.remarks.warn(
+                f"Some evaluation episodes did not end, so they were stopped at the cap of {EPISODE_CAP:,} steps "
+                "and scored up to there. Set env.max_episode_steps or evaluate.max_episode_steps."
+            )
+        return scores
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self.steps, self.gradient_updates, self.remarks.exact, elapsed = saved["counts"]
+        self._began -= elapsed
+        for phase, seconds in saved["seconds"].items():
+            self.seconds[phase] += seconds
+        for warning in saved["warnings"]:
+            self.remarks.warn(warning)
+        self.history = [
+            Evaluation.from_dict(news) if "stream" in news else LogPoint(**news) for news in saved["history"]
+        ]
+        best, self._kept = saved["best"]
+        self._best = best and Evaluation.from_dict(best)
+
+    def _change_length(self, planned: int) -> None:
+        """On resuming a run that was to take that many steps."""
+        agent, train = self.settings.agent, self.settings.train
+        if planned == train.total_steps:
+            return
+        if self.steps == train.total_steps:
+            if self.settings.evaluate.keep == "best":
+                self._kept[self.steps] = self._copy_weights()
+            last = self._weigh(self.evaluate(Stream.VALIDATION, self.settings.evaluate.episodes))
+            self.history = [news for news in self.history if isinstance(news, LogPoint) or news.step < self.steps]
+            self.history.append(last)
+        if agent.has_schedule or train.callback or (train.total_steps - planned) % (agent.rollout_length * train.envs):
+            self.remarks.depart(
+                f"train.steps went from {planned:,} to {train.total_steps:,} at step {self.steps:,}. Schedules and "
+                "rollouts follow the new length from there on, so a fresh run of that length gives other weights."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.phase = "closing"
+        self._cleanup.close()
+
+
+def _crossed(before: int, after: int, interval: float) -> bool:
+    return after // interval > before // interval

@@ -1,0 +1,61 @@
+"""One of SB3's models, with the stacking and normalising that stood between it and the environment."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.utils import is_vectorized_observation
+from stable_baselines3.common.vec_env import VecNormalize
+
+from steeple.errors import InputError
+from steeple.training.sb3.frames import Frames, each_part
+
+
+@dataclass(frozen=True, eq=False)
+class ModelPolicy:
+    """Raw observation in, action out. `model` is SB3's own object."""
+
+    model: Any
+    frames: Frames = field(repr=False)
+    normalizer: VecNormalize | None = field(repr=False)
+    about: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    def predict(
+        self,
+        obs: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]:
+        """As `Policy.predict`. Pass the state back at every step."""
+        if action_masks is not None and type(self.model).__name__ != "MaskablePPO":
+            raise InputError("This model was trained without action masks. Train one with sb3:MaskablePPO.")
+        masks = {} if action_masks is None else {"action_masks": np.asarray(action_masks, bool)}
+        stack, memory = state or (None, None)
+        seen, batched = each_part(lambda _, part: np.array(part), obs), None
+        try:
+            if self.frames.count > 1:
+                batched = is_vectorized_observation(seen, self.frames.space)
+                frame = seen if batched else each_part(lambda _, part: part[None], seen)
+                seen = stack = self._stacked(stack, frame, episode_start)
+            if self.normalizer:
+                seen = self.normalizer.normalize_obs(seen)
+            starts = None if episode_start is None else np.atleast_1d(episode_start)
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                action, memory = self.model.predict(seen, memory, starts, deterministic, **masks)
+        except ValueError as error:
+            if "observation" not in str(error).lower():
+                raise
+            raise InputError(f"This model cannot act on that input: {error}") from None
+        return action[0] if batched is False else action, None if stack is None and memory is None else (stack, memory)
+
+    def _stacked(self, stack: Any, frame: Any, starts: Any) -> Any:
+        def either(_: Any, fresh: Any, pushed: Any) -> Any:
+            return np.where(
+                np.reshape(False if starts is None else starts, (-1, *[1] * (fresh.ndim - 1))), fresh, pushed
+            )
+
+        fresh = self.frames.first(frame)
+        return fresh if stack is None else each_part(either, fresh, self.frames.push(stack, frame))

@@ -1,0 +1,124 @@
+"""Filming a policy at play. This needs no display."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from steeple.envs.batch import EnvBatch
+from steeple.envs.faults import CANNOT_DRAW, users_code
+from steeple.envs.recipe import Call, Recipe
+from steeple.errors import EnvFault, InputError
+from steeple.files import replacing
+from steeple.policy.policy import Actor, Policy
+from steeple.spaces.layout import Array, Spaces
+from steeple.training.evaluation import Episode, play
+
+VARIABLES = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+"""For the process that films."""
+MOST_FRAMES = {".mp4": 30_000, ".gif": 1500}
+"""A GIF is put together in memory."""
+_SMALLEST_SIDE = 240
+
+
+class _Full(Exception):
+    pass
+
+
+class _Encoder(Protocol):
+    def add(self, frame: Array) -> None: ...
+    def finish(self) -> None: ...
+
+
+def film(policy: Actor, recipe: Recipe, seeds: list[int], out: Path, *, sample: bool) -> tuple[list[Episode], int]:
+    """Returns the episodes that it holds whole, and its frames."""
+    drawn = replace(recipe, env=Call(recipe.env.id, {**recipe.env.args, "render_mode": "rgb_array"}))
+    images = bool(policy.network.inputs.images) if isinstance(policy, Policy) else True
+    episodes, frames, kind = list[Episode](), 0, out.suffix.lower()
+    with _drawable(drawn, images) as envs, replacing(out) as partial:
+        if isinstance(policy, Policy) and not (own := Spaces(policy.observations.leaves, policy.actions.leaf)).fits(
+            envs.spaces
+        ):
+            raise InputError(f"The policy has {own}, but {recipe.env.id} has {envs.spaces}. Pass its own to --env.")
+        rate = Fraction(envs.envs[0].metadata.get("render_fps") or 30).limit_denominator(100)
+        encoder: _Encoder = _Gif(partial, rate) if kind == ".gif" else _Mp4(partial, rate)
+
+        def look() -> None:
+            nonlocal frames
+            if frames == MOST_FRAMES[kind]:
+                raise _Full
+            encoder.add(_frame(envs))
+            frames += 1
+
+        with suppress(_Full):
+            for seed in seeds:
+                episodes += play(policy, envs, [seed], sample=sample, look=look)
+        encoder.finish()
+    return episodes, frames
+
+
+@contextmanager
+def _drawable(recipe: Recipe, images: bool) -> Iterator[EnvBatch]:
+    try:
+        envs = EnvBatch(recipe, 1, 0, images)
+    except EnvFault as error:
+        if "argument 'render_mode'" in str(error):
+            raise InputError(f"{recipe.env.id} {CANNOT_DRAW}") from None
+        raise
+    with envs:
+        yield envs
+
+
+def _frame(envs: EnvBatch) -> Array:
+    """In colour, and enlarged without blur if it is small."""
+    with users_code(f"render() of {envs.name}"):
+        try:
+            frame = np.asarray(envs.envs[0].render())
+        except NotImplementedError:
+            frame = np.zeros(0)
+    frame = frame[..., None] if frame.ndim == 2 else frame
+    if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or not frame.size:
+        raise InputError(f"{envs.name} {CANNOT_DRAW}")
+    times = max(1, min(_SMALLEST_SIDE // min(frame.shape[:2]), 4 * _SMALLEST_SIDE // max(frame.shape[:2])))
+    return np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3)).repeat(times, axis=0).repeat(times, axis=1)
+
+
+class _Mp4:
+    """H.264 in the form that browsers play. Frames of another size than the first are scaled to it."""
+
+    def __init__(self, path: Path, rate: Fraction) -> None:
+        import av
+
+        self._frame_of = av.VideoFrame.from_ndarray
+        self._file = av.open(str(path), "w", "mp4", options={"movflags": "faststart"})
+        self._stream: Any = self._file.add_stream("libx264", rate, {"preset": "veryfast"})
+        self._stream.pix_fmt, self._begun = "yuv420p", False
+
+    def add(self, frame: Array) -> None:
+        frame = np.pad(frame, ((0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)), "edge")
+        if not self._begun:
+            self._stream.height, self._stream.width, self._begun = *frame.shape[:2], True
+        self._file.mux(self._stream.encode(self._frame_of(frame, "rgb24")))
+
+    def finish(self) -> None:
+        self._file.mux(self._stream.encode())
+        self._file.close()
+
+
+class _Gif:
+    def __init__(self, path: Path, rate: Fraction) -> None:
+        self._path, self._images = path, list[Any]()
+        self._milliseconds = max(20, round(1000 / rate))  # Browsers slow a quicker one right down.
+
+    def add(self, frame: Array) -> None:
+        from PIL import Image
+
+        self._images.append(Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE))
+
+    def finish(self) -> None:
+        first, *rest = self._images
+        first.save(self._path, "GIF", save_all=True, append_images=rest, duration=self._milliseconds, loop=0)

@@ -1,0 +1,101 @@
+import json
+import shutil
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+import steeple
+
+from helpers import awkward, problems, quick, records, steeple_command, write
+
+LAMP = """
+import gymnasium as gym
+import numpy as np
+
+
+class Lamp(gym.Env):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 5}
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(2)
+
+    def __init__(self, red=0, render_mode=None, broken=False):
+        self.red, self.broken = red, broken
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return 0, {}
+
+    def step(self, action):
+        self.t += 1
+        return 0, 1.0, self.t == 3, False, {}
+
+    def render(self):
+        return None if self.broken else np.full((7, 9, 3), (self.red, 0, 80 * self.t), np.uint8)
+"""
+
+
+def frames(path):
+    with av.open(str(path)) as file:
+        return [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)], file.streams.video[0].average_rate
+
+
+def lamp(**changes):
+    write("lamp.py", LAMP)
+    return steeple.train(quick("lamp.py:Lamp", train__steps=256, **changes), progress=False)
+
+
+def test_a_policy_is_filmed_on_its_test_episodes_with_no_display(monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    trained = steeple.train(quick("CartPole-v1", train__steps=256), progress=False)
+    shutil.copy(trained.policy, "alone.safetensors")
+    done = steeple_command("watch", "alone.safetensors", "--episodes", 2, "--json")
+    result, tested = json.loads(done.stdout), records(trained.folder)[0]["evaluations"][-1]["episodes"][:2]
+    assert [(each["seed"], each["return"]) for each in result["episodes"]] == [(e["seed"], e["score"]) for e in tested]
+    shown, rate = frames("video.mp4")
+    assert (len(shown), shown[0].shape, rate) == (sum(each["length"] + 1 for each in tested), (400, 600, 3), 50)
+    assert np.abs(shown[0].astype(int) - shown[5]).max() > 100
+    with pytest.raises(steeple.InputError, match="Pass its own to --env"):
+        steeple.watch("alone.safetensors", env="Acrobot-v1")
+
+
+def test_it_is_filmed_with_its_own_arguments_as_mp4_or_gif():
+    result = lamp(env__args={"red": 200}, evaluate__save_videos=True)
+    shown, rate = frames(result.video)
+    assert (len(shown), rate) == (3 * 4, 5)
+    assert np.array([each[0, 0] for each in shown[:4]]) == pytest.approx(
+        np.array([(200, 0, 80 * t) for t in range(4)]), abs=5
+    )
+    gif = Image.open(steeple.watch(result.policy, out="lamp.GIF", episodes=1).video)
+    assert (gif.n_frames, gif.info["duration"], gif.size) == (4, 200, (9 * 34, 7 * 34))
+    assert gif.convert("RGB").getpixel((0, 0)) == (200, 0, 0)
+
+
+def test_a_policy_file_by_itself_imports_nothing():
+    shutil.copy(lamp(env__args={"red": 200}).policy, "alone.safetensors")
+    with pytest.raises(steeple.InputError, match=r"If you trust it, pass --env lamp\.py:Lamp"):
+        steeple.watch("alone.safetensors")
+    assert frames(steeple.watch("alone.safetensors", env="lamp.py:Lamp").video)[0][0][0, 0, 0] > 190
+
+
+def test_a_video_that_fails_costs_nothing_else():
+    result = lamp(env__args={"broken": True}, evaluate__save_videos=True)
+    assert (result.video, result.score.value) == (None, 3)
+    assert "There is no video. lamp.py:Lamp cannot draw itself" in result.warnings[-1]
+    assert not list(result.folder.glob("*video*"))
+
+
+def test_an_environment_that_cannot_draw_is_refused_before_it_is_trained_on():
+    text = f"env: '{awkward('Bribe')}'\nevaluate: {{save_videos: true}}"
+    assert "render_mode" in problems(text)["evaluate.save_videos"].message
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"out": "a.avi"}, ".mp4 or .gif"), ({"episodes": 0}, "at least 1"), ({}, "There is no file")],
+)
+def test_bad_arguments_are_named(options, words):
+    with pytest.raises(steeple.InputError, match=words):
+        steeple.watch("gone.safetensors", **options)
+    assert not list(Path.cwd().iterdir())

@@ -1,0 +1,100 @@
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.envs.box2d.lunar_lander import heuristic
+from gymnasium.utils.env_checker import check_env
+
+import steeple
+from steeple.policy.layers import convolve, on_differences
+from steeple.spec.load import load_experiment
+from steeple.tasks import PixelLander
+
+from helpers import ROOT, probe, quick, trained, write
+
+EXAMPLES = ROOT / "examples/pixel_lander"
+
+
+def test_it_is_a_gymnasium_environment():
+    check_env(PixelLander(), skip_render_check=True)
+    with pytest.raises(ValueError, match="fast or gymnasium"):
+        PixelLander(renderer="slow")
+
+
+def test_its_physics_and_rewards_are_gymnasiums():
+    ours, theirs = PixelLander(), gym.make("LunarLanderContinuous-v3")
+    for seed, piloted in ((0, True), (1, False)):
+        ours.reset(seed=seed)
+        state, over = theirs.reset(seed=seed)[0], False
+        while not over:
+            action, total = heuristic(theirs, state) * piloted, 0
+            for _ in range(4):
+                state, reward, over, _, _ = theirs.step(action)
+                total += reward
+                if over:
+                    break
+            _, *rest, info = ours.step(action)
+            assert rest == [pytest.approx(total), over, False]
+        assert info["landed"] == piloted
+
+
+def test_it_is_cut_off_after_a_thousand_steps_of_the_physics():
+    env = PixelLander(repeat=7)
+    env.reset(seed=0)
+    env.game.step = lambda action: (None, 1.0, False, False, {})
+    steps = [env.step(np.zeros(2))[1:4] for _ in range(143)]
+    assert steps == [(7, False, False)] * 142 + [(6, False, True)]
+
+
+@pytest.mark.parametrize("view", [40, 48, 71, 92])
+def test_the_fast_drawing_is_gymnasiums_screen_shrunk(view):
+    """With the engines off, since the exhaust is not drawn. The lander falls, tumbles and hits the ground."""
+    envs, frames = (PixelLander(view), PixelLander(view, renderer="gymnasium")), []
+    for seed in range(3):
+        episode, over = [[env.reset(seed=seed)[0] for env in envs]], False
+        for env in envs:
+            env.game.lander.angularVelocity = seed
+        while not over:
+            (fast, _, over, *_), (slow, *_) = (env.step(np.zeros(2)) for env in envs)
+            episode.append([fast, slow])
+        frames.append(np.array(episode, float).swapaxes(0, 1))
+    fast, slow = np.concatenate(frames, axis=1)
+    assert np.abs(fast - slow).mean() < 0.5
+    assert np.abs(fast - slow).max() < 255 * view / 400, "no edge is off by as much as one of the screen's pixels"
+    moved = np.concatenate([np.diff(each, axis=1) for each in frames], axis=1)
+    assert np.corrcoef(moved.reshape(2, -1))[0, 1] > 0.97
+
+
+def test_filming_changes_no_observation():
+    plain, filmed = PixelLander(), PixelLander(render_mode="rgb_array")
+    assert np.array_equal(plain.reset(seed=0)[0], filmed.reset(seed=0)[0])
+    for _ in range(10):
+        assert filmed.render().shape == (400, 600, 3)
+        assert np.array_equal(plain.step(np.ones(2))[0], filmed.step(np.ones(2))[0])
+
+
+def test_frame_differences_are_what_the_first_layer_reads():
+    rng = np.random.default_rng(0)
+    frames, kernel, bias = rng.random((3, 5, 8, 8, 2)), rng.normal(size=(4, 4, 6, 7)), rng.normal(size=7)
+    shown = np.concatenate([*(8 * np.diff(frames, axis=0)), frames[-1] - 0.3], axis=3)
+    plain, shifted = on_differences(np, kernel, bias, 3, 8)
+    got = convolve(np, np.concatenate(frames, axis=3), plain, 2) + shifted
+    assert got == pytest.approx(convolve(np, shown, kernel, 2) + bias, abs=1e-3)
+
+
+def test_any_image_task_learns_with_them_and_the_policy_file_keeps_them():
+    changes = {"env__frame_stack": 2, "policy__frame_differences": 8, "policy__cnn_features": 8, "train__steps": 2048}
+    run, score = trained(quick(probe("Picture"), env__args={"shape": [8, 8]}, **changes))
+    assert score == 1
+    write("policy.safetensors", "").write_bytes(run.files({})["policy.safetensors"])
+    image, loaded = np.arange(64, dtype=np.uint8).reshape(8, 8), steeple.load_policy("policy.safetensors")
+    without = replace(run.policy, network=replace(run.policy.network, differences=0))
+    assert loaded.value(image) == run.policy.value(image) != without.value(image)
+
+
+def test_the_examples_load_and_the_papers_has_its_twelve_parameters():
+    assert load_experiment(EXAMPLES / "land.yaml").warnings == ()
+    paper, small = (load_experiment(EXAMPLES / f"{name}.yaml", searching=True) for name in ("paper", "small"))
+    assert (len(paper.space), paper.warnings) == (12, ())
+    assert [each.name for each in small.space] == [each.name for each in paper.space]
