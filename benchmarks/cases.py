@@ -14,7 +14,13 @@ class Case:
     libraries: tuple = ("Steeple", "SB3", "SBX")
     pixels: bool = False
     """Whether the hidden layers, of ReLU, follow the Nature CNN."""
+    features: int = 512
+    """That the CNN ends in."""
+    frames: int = 1
+    normalize_rewards: bool = False
 
+
+_LANDING = {"n_steps": 64, "batch_size": 128, "n_epochs": 2, "learning_rate": 5e-4, "gamma": 0.98, "gae_lambda": 0.85}
 
 # Those named "zoo" have the RL Baselines3 Zoo's values.
 CASES = {
@@ -56,6 +62,10 @@ CASES = {
         libraries=("Steeple", "SB3"),
         pixels=True,
     ),
+    **{
+        f"ppo-lander-{name}": Case("ppo", f"landers:{name}-v0", 16, _LANDING, (128,), libraries, True, 256, 4, True)
+        for name, libraries in (("fast", ("Steeple", "SB3")), ("once", ("SB3",)), ("agentforge", ("SB3",)))
+    },
     "a2c-cartpole-zoo": Case("a2c", "CartPole-v1", 8, libraries=("Steeple", "SB3")),
     "impala-cartpole-defaults": Case("impala", "CartPole-v1", 8, libraries=("Steeple",)),
     "dqn-cartpole-zoo": Case(

@@ -15,6 +15,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 
 class Clock(BaseCallback):
@@ -50,7 +51,12 @@ def main(library, name, steps, seed, episodes):
     if spread := settings.get("action_noise"):
         shape = envs.action_space.shape
         settings["action_noise"] = NormalActionNoise(np.zeros(shape), np.full(shape, spread))
+    envs = VecFrameStack(envs, case.frames) if case.frames > 1 else envs
+    envs = VecNormalize(envs, norm_obs=False) if case.normalize_rewards else envs
     settings["policy_kwargs"] = {"net_arch": list(case.widths)}
+    if case.pixels:
+        features = {"features_dim": case.features}
+        settings["policy_kwargs"] |= {"activation_fn": torch.nn.ReLU, "features_extractor_kwargs": features}
     model = algorithm("CnnPolicy" if case.pixels else "MlpPolicy", envs, seed=seed, device="cpu", **settings)
     model.learn(int(steps), callback=(clock := Clock()))
     score = None

@@ -23,6 +23,7 @@ STEADY = {
     "sac-pendulum-zoo": (300, 1300),
     "td3-pendulum-zoo": (10_200, 11_200),
 }
+LANDER = {"fast": 10_240, "once": 4096, "agentforge": 3072}
 WHOLE = ("ppo-cartpole-defaults", 300_000)
 # The usual length, and what makes a replay buffer full by then: one that is filling must grow.
 MEMORY = {"ppo-cartpole-zoo": (100_000, {}), "dqn-cartpole-zoo": (50_000, {"agent.buffer_size": 50_000})}
@@ -39,6 +40,17 @@ def steady(run, options):
         absent = [""] * (2 - len(theirs))
         cells = [spread(values, ",.0f") for values in rates.values()]
         row(name, *cells, *absent, *(f"{ours / peer:.2f}" for peer in theirs), *absent)
+
+
+def lander(run, options):
+    table("Steady steps a second on the pixel lander: median (range)", "Library", "Drawing", "Steps", "Steeple ×")
+    rates = {(library, name): [] for name in LANDER for library in CASES[f"ppo-lander-{name}"].libraries}
+    for seed in range(options.repeats):
+        for (library, name), values in rates.items():
+            values.append(run(library, f"ppo-lander-{name}", LANDER[name], seed=seed).steady_rate(1024))
+    ours = statistics.median(rates["Steeple", "fast"])
+    for key, values in rates.items():
+        row(*key, spread(values, ",.0f"), f"{ours / statistics.median(values):.2f}")
 
 
 def whole(run, options):
@@ -60,7 +72,7 @@ def memory(run, _):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (steady, whole, memory)}
+    parts = {part.__name__: part for part in (steady, lander, whole, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="the Python that has benchmarks/peers.txt installed")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

@@ -14,6 +14,8 @@ from cases import CASES
 from steeple.processes.resources import thread_limits
 
 CORES = sorted(os.sched_getaffinity(0))
+SOURCE = str(Path(__file__).resolve().parents[1] / "src")
+"""The peers import the bundled tasks from here."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,13 @@ def train(library, name, steps, *, peers, core, seed=0, episodes=0, cache=None, 
     case = CASES[name]
     if library != "Steeple":
         command = [peers, Path(__file__).with_name("peer.py"), library, name, steps, seed, episodes]
-        return train_peer(_held_to([core], command), os.environ | thread_limits(1))
+        return train_peer(_held_to([core], command), os.environ | thread_limits(1) | {"PYTHONPATH": SOURCE})
     # Without `episodes`, scoring is kept to the least that the command allows, as the peers do none.
     experiment = {
         "seed": seed,
-        "env": {"id": case.env},
-        "policy": {"width": case.widths} | ({"activation": "relu"} if case.pixels else {}),
+        "env": {"id": case.env, "frame_stack": case.frames, "normalize": case.normalize_rewards and "rewards"},
+        "policy": {"width": case.widths}
+        | ({"activation": "relu", "cnn_features": case.features} if case.pixels else {}),
         "agent": {"algorithm": case.algorithm, **case.agent},
         "train": {"steps": steps, "envs": case.envs},
         "evaluate": {"every": steps, "episodes": episodes or 1},

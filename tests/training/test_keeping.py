@@ -40,5 +40,15 @@ def test_the_best_is_judged_by_the_objectives_direction():
         assert run.evaluate(Stream.VALIDATION, 1).score == curve[-1] == min(curve) < last
 
 
+def test_the_winners_file_keeps_the_same_point_of_the_curve():
+    evaluate, search = {"keep": "best", "episodes": 1}, {"budget": 1, "confirm_seeds": 1}
+    data = quick("CartPole-v1", agent__gamma="tune", evaluate=evaluate, search=search, train__steps=2560)
+    tuned = steeple.tune(data, progress=False)
+    again = steeple.train(tuned.best_file, progress=False)
+    confirmed = next(each for each in records(tuned.folder) if each["purpose"] == "confirm")
+    assert records(again.folder)[0]["evaluations"] == confirmed["evaluations"]
+    assert again.policy.read_bytes() == tuned.policy.read_bytes()
+
+
 def test_scores_that_rest_on_fewer_episodes_cannot_compete():
     assert "evaluate.curve_episodes" in problems("env: CartPole-v1\nevaluate: {keep: best, curve_episodes: 2}")

@@ -40,6 +40,7 @@ def _depth(width: int | tuple[int, ...], otherwise: int) -> int:
 
 Widths = Annotated[int | tuple[int, ...], PlainValidator(_widths, json_schema_input_type=int | list[int])]
 Layers = Annotated[Whole, Field(ge=0, le=MAX_LAYERS)]
+Seed = Annotated[Whole, Field(ge=0, lt=2**62)]
 Normalize = bool | Literal["observations", "rewards"]
 
 
@@ -219,6 +220,8 @@ class EvaluateSettings(Section):
     """Environment arguments that are pinned while scoring, whatever training used."""
     max_episode_steps: Count | None = None
     """The time limit while scoring. By default the environment's, or 10,000 if it has none."""
+    seed: Seed | None = None
+    """Validation episodes follow this. By default, the experiment's `seed`."""
     save_videos: Flag = False
     """Film the policy that is handed over. The report shows it."""
 

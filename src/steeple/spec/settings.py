@@ -19,7 +19,7 @@ from steeple.policy.file import SB3
 from steeple.spec.goals import OBJECTIVE, Bound, Goal, MetricSettings, Requirement
 from steeple.spec.running import RuntimeSettings
 from steeple.spec.searching import SearchSettings
-from steeple.spec.sections import EnvSettings, EvaluateSettings, PolicySettings, TrainSettings
+from steeple.spec.sections import EnvSettings, EvaluateSettings, PolicySettings, Seed, TrainSettings
 
 _DEPTHS = ("layers", "value_layers")
 _SMOOTH_LOG_STD = -3.0
@@ -40,7 +40,7 @@ def agent_model(agent: Any) -> type[Algorithm] | None:
 class Settings(Section):
     """A Steeple experiment."""
 
-    seed: Annotated[Whole, Field(ge=0, lt=2**62)] = 0
+    seed: Seed = 0
     """Every random number follows from this."""
     env: EnvSettings
     agent: SerializeAsAny[Algorithm]
@@ -134,6 +134,10 @@ class Settings(Section):
         evaluate, bounds = self.evaluate, {name: Bound.read(text) for name, text in self.require.items()}
         sign = 1 if evaluate.direction == "maximize" else -1
         return Goal(OBJECTIVE if evaluate.function or self.env.hooked else evaluate.objective, sign, bounds)
+
+    @property
+    def validation_seed(self) -> int:
+        return self.seed if self.evaluate.seed is None else self.evaluate.seed
 
     @property
     def evaluation_interval(self) -> float:

@@ -76,7 +76,9 @@ def dump(data: Any) -> str:
             text,
             style=None if re.fullmatch(r"[\w/.:-]+", text) and bare_value(text) == text else '"',
         ),
-        list: lambda writer, items: writer.represent_sequence(f"{_STANDARD}seq", items, flow_style=True),
+        list: lambda writer, items: writer.represent_sequence(
+            f"{_STANDARD}seq", items, flow_style=not any(isinstance(item, dict) for item in items)
+        ),
     }
     yaml.dump(data, out := io.StringIO())
     return out.getvalue()

@@ -131,8 +131,8 @@ def _best_file(experiment: Experiment, winner: TrialRecord, chosen: RunRecord) -
     data["search"] = {"timeout": data["search"]["timeout"]}
     data["runtime"]["cluster"] = None  # The weights are the same anywhere, and an address soon leads elsewhere.
     data = {key: value for key, value in data.items() if key != "storage" and value != {}}
-    # Validation episodes follow this seed too, but they do not touch the weights.
     data["seed"], data["train"]["seeds"] = chosen.seed, 1
+    data["evaluate"]["seed"] = experiment.settings.validation_seed  # With `keep: best`, it chooses the weights.
     data["env"]["folder"] = (
         str(experiment.code.folder) if experiment.files or data["env"]["folder"] or data["train"]["init_from"] else None
     )

@@ -76,7 +76,9 @@ class Immediate:
 
         Each seed has test episodes of its own, so that an interval over seeds covers their luck too.
         """
-        seed, stream = (self._seed, Stream.TEST) if task.testing else (self._settings.seed, Stream.VALIDATION)
+        seed, stream = (
+            (self._seed, Stream.TEST) if task.testing else (self._settings.validation_seed, Stream.VALIDATION)
+        )
         seeds = EpisodeSeeds(seed, stream)
         return [seeds[i] for i in range(task.episodes)]
 

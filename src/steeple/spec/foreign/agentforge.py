@@ -195,7 +195,7 @@ def _parameter(new: Translation, name: str, given: Given, place: KeyPath) -> Non
     else:
         # Settings know whether they are whole numbers. The arguments of a hook may not.
         marker = {"tune": [low, high]} | ({"log": True} if log else {})
-        marker |= {"integer": integer} if len(path) > 2 else {"integer": True} if integer else {}
+        marker |= {"integer": integer} if len(path) > 2 or (integer and path[0] == "agent") else {}
     if path in new.origins:
         new.notes.append(f"{name} is one of the parameters, so {new.origins[path][-1]} does not set it.")
     new.put(path, own["default"] if not searched else low if low == high else marker | own, place)
