@@ -20,7 +20,7 @@ class Case:
     normalize_rewards: bool = False
 
 
-_LANDING = {"n_steps": 64, "batch_size": 128, "n_epochs": 2, "learning_rate": 5e-4, "gamma": 0.98, "gae_lambda": 0.85}
+_LANDING = {"n_steps": 64, "batch_size": 256, "n_epochs": 3, "learning_rate": 7e-4, "gamma": 0.96, "gae_lambda": 0.93}
 
 # Those named "zoo" have the RL Baselines3 Zoo's values.
 CASES = {

@@ -8,15 +8,16 @@ env:
   normalize: rewards
 agent:
   algorithm: ppo
-  n_steps: 128
+  n_steps: 256
   batch_size: 256
   n_epochs: 3
   learning_rate: lin_7e-4
-  gamma: 0.97
-  gae_lambda: 0.9
-  ent_coef: 0.001
+  gamma: 0.96
+  gae_lambda: 0.93
+  ent_coef: 0.003
 policy:
-  frame_differences: 8
+  frame_differences: 16
+  cnn_pooling: true
   cnn_features: 256
   layers: 1
   width: 128

@@ -19,7 +19,8 @@ agent:
   ent_coef: {tune: [0.001, 0.1], log: true}
   clip_range: {tune: [0.01, 0.3]}
 policy:
-  frame_differences: 8
+  frame_differences: 16
+  cnn_pooling: true
   cnn_features: 128
   activation: {choose: [tanh, relu]}
   layers: {tune: [1, 2]}

@@ -20,7 +20,7 @@ class VisualSearch(gym.Env):
     """It sees how sure it is of its two likeliest places. It can name the likeliest, or look at either.
 
     Args:
-        acuity: The sensitivity (d′) of one fixation at the fovea. A neighbouring place gets half of it.
+        acuity: The sensitivity (d prime) of one fixation at the fovea. A neighbouring place gets half of it.
         error_cost: What a wrong answer costs, in fixations.
         memory: The share of the evidence that outlasts each fixation.
     """

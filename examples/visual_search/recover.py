@@ -104,6 +104,5 @@ if __name__ == "__main__":
     )
     for (name, parameter), (true, winner, estimate, low, high) in found.items():
         print(f"| {name} | `{parameter}` | {true:.3g} | {winner:.3g} | {estimate:.3g} ({low:.3g} to {high:.3g}) |")
-    print(
-        f"\n{sum(low <= true <= high for true, _, _, low, high in found.values())} of {len(found)} intervals hold the truth."
-    )
+    held = sum(low <= true <= high for true, _, _, low, high in found.values())
+    print(f"\n{held} of {len(found)} intervals hold the truth.")

@@ -47,6 +47,18 @@ def test_it_is_scored_on_whole_games_in_their_own_points():
     assert (most >= 5, lives) == (True, 0)
 
 
+def test_a_vector_wrapper_leaves_a_game_its_lives():
+    monitor = Call("stable_baselines3.common.vec_env.VecMonitor")
+    recipe = Recipe(Code(Path.cwd()), Call("ale_py:BreakoutNoFrameskip-v4"), wrappers=(monitor,), atari="training")
+    env, lives = build_env(recipe, 0), []
+    for seed in (0, None, None):
+        env.reset(seed=seed)
+        lives.append(env.unwrapped.ale.lives())
+        while not env.step(0)[2]:
+            pass
+    assert lives == [5, 4, 3]
+
+
 def test_only_a_game_is_prepared():
     assert "not an Atari game" in problems("env: {id: CartPole-v1, atari: true}")["env.id"].message
 

@@ -67,7 +67,11 @@ def note(*what):
 
 def user_train_environment(seed, n_train_envs, **environment_kwargs):
     note("train", seed, environment_kwargs)
-    return SubprocVecEnv([lambda: pole_hooks.pole(**environment_kwargs)] * n_train_envs)
+    return SubprocVecEnv([lambda: make(**environment_kwargs)] * n_train_envs)
+
+
+def make(pole_length):
+    return pole_hooks.pole(pole_length)
 
 
 def user_evaluate_policy(seed, model, **environment_kwargs):
@@ -83,10 +87,12 @@ def user_record_video(seed, model_path, video_folder, environment_kwargs, num_ep
 
 
 def test_all_three_hooks_get_the_environments_arguments_and_seeds_that_do_not_overlap():
-    write("run/spying.py", SPYING)
-    text = SHORT.replace("pole_hooks.py", "run/spying.py").replace("save_videos: false", "save_videos: true")
+    write("run/my-spy.py", SPYING)
+    write("out/steeple.db", "")
+    write("out/videos/mine.mp4", "mine")
+    text = SHORT.replace("pole_hooks.py", "run/my-spy.py").replace("save_videos: false", "save_videos: true")
     text = text.replace("user_preference: 0.5", "user_preference: 0.7").replace("for_training: 4", "for_training: 1")
-    result = steeple.train(write("config_files/config.yaml", text), progress=False)
+    result = steeple.train(write("config_files/config.yaml", text), out="out", progress=False)
     calls = [json.loads(line) for line in Path("calls.log").read_text().splitlines()]
     assert {name for name, *_ in calls} == {"train", "evaluate", "record"}
     assert all(args == {"pole_length": 0.7} for *_, args in calls)
@@ -94,7 +100,8 @@ def test_all_three_hooks_get_the_environments_arguments_and_seeds_that_do_not_ov
     assert (len(validation), len(set(validation)), len({training, validation[0], test}), recorded) == (4, 1, 3, 512)
     assert result.video.read_bytes() == b"film"
     assert any("'remark' is left out" in each for each in result.warnings)
-    assert steeple.watch(f"sb3:{result.model}", env="config_files/config.yaml").video.read_bytes() == b"film"
+    assert {each.name for each in Path("out/videos").iterdir()} == {"mine.mp4", "rl-video.mp4"}
+    assert steeple.watch(f"sb3:{result.model}").video.read_bytes() == b"film"
 
 
 def test_a_hook_that_seeds_the_model_does_not_change_what_it_learns():
@@ -128,6 +135,11 @@ def test_the_imported_file_is_the_same_experiment_and_says_what_the_engine_would
         words in advice for words in ("from pole_length", "env.normalize", "agent.algorithm: ppo", "agent.device")
     )
     assert "particle_swarm_optimization" in result.file.read_text()
+
+
+def test_continuing_says_that_agentforges_own_trials_are_not_taken_over():
+    text = CONFIG.replace("existing_database: false", "existing_database: true")
+    assert "are not taken over" in load_experiment(write("config.yaml", text)).warnings[0]
 
 
 def test_a_password_is_not_copied():

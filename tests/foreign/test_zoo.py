@@ -54,7 +54,7 @@ def test_an_entry_that_the_engine_can_run_is_written_for_it():
     assert (env.args, env.normalize, train.steps, train.envs) == ({"g": 9}, "observations", 512, 2)
     assert (agent.learning_rate, agent.learning_rate_schedule, agent.use_sde) == (2e-3, "linear", True)
     assert (policy.hidden(), policy.activation, policy.log_std_init) == (((12, 8), (10,)), "leaky_relu", -1.5)
-    assert (policy.scale_actions, experiment.warnings) == (False, ())
+    assert (policy.scale_actions, policy.cnn, experiment.warnings) == (False, False, ())
     assert "already exists" in steeple_command("import", "ppo.yml", "--env", "Pendulum-v1").stderr
 
 
@@ -77,7 +77,8 @@ def test_an_environment_with_no_entry_falls_back_to_atari_and_then_to_default():
     assert (settings.policy.layers, settings.train.envs, experiment.warnings) == (0, 1, ())
     unknown = steeple.import_file("ppo.yml", env="Pendulum-v7", out="unknown.yaml")
     assert "untuned defaults. It does have Pendulum-v1." in unknown.notes[0]
-    assert "cannot be built here yet" in unknown.notes[1]
+    assert "cannot be found here yet" in unknown.notes[1]
+    assert "atari: true" in steeple.import_file("ppo.yml", env="Breakout-v4", out="old.yaml").file.read_text()
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,8 @@ def test_what_the_engine_lacks_is_named(algorithm, text, words):
 
 def test_the_other_keys_find_their_places():
     text = """noise_type: normal, noise_std: 0.2, optimize_memory_usage: true, policy_kwargs: "dict(n_critics=3)",
-      vec_env_wrapper: a.Outer, env_wrapper: [{gymnasium.wrappers.time_limit.TimeLimit: {max_episode_steps: 9}}, b.Inner],
+      vec_env_wrapper: a.Outer,
+      env_wrapper: [{gymnasium.wrappers.time_limit.TimeLimit: {max_episode_steps: 9}}, b.Inner],
       monitor_kwargs: "dict(info_keywords=('is_success',), allow_early_resets=True)" """
     new = entry("td3", text)
     assert new.data["agent"] == {"algorithm": "td3", "action_noise": 0.2, "n_critics": 3}

@@ -8,6 +8,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnvWrapper
+from stable_baselines3.sac.policies import SACPolicy
 
 Box = gym.spaces.Box
 SPACES = {
@@ -90,6 +91,11 @@ class Squares(BaseFeaturesExtractor):
 
     def forward(self, x):
         return torch.cat([x, x * x], dim=1)
+
+
+class Own(SACPolicy):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
 
 
 class Stop(BaseCallback):

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
+from sb3_contrib import ARS
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import steeple
 from steeple.envs.build import build_env
@@ -113,6 +114,47 @@ def test_a_model_of_the_users_own_is_trained_further_by_either_engine():
         with new_run(data) as run:
             run.start()
             assert run.actor().predict(observation)[0] == pytest.approx(wanted, abs=1e-6)
+
+
+@pytest.mark.parametrize(("sees", "kind"), [("vector", "MlpPolicy"), ("picture", "CnnPolicy")])
+def test_so_is_one_that_the_zoo_has_normalised_and_stacked(sees, kind):
+    data = quick(
+        for_sb3("Anything"),
+        env__args={"sees": sees},
+        env__frame_stack=2,
+        env__normalize=sees == "vector" and "observations",
+    )
+    data["train"]["init_from"], data["policy"] = "sb3:mine.zip,statistics.pkl", {"layers": 2 * (sees == "vector")}
+    with new_run(data) as run:
+        make = lambda: build_env(run.settings.recipe(run.code), 0)  # noqa: E731
+        envs = VecNormalize(make_vec_env(make), norm_obs=sees == "vector", norm_reward=False)
+        model = sb3.A2C(kind, stacked := VecFrameStack(envs, 2)).learn(20)
+        model.save("mine.zip")
+        envs.save("statistics.pkl")
+        run.start()
+    frames = [make().reset(seed=seed)[0] for seed in range(2)]
+    seen = model.policy.obs_to_tensor(np.concatenate([envs.normalize_obs(each) for each in frames], axis=-1))[0]
+    value = run.policy.value(frames[1], run.policy.predict(frames[0])[1])
+    assert value == pytest.approx(model.policy.predict_values(seen).item(), abs=1e-4)
+    stacked.close()
+
+
+def test_a_model_with_another_activation_is_not_trained_further():
+    sb3.A2C("MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [8, 8], "activation_fn": torch.nn.ReLU}).save(
+        "mine.zip"
+    )
+    data = tiny_sb3("A2C", "CartPole-v1", train__init_from="sb3:mine.zip")
+    with new_run(data) as run, pytest.raises(steeple.InputError, match=r"ReLU\(\) where this run has .*Tanh"):
+        run.start()
+
+
+def test_ars_goes_on_from_the_weights_that_it_is_given():
+    model = ARS("LinearPolicy", "CartPole-v1")
+    model.policy.load_from_vector(np.arange(100, 108, dtype=np.float32))
+    model.save("mine.zip")
+    changes = {"agent__policy": "LinearPolicy", "agent__zero_policy": False, "train__init_from": "sb3:mine.zip"}
+    run, _ = trained(tiny_sb3("ARS", "CartPole-v1", 10, policy={}, **changes))
+    assert run.model.weights.numpy() == pytest.approx(np.arange(100, 108), abs=1)
 
 
 @pytest.mark.parametrize("name", ["A2C", "DQN", "DDPG"])

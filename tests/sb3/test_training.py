@@ -177,15 +177,18 @@ def test_what_only_a_model_can_refuse_is_refused_before_it_trains(changes, words
 
 
 def test_sb3s_own_defaults_hold_where_the_policy_section_is_silent():
-    def policy(name, sees, **section):
+    def policy(name, sees, kind=None, **section):
         with new_run(
-            tiny_sb3(name, for_sb3("Anything"), env__args={"sees": sees, "does": "box"}, policy=section)
+            tiny_sb3(
+                name, for_sb3("Anything"), env__args={"sees": sees, "does": "box"}, policy=section, agent__policy=kind
+            )
         ) as run:
             run.start()
         return run.model.policy
 
     assert policy("PPO", "picture").net_arch == []
     assert policy("PPO", "picture", layers=2, cnn_features=16).net_arch == {"pi": [64, 64], "vf": [64, 64]}
+    assert policy("SAC", "vector", for_sb3("Own"), width=3, value_width=5).net_arch == {"pi": [3, 3], "qf": [5, 5]}
     assert policy("CrossQ", "vector").net_arch == {"pi": [256, 256], "qf": [1024, 1024]}
     assert policy("SAC", "vector", layers=1, value_width=5).net_arch == {"pi": [256], "qf": [5]}
 

@@ -146,3 +146,18 @@ def test_values_that_json_cannot_hold_survive_a_continued_search():
 def test_slow_constructors_are_not_taken_for_a_hang():
     data = quick(faulty("SlowToBuild"), train={"steps": 64, "envs": 4}, search={"timeout": 3})
     assert steeple.train(data, progress=False).runs[0].status == "finished"
+
+
+def test_methods_are_compared_on_one_page():
+    changes = {"agent__gamma": {"tune": [0.1, 0.9]}, "train__steps": 1024}
+    data = quick(awkward("Match"), search={"budget": 2, "confirm_seeds": 2, "population": 2}, **changes)
+    result = steeple.tune_each(data, methods=["random", "PSO"], progress=False)
+    assert list(result.searches) == ["random", "pso"]
+    assert [records(each.folder)[0]["settings"]["search"]["method"] for each in result.searches.values()] == [
+        "random",
+        "pso",
+    ]
+    assert result.searches["random"].warnings == [], "the swarm reads search.population"
+    assert '"name": "pso"' in result.report.read_text()
+    with pytest.raises(steeple.InputError, match="two searches or more"):
+        steeple.tune_each(data, ["all", "agent"], methods=["tpe", "race"])

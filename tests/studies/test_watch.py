@@ -5,7 +5,10 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+import stable_baselines3 as sb3
 from PIL import Image
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack
 
 import steeple
 
@@ -20,8 +23,8 @@ class Lamp(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 5}
     observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(2)
 
-    def __init__(self, red=0, render_mode=None, broken=False):
-        self.red, self.broken = red, broken
+    def __init__(self, red=0, render_mode=None, broken=False, caps=None):
+        self.red, self.broken = min(red, caps[1]) if caps else red, broken
 
     def reset(self, *, seed=None, options=None):
         self.t = 0
@@ -61,7 +64,7 @@ def test_a_policy_is_filmed_on_its_test_episodes_with_no_display(monkeypatch):
 
 
 def test_it_is_filmed_with_its_own_arguments_as_mp4_or_gif():
-    result = lamp(env__args={"red": 200}, evaluate__save_videos=True)
+    result = lamp(env__args={"red": 200, "caps": {1: float("inf")}}, evaluate__save_videos=True)
     shown, rate = frames(result.video)
     assert (len(shown), rate) == (3 * 4, 5)
     assert np.array([each[0, 0] for each in shown[:4]]) == pytest.approx(
@@ -74,9 +77,25 @@ def test_it_is_filmed_with_its_own_arguments_as_mp4_or_gif():
 
 def test_a_policy_file_by_itself_imports_nothing():
     shutil.copy(lamp(env__args={"red": 200}).policy, "alone.safetensors")
-    with pytest.raises(steeple.InputError, match=r"If you trust it, pass --env lamp\.py:Lamp"):
+    with pytest.raises(steeple.InputError, match=r"would run lamp\.py:Lamp\. If you trust that"):
         steeple.watch("alone.safetensors")
     assert frames(steeple.watch("alone.safetensors", env="lamp.py:Lamp").video)[0][0][0, 0, 0] > 190
+
+
+def test_naming_the_environment_does_not_let_it_run_its_wrappers():
+    write("extra.py", "import gymnasium\n\nclass Mine(gymnasium.Wrapper):\n    pass\n")
+    data = quick("CartPole-v1", env__wrappers=["extra:Mine"], train__steps=256)
+    shutil.copy(steeple.train(data, progress=False).policy, "alone.safetensors")
+    with pytest.raises(steeple.InputError, match="would run extra:Mine"):
+        steeple.watch("alone.safetensors", env="CartPole-v1")
+    assert steeple.watch("alone.safetensors", env=write("mine.yaml", data), episodes=1).frames > 5
+
+
+def test_a_zip_of_the_users_is_filmed_with_its_frames_stacked_or_refused_in_words():
+    sb3.A2C("MlpPolicy", VecFrameStack(make_vec_env("CartPole-v1"), 3)).save("mine.zip")
+    assert steeple.watch("sb3:mine.zip", env="CartPole-v1", episodes=1).frames > 5
+    with pytest.raises(steeple.InputError, match="Pass its own to --env"):
+        steeple.watch("sb3:mine.zip", env="Pendulum-v1")
 
 
 def test_a_video_that_fails_costs_nothing_else():

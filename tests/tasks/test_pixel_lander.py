@@ -7,7 +7,11 @@ from gymnasium.envs.box2d.lunar_lander import heuristic
 from gymnasium.utils.env_checker import check_env
 
 import steeple
+from steeple.policy.distributions import Categorical
+from steeple.policy.inputs import Inputs
 from steeple.policy.layers import convolve, on_differences
+from steeple.policy.network import Network
+from steeple.spaces.images import Image
 from steeple.spec.load import load_experiment
 from steeple.tasks import PixelLander
 
@@ -83,8 +87,25 @@ def test_frame_differences_are_what_the_first_layer_reads():
     assert got == pytest.approx(convolve(np, shown, kernel, 2) + bias, abs=1e-3)
 
 
-def test_any_image_task_learns_with_them_and_the_policy_file_keeps_them():
-    changes = {"env__frame_stack": 2, "policy__frame_differences": 8, "policy__cnn_features": 8, "train__steps": 2048}
+def test_pooled_features_are_the_same_wherever_a_thing_is():
+    network = Network(Inputs(0, (Image(1, 48, 48, 1, True, 1 / 255),)), (), (), "relu", Categorical((2,)), pooling=True)
+    weights = network.unflatten(network.initial_weights(np.random.default_rng(0), orthogonal=True, log_std=0))
+    images = np.zeros((2, 48, 48, 1), np.uint8)
+    images[0, 17:19, 17:20] = images[1, 25:27, 25:28] = 200
+    by_place, pooled = np.split(network.scan_image(np, weights, 0, images), [256], axis=1)
+    assert (pooled.shape, pooled.max() > 0) == ((2, 32 + 64), True)
+    assert pooled[0] == pytest.approx(pooled[1], abs=1e-6)
+    assert np.abs(by_place[0] - by_place[1]).max() > 0.01
+
+
+def test_any_image_task_learns_with_both_and_the_policy_file_keeps_them():
+    changes = {
+        "env__frame_stack": 2,
+        "policy__frame_differences": 8,
+        "policy__cnn_pooling": True,
+        "policy__cnn_features": 8,
+        "train__steps": 2048,
+    }
     run, score = trained(quick(probe("Picture"), env__args={"shape": [8, 8]}, **changes))
     assert score == 1
     write("policy.safetensors", "").write_bytes(run.files({})["policy.safetensors"])

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_creator, parse_env_id
 
@@ -181,6 +182,7 @@ def _import_file(path: Path) -> ModuleType:
             assert spec.loader
             sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
+            cloudpickle.register_pickle_by_value(module)  # No process that its code starts could import it.
             _files[version] = module
     return _files[version]
 

@@ -24,11 +24,13 @@ class Unvectorized(gym.Wrapper[Any, Any, Any, Any]):
         if setting := _OURS.get(wrapper.__name__):
             raise BrokenContract(f"{wrapper.__name__} would not be saved with the policy. Set {setting} instead.")
         super().__init__(env)
-        self._inner = DummyVecEnv([lambda: env])
+        self._held = _ResetOnRequest(env)
+        self._inner = DummyVecEnv([lambda: self._held])
         self._outer = wrapper(self._inner, **args)
         self.observation_space, self.action_space = self._outer.observation_space, self._outer.action_space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._held.requested = True
         if seed is not None:
             self._inner.seed(seed)
         return _only(self._outer.reset()), self._inner.reset_infos[0]
@@ -41,6 +43,17 @@ class Unvectorized(gym.Wrapper[Any, Any, Any, Any]):
 
     def close(self) -> None:
         self._outer.close()
+
+
+class _ResetOnRequest(gym.Wrapper[Any, Any, Any, Any]):
+    """A `VecEnv` resets by itself, and then so does our caller. A second reset would end a game of several lives."""
+
+    requested = False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if self.requested:
+            self._first, self.requested = self.env.reset(seed=seed, options=options), False
+        return self._first
 
 
 def _only(batch: Any) -> Any:

@@ -17,7 +17,8 @@ from steeple.errors import Diverged, InputError, SteepleError, StorageError
 from steeple.processes.resources import cpu_seconds, memory_in_use, peak_memory, reset_peak_memory
 from steeple.processes.serve import beating, emit
 from steeple.spec.algorithms import read_settings
-from steeple.spec.settings import Settings
+from steeple.spec.settings import Settings, listed
+from steeple.spec.yaml_text import dump
 from steeple.store.records import Ending, Status, Usage
 from steeple.training.backend import collecting_warnings
 from steeple.training.checkpoint import steps_in
@@ -145,7 +146,7 @@ class _Work:
             return "running", ""
         if job.deliver:
             self._files = _deliver(run)
-        return "finished" if run.steps == total else "pruned", f"Reached step {run.steps:,} of {total:,}."
+        return "finished" if run.steps == total else "pruned", f"Reached step {run.steps:,} of {total:,}.{run.kept()}"
 
     def _usage(self) -> Usage:
         run, seconds = self._run, (time.perf_counter() - self._started, cpu_seconds() - self._cpu)
@@ -161,7 +162,7 @@ class _Work:
 
 def _deliver(run: Training) -> dict[str, bytes]:
     settings, traces = run.settings, list[Trace]()
-    run.settle()
+    steps = run.settle()
     emit(run.evaluate(Stream.TEST, settings.evaluate.episodes, traces))
     arrays: dict[str, Any] = {
         f"{name}_{i}": np.array(value) for i, trace in enumerate(traces) for name, value in vars(trace).items()
@@ -171,8 +172,8 @@ def _deliver(run: Training) -> dict[str, bytes]:
         "env": settings.env.id,
         "algorithm": settings.agent.algorithm,
         "seed": run.seed,
-        "steps": run.steps,
+        "steps": steps,
         "steeple": __version__,
-        "scored_on": settings.scored_on(),
+        "scored_on": dump(listed(settings.scored_on().model_dump(exclude_defaults=True))),
     }
     return run.files(about) | ({"test-episodes.npz": file.getvalue()} if traces else {})

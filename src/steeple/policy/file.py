@@ -26,7 +26,16 @@ FORMAT = 1
 POLICY_FILE, MODEL_FILE, NORMALIZER_FILE = "policy.safetensors", "model.zip", "vecnormalize.pkl"
 SB3 = "sb3:"
 """Before the name of one of Stable-Baselines3's classes, or the path of one of its saved models."""
-_NETWORK = ("policy_widths", "value_widths", "activation", "critic", "critics", "image_features", "differences")
+_NETWORK = (
+    "policy_widths",
+    "value_widths",
+    "activation",
+    "critic",
+    "critics",
+    "image_features",
+    "differences",
+    "pooling",
+)
 
 
 def policy_bytes(policy: Policy) -> bytes:

@@ -50,6 +50,8 @@ class Network:
     custom: CustomFeatures | None = None
     differences: float = 0.0
     """If not zero, the CNN reads the newest frame and this many times each change from one frame to the next."""
+    pooling: bool = False
+    """Whether the CNN's features are also made of each earlier filter's strongest response, wherever that is."""
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -63,7 +65,8 @@ class Network:
             for j, (kernel, stride, filters) in enumerate(convolutions(image)):
                 shared[f"cnn{i}.{j}"] = (kernel, kernel, channels, filters)
                 height, width, channels = (height - kernel) // stride + 1, (width - kernel) // stride + 1, filters
-            shared[f"cnn{i}.dense"] = (height * width * channels, self.image_features)
+            pooled = sum(filters for *_, filters in convolutions(image)[:-1]) * self.pooling
+            shared[f"cnn{i}.dense"] = (height * width * channels + pooled, self.image_features)
             size += self.image_features
         if inputs.memory:
             shared |= {"gru.input": (size, 3 * inputs.memory), "gru.memory": (inputs.memory, 3 * inputs.memory)}
@@ -154,15 +157,18 @@ class Network:
 
     def scan_image(self, xp: Any, weights: Weights, i: int, x: Any, convolve: Callable[..., Any] = convolve) -> Any:
         """Image number `i` through its convolutions, flattened."""
-        image = self.inputs.images[i]
+        image, pooled = self.inputs.images[i], []
         for j, (_, stride, _) in enumerate(convolutions(image)):
             kernel, bias = weights[f"cnn{i}.{j}.weight"], weights[f"cnn{i}.{j}.bias"]
             if not j:  # Whatever is linear can be done to the first kernel, of which there is far less than of pixels.
                 if self.differences:
                     kernel, bias = on_differences(xp, kernel, bias, self.inputs.frames, self.differences)
                 kernel = kernel * np.float32(image.scale)
+            elif self.pooling:
+                pooled.append(x.reshape(len(x), math.prod(x.shape[1:3]), x.shape[3]).max(axis=1))
             x = ACTIVATIONS["relu"](xp, convolve(xp, x, kernel, stride) + bias)
-        return x.reshape(len(x), math.prod(x.shape[1:]))
+        flat = x.reshape(len(x), math.prod(x.shape[1:]))
+        return xp.concatenate([flat, *pooled], axis=1) if pooled else flat
 
     def recall(self, xp: Any, seen: Features, memory: Any) -> Features:
         """What is seen now, beside the memory that has taken it in."""

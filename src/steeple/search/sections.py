@@ -35,7 +35,7 @@ def load_each(
             'A comparison needs two searches or more, as in ["agent,env", "policy"], or else two methods or more.'
         )
     experiments: dict[str, Experiment] = {}
-    for only, method in itertools.product([*searches] or [None], [*methods] or [""]):
+    for only, method in itertools.product(list[Sections | None](searches) or [None], methods or [""]):
         experiment = load_experiment(source, _with_method(overrides, method), searching=True, only=only)
         search = experiment.settings.search
         name = "all" if search.only == SEARCHABLE else "+".join(search.only)

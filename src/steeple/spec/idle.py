@@ -13,7 +13,9 @@ from steeple.spec.searching import USED_BY
 from steeple.spec.settings import Settings
 from steeple.spec.space import Dimension
 
-_OF_IMAGES = "policy.cnn policy.cnn_features policy.frame_differences"
+_OF_THE_CNN = "policy.cnn_features policy.cnn_pooling policy.frame_differences"
+_SWITCHES = (("policy", "cnn"), ("policy", "scale_actions"))
+"""To turn one off where there is nothing to turn off is to get what was asked for."""
 _OF_EXPLORERS = ("schedule", "max_lag", "replay", "step_timeout")
 
 
@@ -30,7 +32,7 @@ def report_idle_settings(
     for path, why in idle.items():
         if searching and path in (each.path for each in marked.space):
             document.report(path, f"has no effect {why}, so searching it would waste the budget. Remove it.")
-        elif settings.is_changed(*map(str, path)):
+        elif path not in _SWITCHES and settings.is_changed(*map(str, path)):
             document.warnings.append(str(document.at(path, f"has no effect {why}.")))
 
 
@@ -49,7 +51,7 @@ def _idle(settings: Settings, spaces: Spaces | None) -> dict[KeyPath, str]:
     name, rules = agent.algorithm, list[tuple[object, str, str]]()
     rules += [
         (policy.memory == "none", "policy.memory_size", "without `memory: gru`"),
-        (policy.features or not policy.cnn, "policy.cnn_features policy.frame_differences", "without the built-in CNN"),
+        (policy.features or not policy.cnn, _OF_THE_CNN, "without the built-in CNN"),
         (settings.env.frame_stack == 1, "policy.frame_differences", "without env.frame_stack"),
         (settings.train.init_from, "policy.log_std_init policy.ortho_init", "with train.init_from"),
         (runtime.schedule != "async", "runtime.max_lag", "without `schedule: async`"),
@@ -85,6 +87,6 @@ def _idle(settings: Settings, spaces: Spaces | None) -> dict[KeyPath, str]:
     if spaces:
         rules += [
             (spaces.action.kind != "Box", "policy.log_std_init policy.scale_actions", "on discrete actions"),
-            (not any(map(as_image, spaces.observation)), _OF_IMAGES, "without an image"),
+            (not any(map(as_image, spaces.observation)), f"policy.cnn {_OF_THE_CNN}", "without an image"),
         ]
     return {tuple(key.split(".")): why for holds, keys, why in rules if holds for key in keys.split()}

@@ -11,12 +11,11 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from steeple.envs.signature import Argument, Signature
-from steeple.files import strict_json
 from steeple.spec.arguments import convert
 from steeple.spec.branches import ALGORITHM, Branch
 from steeple.spec.document import Document, KeyPath, get, put
 from steeple.spec.explain import model_at, number_kind, validate
-from steeple.spec.settings import Settings, agent_model
+from steeple.spec.settings import Settings, agent_model, listed
 from steeple.spec.space import (
     SEARCHABLE,
     Choice,
@@ -174,7 +173,7 @@ def _read(
 
 
 def _value(settings: Settings, path: KeyPath) -> Any:
-    return get(settings.plain() | {"policy": strict_json(settings.policy.model_dump())}, path)
+    return get(settings.plain() | {"policy": listed(settings.policy.model_dump())}, path)
 
 
 def _without(data: Any, path: KeyPath) -> Settings | None:

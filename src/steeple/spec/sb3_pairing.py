@@ -22,7 +22,7 @@ _OURS_ALONE = {
     "features": "Give agent.policy_kwargs.features_extractor_class.",
     "memory": f"Take {SB3}RecurrentPPO.",
     "memory_size": "Give agent.policy_kwargs.lstm_hidden_size.",
-    "frame_differences": "Remove it, or take one of Steeple's own algorithms.",
+    **dict.fromkeys(("frame_differences", "cnn_pooling"), "Remove it, or take one of Steeple's own algorithms."),
 }
 _LEFT_TO_HOOKS = {
     "env": ("max_episode_steps", "wrappers", "frame_stack", "normalize", "action_mask", "reseed", "atari"),
@@ -65,10 +65,10 @@ def _policy_problems(settings: Settings, agent: SB3Settings) -> Problems:
     for key in given.keys() - set(taken) if taken else ():
         yield ("agent", "policy_kwargs", key), f"is not an argument of {name}'s policy. {suggest(key, taken or ())}"
     for key in settings.policy_given:
-        theirs, critic = POLICY_KWARGS.get(key), not taken or {"ortho_init", "n_critics"} & set(taken)
+        theirs = POLICY_KWARGS.get(key)
         if key in _OURS_ALONE:
             yield ("policy", key), f"is not a setting of {name}. {_OURS_ALONE[key]}"
-        elif (theirs and taken and theirs not in taken) or (key.startswith("value_") and not critic):
+        elif (theirs and taken and theirs not in taken) or (key.startswith("value_") and not agent.critic_key):
             yield ("policy", key), f"is not a setting of {name}. Remove it."
         elif theirs in given:
             yield ("policy", key), f"is given again by agent.policy_kwargs.{theirs}. Keep one."

@@ -102,7 +102,8 @@ class PolicySettings(Section):
         "value_width": {"choose": [32, 64, 128, 256]},
         "activation": {"choose": ["tanh", "relu"]},
         "cnn_features": {"choose": [128, 256, 512]},
-        "frame_differences": {"choose": [0, 2, 8]},
+        "cnn_pooling": {"choose": [False, True]},
+        "frame_differences": {"choose": [0, 4, 8, 16]},
         "memory": {"choose": ["none", "gru"]},
         "memory_size": {"choose": [32, 64, 128]},
         "log_std_init": {"tune": [-3.0, 0.5]},
@@ -123,6 +124,8 @@ class PolicySettings(Section):
     """Read images with a convolutional network. If false they are flattened."""
     cnn_features: Count = 512
     """Features that the convolutional network makes of each image."""
+    cnn_pooling: Flag = False
+    """Make them also of each filter's strongest response anywhere, so that what is learnt at one place holds at all."""
     frame_differences: Annotated[Real, Field(ge=0, le=1000)] = 0.0
     """Show that network the newest of the stacked frames, and this many times each change between them. Try 8."""
     features: str | None = None

@@ -2,9 +2,9 @@
 
 import re
 from contextlib import suppress
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import Field, PrivateAttr, SerializeAsAny, ValidationError, field_validator, model_validator
+from pydantic import PrivateAttr, SerializeAsAny, ValidationError, field_validator, model_validator
 from pydantic.functional_validators import ModelWrapValidatorHandler
 
 from steeple.agents import ALGORITHMS, Algorithm
@@ -13,8 +13,7 @@ from steeple.agents.sb3.settings import SB3Settings
 from steeple.envs.metrics import Metric
 from steeple.envs.recipe import Call, Code, Recipe
 from steeple.errors import suggest
-from steeple.fields import Section, Whole
-from steeple.files import strict_json
+from steeple.fields import Section
 from steeple.policy.file import SB3
 from steeple.spec.goals import OBJECTIVE, Bound, Goal, MetricSettings, Requirement
 from steeple.spec.running import RuntimeSettings
@@ -181,22 +180,26 @@ class Settings(Section):
             ("scoring" if scoring else "training") if env.atari else None,
         )
 
-    def scored_on(self) -> dict[str, Any]:
-        """The environment that a policy is scored on, as an `env:` section."""
+    def scored_on(self) -> EnvSettings:
+        """The environment that a policy is scored on, without what is the policy's own."""
         env, evaluate = self.env, self.evaluate
-        pinned = {
-            "args": env.args | evaluate.env_args,
-            "max_episode_steps": evaluate.max_episode_steps or env.max_episode_steps,
-        }
-        return dict(strict_json(env.model_dump(include={"id", "atari", "wrappers", "action_mask"}) | pinned))
+        return EnvSettings(
+            id=env.id,
+            args=env.args | evaluate.env_args,
+            max_episode_steps=evaluate.max_episode_steps or env.max_episode_steps,
+            atari=env.atari,
+            wrappers=env.wrappers,
+            action_mask=env.action_mask,
+        )
 
     def plain(self) -> dict[str, Any]:
         """Every setting, as a file would hold it."""
         unsaid = PolicySettings.model_fields.keys() - self._policy_given if self.sb3 else set()
-        return _listed(self.model_dump(warnings=False, exclude={"policy": unsaid}))  # type: ignore[no-any-return]
+        return listed(self.model_dump(warnings=False, exclude={"policy": unsaid}))  # type: ignore[no-any-return]
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
+    """With lists for tuples, as YAML has."""
     if isinstance(value, dict):
-        return {key: _listed(item) for key, item in value.items()}
-    return [_listed(item) for item in value] if isinstance(value, list | tuple) else value
+        return {key: listed(item) for key, item in value.items()}
+    return [listed(item) for item in value] if isinstance(value, list | tuple) else value

@@ -126,11 +126,17 @@ class Folder:
             write(self.source / f"{experiment.name}.yaml", experiment.text)
 
 
-def enclosing_folder(policy: Path) -> Folder | None:
-    """The folder of results that has this as its winner or as one of its runs'."""
+def code_folder(policy: Path) -> Path | None:
+    """If it lies in a folder of results: where its environment's code was or, if that is gone, the copy of it."""
     parent = policy.absolute().parent
     folder = Folder(parent.parent.parent if (parent / "record.json").exists() else parent)
-    return folder if folder.is_ours() else None
+    if not folder.is_ours():
+        return None
+    with suppress(OSError, ValueError, LookupError, TypeError, StopIteration):
+        record = json.loads(next(folder.run("").glob("*/record.json")).read_bytes())
+        if (original := Path(record["provenance"]["folder"])).is_dir():
+            return original
+    return folder.source if folder.source.is_dir() else folder.path
 
 
 def _link(source: Path, place: Path) -> None:

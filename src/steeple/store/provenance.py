@@ -69,6 +69,7 @@ def provenance(experiment: Experiment, command: str) -> dict[str, Any]:
     return {
         "command": command,
         "started": now(),
+        "folder": str(experiment.code.folder),
         "revision": _revision(experiment.code.folder),
         "files": dict(experiment.checksums),
         "python": platform.python_version(),

@@ -14,7 +14,6 @@ from steeple.agents import ALGORITHMS
 from steeple.agents.sb3.catalog import describe_class
 from steeple.envs import hooks
 from steeple.envs.faults import summary
-from steeple.envs.recipe import Call, Recipe
 from steeple.errors import InputError, suggest
 from steeple.extras import lacking
 from steeple.files import write
@@ -24,15 +23,13 @@ from steeple.spec.document import Document, get
 from steeple.spec.explain import validate
 from steeple.spec.foreign.agentforge import is_agentforge, translate_agentforge, unused_keys
 from steeple.spec.foreign.translation import Translation
-from steeple.spec.foreign.zoo import CLASSES, full_id, is_zoo, translate_zoo
+from steeple.spec.foreign.zoo import ATARI_PACKAGE, CLASSES, full_id, is_zoo, translate_zoo
 from steeple.spec.inspector import Inspector
 from steeple.spec.load import load_experiment
 from steeple.spec.pairing import pairing_problems
 from steeple.spec.storage import PASSWORD_VARIABLE, without_passwords
 from steeple.spec.yaml_text import dump, parse, read_text
 from steeple.studies.results import ImportResult
-
-_TRY_OUT_SECONDS = 20
 
 
 def import_experiment(path: Path, env: str | None, algorithm: str | None, out: Path) -> ImportResult:
@@ -116,13 +113,16 @@ def _from_zoo(source: Document, env: str | None, algorithm: str, home: Path) -> 
             f"{algorithm!r} is not one of the Zoo's algorithms. Pass --algorithm. {suggest(algorithm, CLASSES)}"
         )
     with Inspector(Path.cwd(), {}) as inspector:
-        try:
-            inspector.signature(full_id(env), wrapper=False)
-            spaces, obstacle = inspector.try_out(Recipe(inspector.code, Call(full_id(env))), _TRY_OUT_SECONDS), None
-        except InputError as error:
-            spaces, obstacle = None, summary(str(error))
-        new = translate_zoo(source, algorithm, env, discrete=bool(spaces and spaces.action.kind != "Box"))
-        new.notes += [f"The environment cannot be built here yet. {obstacle}"] * bool(obstacle)
+        obstacle = _obstacle(inspector, full_id(env))
+        if (
+            obstacle
+            and full_id(env) == env
+            and ":" not in env
+            and not _obstacle(inspector, game := f"{ATARI_PACKAGE}:{env}")
+        ):
+            env, obstacle = game, None
+        new = translate_zoo(source, algorithm, env)
+        new.notes += [f"The environment cannot be found here yet. {obstacle}"] * bool(obstacle)
         new.notes += _to_install(new)
         if inspector.files([]) and home != Path.cwd().resolve():
             new.put("env.folder", Path(os.path.relpath(Path.cwd(), home)).as_posix())
@@ -130,6 +130,14 @@ def _from_zoo(source: Document, env: str | None, algorithm: str, home: Path) -> 
             register_sb3(new.data["agent"]["algorithm"], partial(inspector.ask, describe_class))
             _check_for_sb3(new.document())
     return new
+
+
+def _obstacle(inspector: Inspector, env: str) -> str | None:
+    try:
+        inspector.signature(env, wrapper=False)
+    except InputError as error:
+        return summary(str(error))
+    return None
 
 
 def _to_install(new: Translation) -> Iterator[str]:

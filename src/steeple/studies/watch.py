@@ -7,8 +7,6 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
-
 from steeple.envs.faults import describe_loss, summary
 from steeple.envs.hooks import RECORD, Hooks, has_video_hook
 from steeple.envs.locate import locate_inside
@@ -22,9 +20,12 @@ from steeple.policy.policy import Actor
 from steeple.processes.child import Child, Lost
 from steeple.processes.resources import thread_limits
 from steeple.spec.algorithms import read_settings
+from steeple.spec.document import Document
 from steeple.spec.load import load_experiment
+from steeple.spec.sections import EnvSettings
 from steeple.spec.settings import Settings
-from steeple.store.folder import enclosing_folder
+from steeple.spec.yaml_text import parse
+from steeple.store.folder import code_folder
 from steeple.store.records import RunRecord
 from steeple.studies.results import WatchResult
 from steeple.training import video
@@ -44,9 +45,10 @@ class _Shoot(NamedTuple):
     episodes: int
     seed: int | None
     sample: bool
-    env: dict[str, Any] | None
-    code: Code | None
-    """Where the user's code is, if they have said so or if the policy lies among their results."""
+    env: EnvSettings | None
+    code: Code
+    named: frozenset[str] | None
+    """The code that the user has named. None stands for any, if the policy lies among their results."""
 
 
 def watch_policy(policy: str, env: str | None, out: Path, episodes: int, seed: int | None, sample: bool) -> WatchResult:
@@ -56,16 +58,17 @@ def watch_policy(policy: str, env: str | None, out: Path, episodes: int, seed: i
         raise InputError("--episodes must be at least 1, and --seed at least 0.")
     if problem := lacking("video") or (policy.startswith(SB3) and lacking("sb3", "stable_baselines3")):
         raise InputError(f"Filming {policy} {problem}")
-    section: dict[str, Any] | None = None
+    section, code, named = None, Code(Path.cwd()), frozenset[str]()
     if env and Path(env).suffix.lower() in (".yaml", ".yml"):
         experiment = load_experiment(env)
         section, code = experiment.settings.scored_on(), experiment.code
+        options = (str(value) for each in experiment.space for value in each.domain.examples())
+        named = frozenset([*_code_of(section), str(experiment.settings.policy.features), *options])
     elif env:
-        section, code = {"id": env}, Code(Path.cwd())
-    else:
-        results = enclosing_folder(model_paths(policy)[0])
-        code = results and Code(results.source if results.source.is_dir() else results.path)  # type: ignore[assignment]
-    shoot = _Shoot(policy, out.expanduser().absolute(), episodes, seed, sample, section, code)
+        section, named = EnvSettings(id=env), frozenset([env])
+    home = None if env else code_folder(model_paths(policy)[0])
+    where = (Code(home), None) if home else (code, named)
+    shoot = _Shoot(policy, out.expanduser().absolute(), episodes, seed, sample, section, *where)
     result: WatchResult = _in_a_child(_PATIENCE, _watch, shoot)
     return result
 
@@ -99,7 +102,7 @@ def _in_a_child(seconds: float, function: Any, *args: Any) -> Any:
 
 
 def _watch(shoot: _Shoot) -> WatchResult:
-    here, code = Path.cwd(), shoot.code or Code(Path.cwd())
+    here, code = Path.cwd(), shoot.code
     with collecting_warnings(warnings := list[str]()):
         policy, about = _open(shoot, here)
         settings = _settings(shoot, about.get("scored_on"))
@@ -112,8 +115,7 @@ def _watch(shoot: _Shoot) -> WatchResult:
             if not shoot.policy.startswith(SB3) or shoot.out.suffix.lower() != ".mp4":
                 model = Path(shoot.policy.removeprefix(SB3)).with_name(MODEL_FILE)
                 raise InputError(f"The hook {RECORD} films SB3's own model, as MP4. Run: steeple watch {SB3}{model}")
-            with tempfile.TemporaryDirectory() as scratch:
-                _film_by_hook(settings, code, seeds[0], here / model_paths(shoot.policy)[0], Path(scratch), shoot.out)
+            _film_by_hook(settings, code, seeds[0], here / model_paths(shoot.policy)[0], shoot.out)
             return WatchResult(shoot.out, [], None, [f"The hook {RECORD} has chosen the episodes and the actions."])
         episodes, frames = video.film(policy, settings.recipe(code), seeds, shoot.out, sample=shoot.sample)
     if len(episodes) < len(seeds):
@@ -126,33 +128,42 @@ def _open(shoot: _Shoot, here: Path) -> tuple[Actor, dict[str, Any]]:
     if shoot.policy.startswith(SB3):
         from steeple.training.sb3.archive import read_model
 
-        sys.path += map(str, [here, *([shoot.code.folder] if shoot.code else [])])
+        sys.path += map(str, [here, shoot.code.folder])
         model = read_model(shoot.policy, here)
         return model, model.about
     path = here / Path(shoot.policy).expanduser()
     description = read_description(path)
     reference = None if "model" in description else description.get("needs_code")
-    if reference and not shoot.code:
-        raise InputError(f"This policy needs its feature network, {reference}. Pass its experiment file to --env.")
-    policy = read_policy(path, locate_inside(reference, shoot.code) if reference and shoot.code else None)
+    if reference:
+        _require_named(shoot, [reference])
+    policy = read_policy(path, locate_inside(reference, shoot.code) if reference else None)
     return policy, policy.about
 
 
-def _settings(shoot: _Shoot, own: Any) -> Settings:
-    """A policy knows its environment's tuned arguments, but is not let to import anything by itself."""
-    if not (own or shoot.env):
-        raise InputError("This policy does not say what it was trained on. Pass an id or an experiment file to --env.")
+def _settings(shoot: _Shoot, scored_on: Any) -> Settings:
+    """A policy knows its environment's tuned arguments, which hold unless the user names another environment."""
     try:
-        theirs = Settings.model_validate({"env": own or shoot.env})
-        settings = (
-            theirs if not shoot.env or shoot.env["id"] == theirs.env.id else Settings.model_validate({"env": shoot.env})
-        )
-    except ValidationError:
+        own = scored_on and EnvSettings.model_validate(parse(scored_on, Document()))
+    except (ValueError, TypeError):
         raise InputError("This policy's account of its environment is damaged. Train it again.") from None
-    env = settings.env
-    if not shoot.code and (env.wrappers or ":" in env.id.removeprefix(_BUNDLED)):
-        raise InputError(f"This policy's environment, {env.id}, runs code. If you trust it, pass --env {env.id}")
-    return settings
+    env = own if own and not (shoot.env and shoot.env.id != own.id) else shoot.env
+    if not env:
+        raise InputError("This policy does not say what it was trained on. Pass an id or an experiment file to --env.")
+    _require_named(shoot, _code_of(env))
+    return Settings.model_validate({"env": env})
+
+
+def _code_of(env: EnvSettings) -> list[str]:
+    return [env.id] * (":" in env.id.removeprefix(_BUNDLED)) + [wrapper.id for wrapper in env.wrappers]
+
+
+def _require_named(shoot: _Shoot, references: list[str]) -> None:
+    """A policy file is not let to import anything by itself."""
+    if shoot.named is not None and (unnamed := [each for each in references if each not in shoot.named]):
+        raise InputError(
+            f"This policy would run {', '.join(unnamed)}. If you trust that, pass --env with the environment's id or, "
+            "if there is more than the environment, with an experiment file that names it all."
+        )
 
 
 def _seeds(seed: int, count: int) -> list[int]:
@@ -164,8 +175,7 @@ def _film_run(plain: dict[str, Any], code: Code, seed: int, path: Path, out: Pat
     settings, seeds = read_settings(plain, code), _seeds(seed, _EPISODES)
     if settings.env.hooked:
         if found := has_video_hook(settings.env.id, code):
-            shutil.rmtree(folder := out.with_name("videos"), ignore_errors=True)
-            _film_by_hook(settings, code, seeds[0], path.with_name(MODEL_FILE), folder, out)
+            _film_by_hook(settings, code, seeds[0], path.with_name(MODEL_FILE), out, out.with_name("videos"))
         return found
     policy: Actor
     if "model" in read_description(path):
@@ -179,9 +189,12 @@ def _film_run(plain: dict[str, Any], code: Code, seed: int, path: Path, out: Pat
     return True
 
 
-def _film_by_hook(settings: Settings, code: Code, seed: int, model: Path, folder: Path, out: Path) -> None:
-    folder.mkdir(exist_ok=True)
-    Hooks(settings.env.id, code).film(seed, model, folder, settings.env.args | settings.evaluate.env_args)
-    if not (made := sorted(folder.rglob("*.mp4"))):
-        raise EnvFault(f"The hook {RECORD} wrote no MP4 file to its video_folder.")
-    write(out, made[0].read_bytes())
+def _film_by_hook(settings: Settings, code: Code, seed: int, model: Path, out: Path, keep: Path | None = None) -> None:
+    """`out` gets its first MP4 file, and the folder `keep` all that it writes."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Hooks(settings.env.id, code).film(seed, model, Path(scratch), settings.scored_on().args)
+        if keep:
+            shutil.copytree(scratch, keep, dirs_exist_ok=True)
+        if not (made := sorted(Path(scratch).rglob("*.mp4"))):
+            raise EnvFault(f"The hook {RECORD} wrote no MP4 file to its video_folder.")
+        write(out, made[0].read_bytes())

@@ -37,7 +37,7 @@ def blank_policy(settings: Settings, code: Code, envs: EnvBatch) -> Policy:
     if isinstance(distribution, StateDependent):
         distribution = replace(distribution, latent=widths[-1])
     differences = policy.frame_differences if inputs.images and inputs.frames > 1 and not custom else 0.0
-    shared = policy.cnn_features, custom, differences
+    shared = policy.cnn_features, custom, differences, policy.cnn_pooling and bool(inputs.images) and not custom
     network = Network(inputs, widths, value_widths, policy.activation, distribution, critic, critics, *shared)
     return Policy(observations, Actions(envs.action, policy.scale_actions), network, {})
 
@@ -69,7 +69,7 @@ def first_policy(settings: Settings, code: Code, envs: EnvBatch, seed: int) -> P
     if not settings.train.init_from:
         return fresh
     try:
-        earlier = _earlier_policy(settings.train.init_from, code, network)
+        earlier = _earlier_policy(settings.train.init_from, code, network, envs)
     except InputError as error:
         advice = re.sub(r"[^.]*features=.*", " policy.features must be the same as it was there.", str(error))
         raise InputError(f"train.init_from cannot be used. {advice}") from None
@@ -80,16 +80,16 @@ def first_policy(settings: Settings, code: Code, envs: EnvBatch, seed: int) -> P
     have, want = _form(earlier, bool(earlier.normalizer)), _form(fresh, settings.env.normalizes("observations"))
     if differing := [f"{key} is {have[key]} there and {want[key]} here" for key in want if have[key] != want[key]]:
         raise InputError(f"train.init_from must be a policy of the same form, but {'; '.join(differing)}.")
-    return replace(earlier, observations=fresh.observations, network=network)
+    return replace(earlier, observations=fresh.observations, actions=fresh.actions, network=network)
 
 
-def _earlier_policy(reference: str, code: Code, network: Network) -> Policy:
+def _earlier_policy(reference: str, code: Code, network: Network, envs: EnvBatch) -> Policy:
     if not reference.startswith(SB3):
         return read_policy(code.folder / reference, network.custom.kind if network.custom else None)
     from steeple.training.sb3.archive import read_model
     from steeple.training.sb3.convert import convert
 
-    return convert(read_model(reference, code.folder))
+    return convert(read_model(reference, code.folder).fitted(envs.envs[0].observation_space))
 
 
 def memory_needed(settings: Settings, network: Network) -> int:
@@ -122,8 +122,9 @@ def _form(policy: Policy, normalized: bool) -> dict[str, Any]:
         "policy.width": list(network.policy_widths),
         "policy.value_width": list(network.value_widths),
         "policy.activation": network.activation,
+        "policy.cnn_pooling": network.pooling,
         "policy.frame_differences": network.differences,
         "policy.memory_size": network.inputs.memory,
-        "policy.scale_actions": policy.actions.scale,
+        "policy.scale_actions": policy.actions.scale and policy.actions.leaf.kind == "Box",
         "the number of weights": network.size,
     }

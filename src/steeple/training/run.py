@@ -41,6 +41,7 @@ class Training:
         self._cleanup = ExitStack()
         self._warm: Tally | None = None
         self._best: Evaluation | None = None
+        self._last_score: float | None = None
         self._kept: dict[int, Any] = {}
         """With `evaluate.keep: best`, by step: the weights of the best, and of those that are being scored."""
 
@@ -76,10 +77,19 @@ class Training:
             traces += scored.traces
         return scored.evaluation
 
-    def settle(self) -> None:
-        """Make the policy the one to hand over. The run cannot be trained or saved after this."""
-        if self._best:
-            self._take_weights(self._kept[self._best.step])
+    def settle(self) -> int:
+        """Make the policy the one to hand over, and return its step. The run cannot be trained or saved after this."""
+        if not self._best:
+            return self.steps
+        self._take_weights(self._kept[self._best.step])
+        return self._best.step
+
+    def kept(self) -> str:
+        """A further sentence for the record of a run that ends with an earlier policy than its last."""
+        if not self._best or self._best.step == self.steps or self.steps < self.settings.train.total_steps:
+            return ""
+        last = "" if self._last_score is None else f" The last one scored {self._last_score:.6g}."
+        return f" Kept the policy of step {self._best.step:,}.{last}"
 
     def ready_to_save(self) -> bool:
         """Whether `state` can be taken now. It can after the first and the last update, and soon after a no."""
@@ -145,7 +155,7 @@ class Training:
         """A run's last validation is that of the policy that it hands over, which may be an earlier one."""
         if new.step not in self._kept:
             return new
-        standing = self.settings.goal.standing
+        standing, self._last_score = self.settings.goal.standing, new.score
         if not self._best or standing(new.figures) >= standing(self._best.figures):
             self._best = new
         self._kept = {step: kept for step, kept in self._kept.items() if step == self._best.step or step > new.step}

@@ -120,7 +120,7 @@ class OwnScorer(Immediate):
             policy = replace(policy, weights=copy.deepcopy(dict(policy.weights)))
             policy.seed(seeds[0])
         settings = self._settings
-        args = settings.env.args | settings.evaluate.env_args
+        args = settings.scored_on().args
         with borrowed_global_generators(seeds[0]):
             value, extra = self._objective(policy, env=self.envs.envs[0], env_args=args, seeds=seeds, stream=stream)
         return self._named(value, extra, {RETURN, OBJECTIVE, *settings.metrics})

@@ -45,10 +45,10 @@ def describe_class(reference: str, *_: Any) -> Description:
         for name, each in inspect.signature(kind).parameters.items()
         if name not in ("env", "policy", "seed", "tensorboard_log", "_init_setup_model")
     }
-    policies = {name: policy_arguments(each) for name, each in kind.policy_aliases.items()}
+    policies = {name: _policy_arguments(each) for name, each in kind.policy_aliases.items()}
     return Description(kind.__name__, arguments, "buffer_size" in arguments, policies)
 
 
-def policy_arguments(kind: Any) -> tuple[str, ...]:
+def _policy_arguments(kind: Any) -> tuple[str, ...]:
     given = ("observation_space", "action_space", "lr_schedule", "use_sde")
     return tuple(name for name in inspect.signature(kind).parameters if name not in given)

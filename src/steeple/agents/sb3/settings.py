@@ -69,6 +69,11 @@ class SB3Settings(Algorithm):
         return super().has_schedule or hasattr(self, "exploration_fraction")
 
     @property
+    def critic_key(self) -> str | None:
+        """Under which `net_arch` has the critic's layers, if there is a critic."""
+        return "vf" if hasattr(self, "gae_lambda") else "qf" if self.off_policy and "Box" in self.actions else None
+
+    @property
     def policy_arguments(self) -> tuple[str, ...] | None:
         """What `policy_kwargs` can hold, unless the policy class is the user's own."""
         policies = self.description.policies

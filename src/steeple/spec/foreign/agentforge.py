@@ -155,7 +155,13 @@ def _training(new: Translation, given: Given) -> None:
         usual = {"eval_every_n_batches": 1, rollout: 2048, "number_environments_for_training": 8}
         factors = [_read(new, given, key, _count, otherwise) or 1 for key, otherwise in usual.items()]
         new.put("evaluate.every", math.prod(factors), given["eval_every_n_batches"][1])
-    if _read(new, given, "continue_from_existing_database", as_flag) is False:
+    continuing = _read(new, given, "continue_from_existing_database", as_flag)
+    if continuing:
+        new.notes.append(
+            "The same command continues a search of Steeple's. Trials that AgentForge has left in the database stay "
+            "there, but are not taken over: they were all trained and scored with one seed."
+        )
+    elif continuing is False:
         new.notes.append(
             "continue_from_existing_database is false, but no result is ever dropped: the same command continues. "
             "To begin anew, pass another folder to --out."

@@ -16,9 +16,9 @@ from steeple.spec.foreign.zoo_engine import move_to_engine
 CLASSES = {name: name.upper() for name in ("a2c", "ars", "ddpg", "dqn", "ppo", "qrdqn", "sac", "td3", "tqc", "trpo")}
 CLASSES |= {"crossq": "CrossQ", "ppo_lstm": "RecurrentPPO"}
 """By the name of the Zoo's file."""
-_ATARI = r"^ALE/|(NoFrameskip|Deterministic)-v\d"
+ATARI_PACKAGE = "ale_py"
 _REGISTERED_BY = {
-    _ATARI: "ale_py",
+    r"^ALE/|NoFrameskip-v\d": ATARI_PACKAGE,
     r"^MiniGrid-": "minigrid",
     r"Bullet\w*Env-v": "pybullet_envs_gymnasium",
     r"^Fetch[A-Z]": "gymnasium_robotics",
@@ -50,10 +50,11 @@ def full_id(env: str) -> str:
     return f"{package}:{env}" if package and ":" not in env else env
 
 
-def translate_zoo(source: Document, algorithm: str, env: str, *, discrete: bool = False) -> Translation:
-    """For our engine if that has every setting, and otherwise for SB3. `discrete` is of the actions, if it is known."""
+def translate_zoo(source: Document, algorithm: str, env: str) -> Translation:
+    """For our engine if that has every setting, and otherwise for SB3."""
     new, name = Translation(source), env.rpartition(":")[2]
-    key = _entry(new, name)
+    game = full_id(env).startswith(f"{ATARI_PACKAGE}:")
+    key = _entry(new, name, game)
     source.problems[:] = [each for each in source.problems if f"{each.key}.".startswith(f"{key}.") or not each.key]
     entry = copy.deepcopy(new.read((key,), source.data[key], as_mapping) or {})
     if "n_timesteps" not in entry:
@@ -63,7 +64,7 @@ def translate_zoo(source: Document, algorithm: str, env: str, *, discrete: bool 
     new.put("env.id", full_id(env))
     new.put("agent.algorithm", SB3 + CLASSES[algorithm])
     new.put("train.envs", 1)
-    if re.search(f"{_ATARI}|^MiniGrid-", name):  # As the Zoo scores them.
+    if game or name.startswith("MiniGrid-"):  # As the Zoo scores them.
         new.put("evaluate.actions", "sampled")
     for each, value in entry.items():
         if value is not None:
@@ -72,13 +73,13 @@ def translate_zoo(source: Document, algorithm: str, env: str, *, discrete: bool 
         source.report((key,), "has only one of noise_type and noise_std. Give both, or neither.")
     source.raise_problems()
     if algorithm in ALGORITHMS:
-        move_to_engine(new, algorithm, discrete and not entry.get("env_kwargs"))
+        move_to_engine(new, algorithm)
     else:
         new.reasons.append(f"Steeple's engine has no {CLASSES[algorithm]}.")
     return new
 
 
-def _entry(new: Translation, env: str) -> str:
+def _entry(new: Translation, env: str, game: bool) -> str:
     entries = [str(key) for key in new.source.data]
     if env in ("atari", "default"):
         raise InputError(
@@ -86,7 +87,7 @@ def _entry(new: Translation, env: str) -> str:
         )
     if env in entries:
         return env
-    if re.search(_ATARI, env) and "atari" in entries:
+    if game and "atari" in entries:
         return "atari"
     if "default" not in entries:
         raise InputError(f"{new.source.file} has no entry for {env}, and no default. {suggest(env, entries)}")

@@ -23,7 +23,7 @@ _KNOWN_BY = {
 }
 
 
-def move_to_engine(new: Translation, algorithm: str, discrete: bool) -> None:
+def move_to_engine(new: Translation, algorithm: str) -> None:
     """If it cannot, it only adds to the `reasons`."""
     kind, data, notes, lacks = ALGORITHMS[algorithm], copy.deepcopy(new.data), list[str](), list[str]()
     agent = data["agent"] = data["agent"] | {"algorithm": algorithm}
@@ -31,7 +31,11 @@ def move_to_engine(new: Translation, algorithm: str, discrete: bool) -> None:
     policy: dict[str, Any] = {}
     if name == "CnnPolicy":
         policy |= {"width": 256} if "n_critics" in kind.model_fields else {"layers": 0}
-    elif name not in ("MlpPolicy", "MultiInputPolicy"):
+    elif name == "MlpPolicy":
+        policy["cnn"] = False
+    elif name == "MultiInputPolicy":
+        notes.append("If there are images, SB3 makes 256 features of each. For that, set policy.cnn_features: 256.")
+    else:
         lacks.append(f"the policy {name}")
     if name != "MlpPolicy" and "n_critics" in kind.model_fields:
         notes.append("The actor and the critics share one CNN for each image, where SB3 gives them one each.")
@@ -48,7 +52,7 @@ def move_to_engine(new: Translation, algorithm: str, discrete: bool) -> None:
             notes.append(f"{key} is left out: {_NOT_OF_LEARNING[key]}.")
         else:
             lacks.append(_KNOWN_BY.get(key) or f"{key}={value}")
-    if not (kind.off_policy or discrete):
+    if not kind.off_policy:
         policy["scale_actions"] = False
     data |= {"policy": policy} if policy else {}
 

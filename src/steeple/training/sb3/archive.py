@@ -78,4 +78,4 @@ def _likeliest_class(path: Path) -> Any:
 def _may_be_normalized(model: Any, path: Path) -> bool:
     """An on-policy model keeps an unnormalised observation only if it has others. The Zoo saves one folder down."""
     kept = model._last_original_obs is not None and not hasattr(model, "replay_buffer")
-    return kept or any(path.parent.glob(NORMALIZER_FILE)) or any(path.parent.glob(f"*/{NORMALIZER_FILE}"))
+    return kept or any(any(path.parent.glob(f"{down}*[Nn]orm*.pkl")) for down in ("", "*/"))

@@ -12,7 +12,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from steeple.agents.sb3.catalog import find_class, policy_arguments
+from steeple.agents.sb3.catalog import find_class
 from steeple.agents.sb3.settings import SB3Settings, class_references
 from steeple.envs.faults import user_traceback, users_code
 from steeple.envs.locate import locate_inside
@@ -59,7 +59,7 @@ def new_model(settings: Settings, code: Code, envs: VecEnv, seed: int, warn: Cal
         arguments["action_noise"] = _noise(agent, spread, envs.action_space.shape)
     policy = agent.policy or _suitable_policy(settings, agent, envs)
     chosen = kind.policy_aliases.get(policy) or resolve(policy, code)
-    arguments["policy_kwargs"] = (arguments["policy_kwargs"] or {}) | _policy_kwargs(settings, chosen, envs)
+    arguments["policy_kwargs"] = (arguments["policy_kwargs"] or {}) | _policy_kwargs(settings, agent, envs)
     arguments["device"] = _device(arguments["device"], settings.runtime.device, warn)
     try:
         return kind(policy if policy in kind.policy_aliases else chosen, envs, seed=seed % 2**32, **arguments)
@@ -85,13 +85,13 @@ def _suitable_policy(settings: Settings, agent: SB3Settings, envs: VecEnv) -> st
     return next((name for name in names if name.startswith(wanted)), next(iter(names)))
 
 
-def _policy_kwargs(settings: Settings, kind: Any, envs: VecEnv) -> dict[str, Any]:
+def _policy_kwargs(settings: Settings, agent: SB3Settings, envs: VecEnv) -> dict[str, Any]:
     """Only what the `policy:` section gives, so that SB3's own defaults hold for the rest."""
-    policy, given, taken = settings.policy, settings.policy_given, policy_arguments(kind)
+    policy, given = settings.policy, settings.policy_given
     kwargs: dict[str, Any] = {name: getattr(policy, name) for name in given & {"ortho_init", "log_std_init"}}
     if given & {"width", "layers", "value_width", "value_layers"}:
         actor, critic = map(list, policy.hidden())
-        key = "qf" if "n_critics" in taken else "vf" if settings.sb3 and hasattr(settings.sb3, "gae_lambda") else None
+        key = agent.critic_key
         kwargs["net_arch"] = {"pi": actor, key: critic} if key else actor
     if "activation" in given:
         kwargs["activation_fn"] = ACTIVATIONS[policy.activation]
@@ -112,8 +112,7 @@ def _device(wanted: str, runtime: str, warn: Callable[[str], None]) -> str:
         raise InputError("runtime.device is gpu, but PyTorch finds none. Install its CUDA build, or set it to auto.")
     if wanted == "auto":
         return {"gpu": "cuda"}.get(runtime, runtime)
-    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}.get(wanted.partition(":")[0])
-    if present and not present():
+    if (kind := wanted.partition(":")[0]) in ("cuda", "mps") and not getattr(torch, kind).is_available():
         warn(f"This machine has no {wanted} device, so SB3 trains on the CPU.")
         return "cpu"
     return wanted

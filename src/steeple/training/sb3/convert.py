@@ -160,7 +160,7 @@ def _cnn_arrays(prefix: str, cnn: Any) -> dict[str, Array]:
 
 
 def _scales(held: ModelPolicy, inputs: Inputs, places: dict[Any, Array]) -> tuple[Normalizer | None, float]:
-    theirs: Any = held.model.get_vec_normalize_env() or held.normalizer
+    theirs: Any = held.normalizer or held.model.get_vec_normalize_env()
     value_scale = float(np.sqrt(theirs.ret_rms.var + theirs.epsilon)) if theirs and theirs.norm_reward else 1.0
     if not (held.normalizer and theirs.norm_obs):
         return None, value_scale

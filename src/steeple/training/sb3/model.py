@@ -1,15 +1,18 @@
 """One of SB3's models, with the stacking and normalising that stood between it and the environment."""
 
+import copy
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import is_vectorized_observation
 from stable_baselines3.common.vec_env import VecNormalize
 
 from steeple.errors import InputError
-from steeple.training.sb3.frames import Frames, each_part
+from steeple.training.sb3.frames import Frames, each_part, parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,19 @@ class ModelPolicy:
             raise InputError(f"This model cannot act on that input: {error}") from None
         return action[0] if batched is False else action, None if stack is None and memory is None else (stack, memory)
 
+    def fitted(self, space: gym.Space[Any]) -> "ModelPolicy":
+        """For an environment's own observations. A zip of the user's does not say how many of those it stacks."""
+        sizes = (sum(map(gym.spaces.flatdim, parts(each).values())) for each in (self.model.observation_space, space))
+        frames = Frames(space, max(1, next(sizes) // next(sizes)))
+        if _shapes(frames.stacked_space) != _shapes(self.model.observation_space):
+            raise InputError(f"The model observes {self.model.observation_space}, and the environment gives {space}.")
+        normalizer = copy.deepcopy(self.normalizer)
+        seen = vars(normalizer).get("obs_rms", {}) if normalizer else {}
+        for key, each in (seen if isinstance(seen, dict) else {None: seen}).items():
+            if each.mean.shape == parts(space)[key].shape:  # The Zoo normalises first, and then stacks.
+                each.mean, each.var = (frames.join(key, [one[None]] * frames.count)[0] for one in (each.mean, each.var))
+        return replace(self, frames=frames, normalizer=normalizer)
+
     def _stacked(self, stack: Any, frame: Any, starts: Any) -> Any:
         def either(_: Any, fresh: Any, pushed: Any) -> Any:
             return np.where(
@@ -59,3 +75,8 @@ class ModelPolicy:
 
         fresh = self.frames.first(frame)
         return fresh if stack is None else each_part(either, fresh, self.frames.push(stack, frame))
+
+
+def _shapes(space: gym.Space[Any]) -> dict[Any, Any]:
+    """SB3 moves an image's channels to the front."""
+    return {key: sorted(each.shape) if is_image_space(each) else each.shape for key, each in parts(space).items()}

@@ -1,5 +1,6 @@
 """A training by SB3: one call of its `learn`, from whose callback we log, score and save."""
 
+import itertools
 import math
 import numbers
 import statistics
@@ -99,7 +100,6 @@ class SB3Run(Training):
                 self._obstacle = obstacle.why
             if saved:
                 state.set_acting(model, saved["acting"])
-                model.num_timesteps = saved["learning"]["progress"]["num_timesteps"]
             elif settings.train.init_from:
                 self._take_over(settings.train.init_from)
             mine = [each.env for each in self._envs.copies] if self._envs else []
@@ -193,15 +193,27 @@ class SB3Run(Training):
         return ModelPolicy(self.model, Frames(envs.observation_space, 1), None)
 
     def _take_over(self, reference: str) -> None:
-        earlier, ours = read_model(reference, self.code.folder), self._held.normalizer
+        earlier, ours = read_model(reference, self.code.folder).fitted(self._held.frames.space), self._held.normalizer
         if bool(earlier.normalizer and earlier.normalizer.norm_obs) != bool(ours and ours.norm_obs):
             raise InputError(
                 "train.init_from and this run differ in normalising observations. Set env.normalize to suit."
             )
+        forms = (
+            [*str(each.policy).splitlines(), f"squash_output={each.policy.squash_output}"]
+            for each in (earlier.model, self.model)
+        )
+        for there, here in itertools.zip_longest(*forms, fillvalue="nothing"):
+            if there != here:
+                raise InputError(
+                    f"train.init_from must be a model of the same form, but it has {there.strip()} where this run "
+                    f"has {here.strip()}."
+                )
         try:
             self.model.policy.load_state_dict(earlier.model.policy.state_dict())
         except RuntimeError as error:
             raise InputError(f"train.init_from must be a model of the same form. {error}") from None
+        if "weights" in vars(self.model):  # ARS trains these, and its policy only mirrors them.
+            self.model.weights = torch.nn.utils.parameters_to_vector(self.model.policy.parameters()).detach()
         if ours and earlier.normalizer:
             vars(ours).update({name: each for name, each in vars(earlier.normalizer).items() if name.endswith("_rms")})
 

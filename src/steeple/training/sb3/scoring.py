@@ -25,7 +25,7 @@ class HookScorer(Immediate):
 
     def score(self, policy: Actor, task: Task) -> Scored:
         assert isinstance(policy, ModelPolicy)
-        seed, args = self._seeds(task)[0], self._settings.env.args | self._settings.evaluate.env_args
+        seed, args = self._seeds(task)[0], self._settings.scored_on().args
         watching = torch.nn.modules.module.register_module_forward_pre_hook(self._beat)
         with watching, borrowed_global_generators(seed), torch.no_grad():
             value, extra, others = self._hooks.score(seed, policy.model, args)

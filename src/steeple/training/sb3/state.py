@@ -8,14 +8,9 @@ import torch
 from stable_baselines3.common.save_util import recursive_getattr
 
 _TENSOR = "torch tensor"
-_PROGRESS = (
-    "num_timesteps",
-    "exploration_rate",
-    "_current_progress_remaining",
-    "_episode_num",
-    "_n_calls",
-    "_n_updates",
-)
+_OF_ACTING = ("num_timesteps", "exploration_rate", "weights")
+"""`weights` are ARS's, which its policy only mirrors."""
+_PROGRESS = ("log_ent_coef", "_current_progress_remaining", "_episode_num", "_n_calls", "_n_updates")
 _EPISODES = ("_last_obs", "_last_original_obs", "_last_episode_starts", "_last_lstm_states")
 _NOISE = ("exploration_mat", "exploration_matrices")
 
@@ -26,7 +21,7 @@ def acting(model: Any) -> dict[str, Any]:
     return {
         "policy": _frozen(model.policy.state_dict()),
         "statistics": statistics,
-        **_some(model, ["exploration_rate"]),
+        **_some(model, _OF_ACTING),
     }
 
 
@@ -34,7 +29,7 @@ def set_acting(model: Any, saved: dict[str, Any]) -> None:
     model.policy.load_state_dict(_thawed(saved["policy"]))
     for each, values in zip(_statistics(model), saved["statistics"], strict=True):
         vars(each).update(_thawed(values))
-    _assign(model, {name: value for name, value in saved.items() if name in _PROGRESS})
+    _assign(model, {name: value for name, value in saved.items() if name in _OF_ACTING})
 
 
 def learning(model: Any) -> dict[str, Any]:
@@ -42,7 +37,7 @@ def learning(model: Any) -> dict[str, Any]:
     optimizers = {name: state for name, state in model.get_parameters().items() if name != "policy"}
     return {
         "optimizers": _frozen(optimizers),
-        "progress": _some(model, [*_PROGRESS, "weights", "log_ent_coef"]),
+        "progress": _some(model, _PROGRESS),
         "replay": (replay := getattr(model, "replay_buffer", None)) and _filled_part(replay),
         "rng": model.action_space.np_random,
     }
