@@ -6,32 +6,42 @@ from typing import TYPE_CHECKING, Any
 from steeple.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from steeple.api import check, import_file, init, train, tune, tune_each, watch
-    from steeple.errors import InputError, NotMet, RunFailed
-    from steeple.loading import load_policy
-
-__all__ = [
-    "InputError",
-    "NotMet",
-    "RunFailed",
-    "check",
-    "import_file",
-    "init",
-    "load_policy",
-    "train",
-    "tune",
-    "tune_each",
-    "watch",
-]
+    from steeple.api.comparing import compare as compare
+    from steeple.api.records import export as export
+    from steeple.api.records import list_runs as list_runs
+    from steeple.api.records import reproduce as reproduce
+    from steeple.api.reporting import write_report as write_report
+    from steeple.api.working import check as check
+    from steeple.api.working import import_file as import_file
+    from steeple.api.working import init as init
+    from steeple.api.working import train as train
+    from steeple.api.working import tune as tune
+    from steeple.api.working import tune_each as tune_each
+    from steeple.api.working import watch as watch
+    from steeple.errors import InputError as InputError
+    from steeple.errors import NotMet as NotMet
+    from steeple.errors import RunFailed as RunFailed
+    from steeple.loading import load_policy as load_policy
 
 # Imported on first use, so that `steeple --help` and `load_policy` do not pay for the rest.
-_HOMES = {"InputError": "errors", "NotMet": "errors", "RunFailed": "errors", "load_policy": "loading"}
+_MODULES = {
+    "api.comparing": ("compare",),
+    "api.records": ("export", "list_runs", "reproduce"),
+    "api.reporting": ("write_report",),
+    "api.working": ("check", "import_file", "init", "train", "tune", "tune_each", "watch"),
+    "errors": ("InputError", "NotMet", "RunFailed"),
+    "loading": ("load_policy",),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name == "stats":
+        return import_module("steeple.stats")
+    if name not in _HOMES:
         raise AttributeError(f"module 'steeple' has no attribute {name!r}")
-    return getattr(import_module(f"steeple.{_HOMES.get(name, 'api')}"), name)
+    return getattr(import_module(f"steeple.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,14 +1,14 @@
 """The commands. Nothing heavy is imported until one of them runs, so that `--help` is quick."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated
 
 import typer
 
 import steeple
-from steeple.cli.outcome import run_command
+from steeple.cli import comparing, records, reporting
+from steeple.cli.options import File, Json, Out, Set, run
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -18,18 +18,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The experiment file.")]
-Out = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="DIR",
-        help="Folder for the results; one under runs/ by default. It is continued if it exists.",
-    ),
-]
-Set = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in agent.gamma=0.98. May be repeated."),
-]
 Only = Annotated[
     list[str] | None,
     typer.Option(
@@ -43,7 +31,6 @@ Methods = Annotated[
         "--method", metavar="NAME", help="The search's method, such as race or tpe. Repeat it to compare methods."
     ),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -72,19 +59,19 @@ def init(
 ) -> None:
     """Write a starter experiment file for an environment."""
     advice = f"Wrote {out}. Look it over, then run:\n  steeple check {out}\n  steeple tune {out}"
-    raise typer.Exit(run_command(lambda: steeple.init(env, out=out), lambda _: advice, as_json))
+    run(lambda: steeple.init(env, out=out), as_json, lambda _: advice)
 
 
 @app.command()
 def check(file: File, overrides: Set = None, as_json: Json = False) -> None:
     """Test the file and its environment; estimate time and memory."""
-    _run(lambda: steeple.check(file, overrides=overrides or ()), as_json)
+    run(lambda: steeple.check(file, overrides=overrides or ()), as_json)
 
 
 @app.command()
 def train(file: File, out: Out = None, overrides: Set = None, as_json: Json = False) -> None:
     """Train with the file's own values, on one seed or several."""
-    _run(lambda: steeple.train(file, out=out, overrides=overrides or ()), as_json)
+    run(lambda: steeple.train(file, out=out, overrides=overrides or ()), as_json)
 
 
 @app.command()
@@ -99,9 +86,9 @@ def tune(
     """Search for better values, and confirm them on unseen seeds. An AgentForge file runs as it is."""
     only, methods, overrides = only or [], methods or [], overrides or []
     if len(only) > 1 or len(methods) > 1:
-        _run(lambda: steeple.tune_each(file, only, methods=methods, out=out, overrides=overrides), as_json)
+        run(lambda: steeple.tune_each(file, only, methods=methods, out=out, overrides=overrides), as_json)
     overrides += [f"search.method={method}" for method in methods]
-    _run(lambda: steeple.tune(file, only=only[0] if only else None, out=out, overrides=overrides), as_json)
+    run(lambda: steeple.tune(file, only=only[0] if only else None, out=out, overrides=overrides), as_json)
 
 
 @app.command()
@@ -120,7 +107,7 @@ def watch(
     as_json: Json = False,
 ) -> None:
     """Film a policy at play. No display is needed."""
-    _run(lambda: steeple.watch(policy, env=env, out=out, episodes=episodes, seed=seed, sampled=sampled), as_json)
+    run(lambda: steeple.watch(policy, env=env, out=out, episodes=episodes, seed=seed, sampled=sampled), as_json)
 
 
 @app.command("import")
@@ -132,7 +119,7 @@ def import_file(
     as_json: Json = False,
 ) -> None:
     """Write the experiment file for an AgentForge or RL Baselines3 Zoo file."""
-    _run(lambda: steeple.import_file(file, env=env, algorithm=algorithm, out=out), as_json)
+    run(lambda: steeple.import_file(file, env=env, algorithm=algorithm, out=out), as_json)
 
 
 @app.command()
@@ -143,10 +130,5 @@ def schema() -> None:
     print(json.dumps(experiment_schema(), indent=1))
 
 
-def _run(call: Callable[[], Any], as_json: bool) -> NoReturn:
-    def describe(result: Any) -> str:
-        from steeple.report.text import describe
-
-        return describe(result)
-
-    raise typer.Exit(run_command(call, describe, as_json))
+for group in (comparing, reporting, records):
+    app.add_typer(group.commands)

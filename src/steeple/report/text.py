@@ -49,18 +49,18 @@ def describe(result: object) -> str:
 @describe.register
 def _import(result: ImportResult) -> str:
     engine = "Stable-Baselines3" if result.reasons else "Steeple's engine"
-    return _paragraphs(
-        f"Wrote {_short(result.file)}, in which {engine} trains {result.algorithm}.",
+    return paragraphs(
+        f"Wrote {short(result.file)}, in which {engine} trains {result.algorithm}.",
         "\n".join(f"- {reason}" for reason in result.reasons),
         "\n".join(f"Note: {note}" for note in result.notes),
-        f"Look it over, then run: steeple check {_short(result.file)}",
+        f"Look it over, then run: steeple check {short(result.file)}",
     )
 
 
 @describe.register
 def _watch(result: WatchResult) -> str:
     rows = [(f"Seed {e['seed']}", f"return {number(e['return'])} in {e['steps']:,} steps") for e in result.episodes]
-    return _paragraphs(_table(rows), _warnings(result.warnings), f"Wrote {_short(result.video)}.")
+    return paragraphs(table(rows), warning_lines(result.warnings), f"Wrote {short(result.video)}.")
 
 
 @describe.register
@@ -83,7 +83,7 @@ def _check(result: CheckResult) -> str:
         ("Tuning", f"about {duration(result.tune_seconds)} with {result.workers} worker(s)"),
     ]
     closing = "Ready to train, but see the warnings." if result.warnings else "Ready to train."
-    return _paragraphs(_table(rows), _warnings(result.warnings), closing)
+    return paragraphs(table(rows), warning_lines(result.warnings), closing)
 
 
 @describe.register
@@ -96,11 +96,11 @@ def _training(result: TrainResult) -> str:
     totals = [
         ("Test score", interval_text(result.score)),
         *others,
-        ("Policy", _short(result.policy)),
+        ("Policy", short(result.policy)),
         *_other_files(result),
     ]
     unmet = f"The requirements are not met: {'; '.join(result.unmet)}." if result.unmet else ""
-    return _paragraphs(_table(rows) if len(rows) > 1 else "", _table(totals), _bottleneck(result.runs), unmet)
+    return paragraphs(table(rows) if len(rows) > 1 else "", table(totals), _bottleneck(result.runs), unmet)
 
 
 @describe.register
@@ -109,14 +109,14 @@ def _comparison(result: SearchComparison) -> str:
     scores = [(name, each.verdict if each.unmet else interval_text(each.score)) for name, each in searches.items()]
     own = next(each.baseline for each in searches.values() if each.score)
     pairs = [(f"{pair.first} less {pair.second}", interval_text(pair.difference, signed=True)) for pair in result.pairs]
-    table = _table([*((name, str(text)) for name, text in scores), ("Your values", interval_text(own))])
-    return _paragraphs(result.verdict, table, _table(pairs), _table([("Report", _short(result.report))]))
+    listed = table([*((name, str(text)) for name, text in scores), ("Your values", interval_text(own))])
+    return paragraphs(result.verdict, listed, table(pairs), table([("Report", short(result.report))]))
 
 
 @describe.register
 def _tuning(result: TuneResult) -> str:
     if not result.runs:
-        return _paragraphs(result.verdict or "", _table([("Report", _short(result.report))]))
+        return paragraphs(result.verdict or "", table([("Report", short(result.report))]))
     scores = [("Tuned", interval_text(result.score)), ("Your values", interval_text(result.baseline))]
     scores += [
         (name, f"{interval_text(each)}, against {number(own.value)}" if own else interval_text(each))
@@ -127,24 +127,24 @@ def _tuning(result: TuneResult) -> str:
     best = [(name, setting_text(value)) for name, value in (result.best or {}).items()]
     best += [(f"from step {change['step']:,}", change_text(change)) for change in result.schedule]
     files = [
-        ("Policy", f"{_short(result.policy)}\nscores {policy_score_text(result.policy_score)}"),
+        ("Policy", f"{short(result.policy)}\nscores {policy_score_text(result.policy_score)}"),
         *_other_files(result),
-        ("Settings", _short(result.best_file)),
-        ("Report", _short(result.report)),
+        ("Settings", short(result.best_file)),
+        ("Report", short(result.report)),
     ]
-    return _paragraphs(
+    return paragraphs(
         result.verdict or "",
-        _table(scores),
-        _table(best),
+        table(scores),
+        table(best),
         "\n".join(result.on_bounds),
-        _warnings(result.warnings),
-        _table(files),
+        warning_lines(result.warnings),
+        table(files),
         _bottleneck(result.runs),
     )
 
 
 def _other_files(result: TrainResult | TuneResult) -> list[tuple[str, str]]:
-    return [(label, _short(path)) for label, path in (("SB3's model", result.model), ("Video", result.video)) if path]
+    return [(label, short(path)) for label, path in (("SB3's model", result.model), ("Video", result.video)) if path]
 
 
 def _bottleneck(runs: Sequence[RunResult]) -> str:
@@ -152,18 +152,18 @@ def _bottleneck(runs: Sequence[RunResult]) -> str:
     return next((run.bottleneck for run in reversed(runs) if run.status == "finished"), "")
 
 
-def _table(rows: list[tuple[str, str]]) -> str:
+def table(rows: list[tuple[str, str]]) -> str:
     width = max((len(label) for label, _ in rows), default=0) + 2
     return "\n".join(label.ljust(width) + text.replace("\n", "\n" + " " * width) for label, text in rows)
 
 
-def _warnings(warnings: Iterable[str]) -> str:
+def warning_lines(warnings: Iterable[str]) -> str:
     return "\n".join(f"Warning: {warning}" for warning in warnings)
 
 
-def _paragraphs(*parts: str) -> str:
+def paragraphs(*parts: str) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _short(path: Path | None) -> str:
+def short(path: Path | None) -> str:
     return str(path).removeprefix(f"{Path.cwd()}{os.sep}")

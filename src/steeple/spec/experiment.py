@@ -39,6 +39,8 @@ class Experiment:
     warnings: tuple[str, ...]
     storage: URL | None = None
     """With its password, which nothing else here has."""
+    task: str | None = None
+    """Its name, if it is part of a suite."""
 
     @property
     def searched(self) -> list[Dimension]:

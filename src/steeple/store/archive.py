@@ -120,6 +120,8 @@ class Archive:
         self.commit()
         record = self._database.full_record(run, settings)
         record["warnings"] = [*self._experiment.warnings, *record["warnings"]]
+        trial, task = self.trials[run.trial], self._experiment.task or settings["env"]["id"]
+        record |= {"params": trial.params, "label": trial.label, "task": task, "span": run.span}
         record |= {"provenance": self.provenance, "policy_sha256": policy and digest(policy)}
         write(folder / "record.json", json_text(record, indent=None if run.purpose == "search" else 1))
         self.trials[run.trial].runs[run.purpose, run.seed] = run

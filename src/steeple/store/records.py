@@ -12,7 +12,7 @@ from steeple.training.evaluation import Evaluation, mean_figures
 Status = Literal["running", "finished", "pruned", "diverged", "failed", "timed_out", "interrupted"]
 """`pruned` is stopped early by the search, which may yet take it further."""
 FAILURES = ("diverged", "failed", "timed_out")
-Purpose = Literal["train", "search", "confirm"]
+Purpose = Literal["train", "search", "confirm", "ablate"]
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,8 @@ class TrialRecord:
     fork: Fork | None = None
     runs: dict[tuple[Purpose, int], RunRecord] = field(default_factory=dict)
     """By purpose and seed."""
+    label: str | None = None
+    """In an ablation, the name of the variant."""
 
     def runs_for(self, purpose: Purpose) -> list[RunRecord]:
         return [run for key, run in sorted(self.runs.items()) if key[0] == purpose]

@@ -1,4 +1,4 @@
-"""The public functions. The commands are these, with their results printed."""
+"""Preparing, training and tuning."""
 
 import json
 import os

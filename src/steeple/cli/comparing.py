@@ -1,0 +1,5 @@
+"""The command that compares results."""
+
+import typer
+
+commands = typer.Typer()

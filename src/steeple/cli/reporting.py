@@ -1,0 +1,5 @@
+"""The command that draws the report."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,95 @@
+"""Reading a folder of results from its files. That needs no database and no lock, so a command may be at work there."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from steeple.errors import InputError
+from steeple.store.folder import Folder
+from steeple.store.records import Ending, RunRecord, Span, Usage
+from steeple.store.tables import FORMAT
+from steeple.training.diagnostics import LogPoint
+from steeple.training.evaluation import Evaluation
+
+RECORD = "record.json"
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """A run as it stood when its latest job ended."""
+
+    record: RunRecord
+    params: dict[str, Any]
+    """Its trial's values of what is searched or ablated, by dotted name."""
+    label: str | None
+    """In an ablation, the name of its variant."""
+    task: str
+    """Its name in a suite, or else its environment's id."""
+    settings: dict[str, Any]
+    log: tuple[LogPoint, ...]
+    provenance: dict[str, Any]
+    started: str
+    policy_sha256: str | None
+    path: Path
+    """Its own folder."""
+
+    @property
+    def folder(self) -> Folder:
+        """Its experiment's."""
+        return Folder(self.path.parent.parent)
+
+
+def find_folders(path: Path) -> list[Folder]:
+    """The folders of results at or below `path`. A suite has one for each task."""
+    if (folder := Folder(path)).is_ours():
+        return [folder]
+    children = sorted(each for each in path.glob("[!.]*") if each.is_dir() and not each.is_symlink())
+    return [found for child in children for found in find_folders(child)]
+
+
+def read_runs(folder: Folder, pattern: str = "*") -> list[StoredRun]:
+    """Those whose id matches. An id begins with the run's purpose, so `confirm-*` skips the search."""
+    runs = [read_run(path.parent) for path in folder.run("").glob(f"{pattern}/{RECORD}")]
+    return sorted(runs, key=lambda run: (run.record.trial, run.record.purpose, run.record.seed))
+
+
+def read_run(path: Path) -> StoredRun:
+    """From its own folder."""
+    file = path / RECORD
+    try:
+        data = json.loads(file.read_bytes())
+        if data["format"] > FORMAT:
+            raise InputError(
+                f"{file} has record format {data['format']}, and this Steeple reads up to {FORMAT}. Upgrade Steeple."
+            )
+        return _stored(data, path.absolute())
+    except OSError as error:
+        raise InputError(f"{file} cannot be read ({error.strerror}). Name the folder of a run.") from None
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        if isinstance(error, InputError):
+            raise
+        raise InputError(
+            f"{file} is damaged ({type(error).__name__}: {error}). Restore it from a copy, or move that run away."
+        ) from None
+
+
+def _stored(data: dict[str, Any], path: Path) -> StoredRun:
+    ending = Ending(data["status"], data["reason"], Usage(**data["usage"]), tuple(data["warnings"]), data["exact"])
+    evaluations = tuple(Evaluation.from_dict(each) for each in data["evaluations"])
+    log = tuple(
+        LogPoint(**each | {"metrics": {name: float(value) for name, value in each["metrics"].items()}})
+        for each in data["log"]
+    )
+    return StoredRun(
+        RunRecord(data["id"], data["trial"], data["purpose"], data["seed"], ending, evaluations, Span(*data["span"])),
+        data["params"],
+        data["label"],
+        data["task"],
+        data["settings"],
+        log,
+        data["provenance"],
+        data["jobs"][0]["started"],
+        data["policy_sha256"],
+        path,
+    )
