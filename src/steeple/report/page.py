@@ -32,7 +32,7 @@ def render_report(
     figures = {"history": plots.history(result.trials, winner, goal)}
     if arms:
         figures |= {"comparison": plots.comparison(arms), "curves": plots.curves(arms)}
-    return _render(
+    return render(
         "report.html",
         result=result,
         experiment=experiment,
@@ -54,10 +54,10 @@ def _address(video: Path) -> str:
 
 def render_comparison(result: SearchComparison, settings: Settings) -> str:
     figures = {"progress": plots.best_so_far(result.searches, settings.goal)}
-    return _render("comparison.html", result=result, settings=settings, figures=figures)
+    return render("comparison.html", result=result, settings=settings, figures=figures)
 
 
-def _render(name: str, **values: Any) -> str:
+def render(template: str, **values: Any) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("steeple.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -69,4 +69,4 @@ def _render(name: str, **values: Any) -> str:
         "duration": duration,
         "change": change_text,
     }
-    return templates.get_template(name).render(plotly=get_plotlyjs(), **values)
+    return templates.get_template(template).render(plotly=get_plotlyjs(), **values)

@@ -54,7 +54,7 @@ def comparison(arms: Arms) -> Figure:
             }
         )
     names = {"tickvals": list(range(len(arms))), "ticktext": [name for name, _, _ in arms]}
-    return _figure(data, names | {"range": [-0.6, len(arms) - 0.4], "showgrid": False}, "Test score", legend=False)
+    return figure(data, names | {"range": [-0.6, len(arms) - 0.4], "showgrid": False}, "Test score", legend=False)
 
 
 def curves(arms: Arms) -> Figure:
@@ -74,7 +74,7 @@ def curves(arms: Arms) -> Figure:
         data.append(
             shared | {"y": mean, "name": name, "mode": "lines+markers", "line": {"color": colour, "width": 2.5}}
         )
-    return _figure(data, {"title": {"text": "Environment steps"}, "rangemode": "tozero"}, "Validation score")
+    return figure(data, {"title": {"text": "Environment steps"}, "rangemode": "tozero"}, "Validation score")
 
 
 def best_so_far(searches: Mapping[str, TuneResult], goal: Goal) -> Figure:
@@ -85,7 +85,7 @@ def best_so_far(searches: Mapping[str, TuneResult], goal: Goal) -> Figure:
         x, y = [costs[number] for number in best], list(best.values())
         line = {"shape": "hv", "color": colour, "width": 2}
         data.append({"x": [*x, costs[-1]], "y": y + y[-1:], "name": name, "mode": "lines", "line": line})
-    return _figure(data, {"title": {"text": "Trainings spent"}, "rangemode": "tozero"}, "Best validation score")
+    return figure(data, {"title": {"text": "Trainings spent"}, "rangemode": "tozero"}, "Best validation score")
 
 
 def _best(trials: Sequence[TrialResult], goal: Goal) -> dict[int, float]:
@@ -134,13 +134,13 @@ def history(trials: Sequence[TrialResult], winner: int | None, goal: Goal) -> Fi
         | {"yaxis": "y2", "hoverinfo": "x+text"},
     ]
     ticks = {"dtick": 1} if len(trials) < 12 else {}
-    figure = _figure([trace for trace in data if trace["x"]], {"title": {"text": "Trial"}} | ticks, "Validation score")
+    drawn = figure([trace for trace in data if trace["x"]], {"title": {"text": "Trial"}} | ticks, "Validation score")
     # Failed trials have no score, so they sit along the bottom on an axis of their own.
-    figure["layout"]["yaxis2"] = {"overlaying": "y", "range": [-0.025, 1], "visible": False}
-    return figure
+    drawn["layout"]["yaxis2"] = {"overlaying": "y", "range": [-0.025, 1], "visible": False}
+    return drawn
 
 
-def _figure(data: list[Figure], xaxis: Figure, ylabel: str, legend: bool = True) -> Figure:
+def figure(data: list[Figure], xaxis: Figure, ylabel: str, legend: bool = True) -> Figure:
     axis = {"gridcolor": "#edf0f3", "zeroline": False, "automargin": True}
     layout = {
         "xaxis": axis | xaxis,
