@@ -38,7 +38,7 @@ benchmark-tuners: .venv/dev .venv-peers/ready
 	touch $@
 
 .venv/dev: .venv/core
-	$(INSTALL) --editable '.[dev,atari,box2d,mysql,postgres,ray,sb3,tensorboard,video]'
+	$(INSTALL) --editable '.[dev,atari,box2d,minari,mlflow,mysql,parquet,postgres,ray,sb3,tensorboard,video]'
 	touch $@
 
 # SBX brings nightly packages and RLlib pins an older Gymnasium, so the peers get environments of their own.

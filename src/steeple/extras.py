@@ -4,7 +4,10 @@ import importlib.util
 
 _PACKAGES = {
     "atari": {"ale_py": "ale-py", "cv2": "opencv-python-headless"},
+    "minari": {"minari": "minari", "h5py": "h5py"},
+    "mlflow": {"mlflow": "mlflow-skinny"},
     "mysql": {"pymysql": "pymysql"},
+    "parquet": {"pyarrow": "pyarrow"},
     "postgres": {"psycopg": '"psycopg[binary]"'},
     "ray": {"ray": "ray"},
     "sb3": {"stable_baselines3": "stable-baselines3", "sb3_contrib": "sb3-contrib"},
