@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from steeple.errors import InputError
-from steeple.stats.intervals import Interval, check_share, mean_interval
-
-Floats = NDArray[np.float64]
+from steeple.stats.intervals import Interval
+from steeple.stats.strata import Strata, as_sample
 
 
 @dataclass(frozen=True)
@@ -25,12 +24,11 @@ class Summary:
 
 def summarize(values: ArrayLike, confidence: float = 0.95, share: float = 0.1) -> Summary:
     """Centre, spread and lower tail. `share` says how much of the sample that tail is."""
-    check_share("confidence", confidence)
     x, worst = as_sample(values), cvar(values, share)
-    sd = float(x.std(ddof=1)) if len(x) > 1 else None
+    mean = Strata([x]).estimate()
+    sd, se = (mean.se * len(x) ** 0.5, mean.se) if len(x) > 1 else (None, None)
     tail, first, median, third = np.quantile(x, [share, 0.25, 0.5, 0.75]).tolist()
-    se = None if sd is None else sd / len(x) ** 0.5
-    return Summary(mean_interval(x.tolist(), confidence), sd, se, median, third - first, tail, worst)
+    return Summary(mean.interval(confidence), sd, se, median, third - first, tail, worst)
 
 
 def cvar(values: ArrayLike, share: float = 0.1) -> float:
@@ -39,16 +37,4 @@ def cvar(values: ArrayLike, share: float = 0.1) -> float:
         raise InputError(f"share is {share}, and must be above 0 and at most 1. For the worst tenth, write 0.1.")
     ordered = np.sort(as_sample(values))
     weights = np.clip(share * len(ordered) - np.arange(len(ordered)), 0, 1)
-    return float(np.average(ordered, weights=weights))
-
-
-def as_sample(values: ArrayLike) -> Floats:
-    x = np.asarray(values, dtype=np.float64)
-    if x.ndim != 1 or not x.size:
-        raise InputError(f"The values have shape {x.shape}. Give a flat list with at least one, and one for each seed.")
-    if not np.isfinite(x).all():
-        raise InputError(
-            f"{np.sum(~np.isfinite(x))} of {len(x)} values are not finite. "
-            "Give failed seeds a score, or take them out and report how many there were."
-        )
-    return x
+    return float(ordered @ weights / weights.sum())

@@ -1,42 +1,151 @@
-"""Two-sided tests of whether two methods differ."""
+"""Two-sided tests of whether two methods differ in their mean over tasks."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from steeple.errors import InputError
-from steeple.stats.intervals import Interval, paired_difference
-from steeple.stats.samples import as_sample
+from steeple.stats.bootstrap import check_resamples
+from steeple.stats.intervals import Interval
+from steeple.stats.strata import Estimate, Floats, Scores, Strata
+
+_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
 class Significance:
+    test: str
+    """`welch`, `paired`, `permutation` or `paired permutation`. One seed allows `none`."""
     difference: Interval
+    """First less second, with its t interval."""
+    se: float | None
     p_value: float
+    smallest_p: float
+    """What the test would give for the clearest possible scores on this many seeds."""
+    note: str | None
+    """Says so if that is not significant."""
 
 
-def paired_test(first: ArrayLike, second: ArrayLike, confidence: float = 0.95) -> Significance:
-    """Student's t test of `first[i] - second[i]`."""
-    from scipy.special import stdtr
+def welch_test(first: Scores, second: Scores, confidence: float = 0.95) -> Significance:
+    """The t test for independent seeds, whose spread may differ between methods and between tasks.
 
-    a, b = as_sample(first), as_sample(second)
-    if len(a) != len(b):
-        raise InputError(f"{len(a)} values cannot be paired with {len(b)}. Use welch_test.")
-    difference = paired_difference(a.tolist(), b.tolist(), confidence)
-    if len(a) < 2:
-        return Significance(difference, 1.0)
-    se = float((a - b).std(ddof=1)) / math.sqrt(len(a))
-    if se == 0:
-        return Significance(difference, 2.0 ** (1 - len(a)) if difference.value else 1.0)
-    return Significance(difference, float(2 * stdtr(len(a) - 1, -abs(difference.value) / se)))
+    If no score varies there is no t, and the permutation test takes its place.
+    """
+    return _t_test(*Strata.pair(first, second), False, confidence)
+
+
+def paired_test(first: Scores, second: Scores, confidence: float = 0.95) -> Significance:
+    """The t test of `first[i] - second[i]`. If those do not vary, the permutation test takes its place."""
+    return _t_test(*Strata.pair(first, second), True, confidence)
+
+
+def permutation_test(
+    first: Scores,
+    second: Scores,
+    confidence: float = 0.95,
+    *,
+    paired: bool = False,
+    resamples: int = 20_000,
+    seed: int = 0,
+) -> Significance:
+    """Deals each task's scores out to the methods afresh, or if `paired` swaps them within seeds.
+
+    It is exact if there are at most `resamples` ways. As in SciPy, the p-value is twice the smaller tail.
+    """
+    check_resamples(resamples)
+    return _permuted(*Strata.pair(first, second), paired, confidence, resamples, seed)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's adjusted p-values, in the same order. The chance of any false claim among them is that of one test."""
     p = np.asarray(p_values, dtype=np.float64)
+    if not np.all((p >= 0) & (p <= 1)):
+        raise InputError("A p-value lies between 0 and 1. Leave out tests that could not be made.")
     order, adjusted = np.argsort(p), np.empty_like(p)
     adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
     return [min(float(each), 1.0) for each in adjusted]
+
+
+def _difference(a: Strata, b: Strata, paired: bool) -> Estimate:
+    if not paired:
+        return a.estimate().less(b.estimate())
+    if not np.array_equal(a.sizes, b.sizes):
+        raise InputError(
+            f"{len(a.values)} scores cannot be paired with {len(b.values)}. "
+            "Give both methods the same seeds on each task, or use a test that does not pair."
+        )
+    return a.estimate(a.values - b.values)
+
+
+def _noise(a: Strata, b: Strata) -> float:
+    return _ROUNDING * max(float(np.abs(side.values).max()) for side in (a, b))
+
+
+def _t_test(a: Strata, b: Strata, paired: bool, confidence: float) -> Significance:
+    found = _difference(a, b, paired)
+    if found.n == 1 or found.se <= _noise(a, b):
+        return _permuted(a, b, paired, confidence, 20_000, 0)
+    from scipy.special import stdtr
+
+    p = float(2 * stdtr(found.df, -abs(found.value) / found.se))
+    return Significance("paired" if paired else "welch", found.interval(confidence), found.se, p, 0.0, None)
+
+
+def _permuted(a: Strata, b: Strata, paired: bool, confidence: float, resamples: int, seed: int) -> Significance:
+    found = _difference(a, b, paired)
+    interval = found.interval(confidence)
+    if found.n == 1:
+        return Significance("none", interval, None, 1.0, 1.0, "One seed cannot show a difference.")
+    sizes = list(zip(a.sizes.tolist(), b.sizes.tolist(), strict=True))
+    log_ways = sum(n * math.log(2) if paired else _log_choose(n, m) for n, m in sizes)
+    exact = log_ways <= math.log(resamples + 0.5)
+    rng, null = None if exact else np.random.default_rng(seed), np.zeros(1)
+    for x, y in zip(a.tasks, b.tasks, strict=True):
+        part = (_swapped(x - y, resamples, rng) if paired else _dealt(x, y, resamples, rng)) / len(sizes)
+        null = np.add.outer(null, part).ravel() if exact else null + part
+    noise, own = _noise(a, b), 0 if exact else 1  # What was seen is one of the ways.
+    tail = min(int(np.sum(null >= found.value - noise)), int(np.sum(null <= found.value + noise)))
+    p, smallest = min(1.0, 2 * (tail + own) / (len(null) + own)), 2 / (len(null) + own)
+    note = None
+    if smallest > 1 - confidence:
+        size, more = (f"{found.n} seeds", "seeds") if exact else (f"{resamples} resamples", "resamples")
+        note = (
+            f"With {size} a permutation test cannot reach significance at the {(1 - confidence) * 100:g}% level: "
+            f"its smallest p-value is {smallest:.2g}. It needs more {more}."
+        )
+    return Significance("paired permutation" if paired else "permutation", interval, found.se, p, smallest, note)
+
+
+def _log_choose(n: int, m: int) -> float:
+    return math.lgamma(n + m + 1) - math.lgamma(n + 1) - math.lgamma(m + 1)
+
+
+def _blocks(count: int, width: int) -> list[int]:
+    most = max(1, 2**18 // width)
+    return [min(most, count - done) for done in range(0, count, most)]
+
+
+def _swapped(differences: Floats, count: int, rng: np.random.Generator | None) -> Floats:
+    """Their mean under `count` random choices of signs or, with no generator, under all."""
+    n = len(differences)
+    if rng is None:
+        return np.asarray(np.array(list(itertools.product((1, -1), repeat=n))) @ differences / n)
+    if not np.ptp(differences):
+        return np.asarray((2 * rng.binomial(n, 0.5, count) - n) * differences[0] / n)
+    return np.concatenate([rng.choice((1.0, -1.0), (rows, n)) @ differences for rows in _blocks(count, n)]) / n
+
+
+def _dealt(x: Floats, y: Floats, count: int, rng: np.random.Generator | None) -> Floats:
+    """The difference of the means in the same way."""
+    pool, n = np.concatenate([x, y]) - x[0], len(x)
+    if rng is None:
+        sums = np.array([sum(hand) for hand in itertools.combinations(pool.tolist(), n)])
+    elif not np.ptp(x) and not np.ptp(y):  # Where a t test ends up, with however many seeds.
+        sums = rng.hypergeometric(len(y), n, n, count) * pool[-1]
+    else:
+        hands = (rng.permuted(np.tile(pool, (rows, 1)), axis=1)[:, :n] for rows in _blocks(count, len(pool)))
+        sums = np.concatenate([each.sum(axis=1) for each in hands])
+    return np.asarray(sums / n - (pool.sum() - sums) / len(y))
