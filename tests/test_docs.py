@@ -8,8 +8,9 @@ import pytest
 
 from steeple.agents import ALGORITHMS
 from steeple.spec.explain import SECTIONS, model_at
+from steeple.spec.load import load_tasks
 
-from helpers import ROOT, load
+from helpers import ROOT, write
 
 PAGES = {path.relative_to(ROOT).as_posix(): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 
@@ -31,7 +32,7 @@ def test_every_link_leads_somewhere(page):
 )
 def test_every_experiment_shown_loads_without_a_warning(text):
     shutil.copy(ROOT / "examples/forager.py", Path.cwd())
-    assert load(text).warnings == ()
+    assert {each.warnings for each in load_tasks(write("experiment.yaml", text), ablating=True)} == {()}
 
 
 def test_the_python_examples_run():
@@ -49,6 +50,10 @@ def test_every_setting_is_described():
     described = "".join(PAGES[f"docs/{name}.md"].read_text() for name in ("experiment-file", "methods"))
     for section in set(SECTIONS) - {"agent"}:
         assert [key for key in model_at((section,), {}).model_fields if f"`{key}`" not in described] == []
+    for path, page in ((("scenarios", "any"), "scenarios"), (("ablate",), "ablations")):
+        assert [
+            key for key in model_at(path, {}).model_fields if f"`{key}`" not in PAGES[f"docs/{page}.md"].read_text()
+        ] == []
     for name, kind in ALGORITHMS.items():
         pages = [{"ddpg": "td3"}.get(name, name), *["a2c"] * (name == "impala")]
         described = "".join(PAGES[f"docs/algorithms{page}.md"].read_text() for page in ("", *(f"/{p}" for p in pages)))

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from steeple.api.records import list_runs as list_runs
     from steeple.api.records import reproduce as reproduce
     from steeple.api.reporting import write_report as write_report
+    from steeple.api.testing import evaluate as evaluate
+    from steeple.api.working import ablate as ablate
     from steeple.api.working import check as check
     from steeple.api.working import import_file as import_file
     from steeple.api.working import init as init
@@ -28,7 +30,8 @@ _MODULES = {
     "api.comparing": ("compare",),
     "api.records": ("export", "list_runs", "reproduce"),
     "api.reporting": ("write_report",),
-    "api.working": ("check", "import_file", "init", "train", "tune", "tune_each", "watch"),
+    "api.testing": ("evaluate",),
+    "api.working": ("ablate", "check", "import_file", "init", "train", "tune", "tune_each", "watch"),
     "errors": ("InputError", "NotMet", "RunFailed"),
     "loading": ("load_policy",),
 }

@@ -2,26 +2,37 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
+from steeple.errors import InputError
 from steeple.files import write
 from steeple.jobs.coordinator import Coordinator
 from steeple.jobs.watcher import Watcher
+from steeple.report.evidence_text import effect_sheet
 from steeple.report.progress import Display
 from steeple.spec.experiment import Experiment
-from steeple.spec.load import load_experiment
+from steeple.spec.load import load_tasks
 from steeple.spec.source import Overrides, Sections, Source
+from steeple.store.folder import Folder
+from steeple.studies.ablate import train_variants
 from steeple.studies.check import check_experiment
+from steeple.studies.evidence import AblateResult, SuiteResult
 from steeple.studies.importing import import_experiment
 from steeple.studies.results import CheckResult, ImportResult, SearchComparison, TrainResult, TuneResult, WatchResult
 from steeple.studies.starter import write_starter
+from steeple.studies.suite import suite_folder, work_through
 from steeple.studies.train import train_seeds
-from steeple.studies.watch import watch_policy
+from steeple.studies.watch import Shoot, watch_policy
+from steeple.tabular import FORMATS
 
 Place = str | os.PathLike[str]
+R = TypeVar("R")
+S = TypeVar("S", TrainResult, TuneResult, AblateResult)
+P = TypeVar("P", TrainResult, TuneResult, AblateResult, SuiteResult)
 
 
 def init(env: str, *, out: Place = "experiment.yaml") -> Path:
@@ -42,7 +53,8 @@ def import_file(
 def watch(
     policy: Place,
     *,
-    env: Place | None = None,
+    env: Source | None = None,
+    scenario: str | None = None,
     out: Place = "video.mp4",
     episodes: int = 3,
     seed: int | None = None,
@@ -52,21 +64,25 @@ def watch(
 
     Args:
         env: An environment's id, or an experiment file. By default, what the policy was scored on.
+        scenario: The name of one of those conditions. By default, the nominal ones.
         seed: Of the first episode. By default they are the policy's first test episodes.
         sampled: Whether to sample actions as in training.
     """
-    return watch_policy(os.fspath(policy), os.fspath(env) if env else None, Path(out), episodes, seed, sampled)
+    return watch_policy(os.fspath(policy), env, Shoot(Path(out), episodes, seed, sampled, scenario))
 
 
-def check(experiment: Source, *, overrides: Overrides = ()) -> CheckResult:
+def check(experiment: Source, *, overrides: Overrides = ()) -> CheckResult | SuiteResult:
     """Test an experiment and its environment, and estimate time and memory. Arguments are as in `train`."""
-    return check_experiment(load_experiment(experiment, overrides))
+    tasks = load_tasks(experiment, overrides, ablating=True)
+    if not tasks[0].task:
+        return check_experiment(tasks[0])
+    return SuiteResult("check", {str(each.task): check_experiment(each) for each in tasks})
 
 
 def train(
     experiment: Source, *, out: Place | None = None, overrides: Overrides = (), progress: bool = True
-) -> TrainResult:
-    """Train with the experiment's own values, once for each of `train.seeds`.
+) -> TrainResult | SuiteResult:
+    """Train with the experiment's own values, once for each of `train.seeds`. One with `tasks` gives a suite's result.
 
     Args:
         experiment: The path of a file, a dict of the same form, or just an environment's class.
@@ -80,8 +96,8 @@ def train(
         RunFailed: No seed finished. Its `result` says why for each.
         NotMet: A kind of `RunFailed`: the result misses what `require` asks.
     """
-    with _working_on(load_experiment(experiment, overrides), "train", out, progress) as coordinator:
-        return train_seeds(coordinator)
+    tasks = load_tasks(experiment, overrides)
+    return _on_every_task("train", tasks, out, lambda task, place: _sound(_train(task, place, progress)))
 
 
 def tune(
@@ -91,15 +107,27 @@ def tune(
     out: Place | None = None,
     overrides: Overrides = (),
     progress: bool = True,
-) -> TuneResult:
+) -> TuneResult | SuiteResult:
     """Search for better values, confirm the winner on unseen seeds, and write the report.
 
     `only` names the sections to search, as in `"agent,env"`. The rest is as in `train`. `RunFailed` means that
     every trial failed, or that the winner failed on every unseen seed.
     """
-    result = _tune(load_experiment(experiment, overrides, searching=True, only=only), out, progress)
-    result.raise_failure()
-    return result
+    tasks = load_tasks(experiment, overrides, searching=True, only=only)
+    return _on_every_task("tune", tasks, out, lambda task, place: _sound(_tune(task, place, progress)))
+
+
+def ablate(
+    experiment: Source, *, out: Place | None = None, overrides: Overrides = (), progress: bool = True
+) -> AblateResult | SuiteResult:
+    """Train the experiment's own values and each variant of its `ablate` section, and measure what each change does.
+
+    Arguments are as in `train`. `RunFailed` means that no effect could be measured, for want of finished runs.
+    """
+    tasks = load_tasks(experiment, overrides, ablating=True)
+    if not all(task.variants for task in tasks):
+        raise InputError("There is nothing to ablate. Add a section such as `ablate: {changes: {agent.gamma: 0.9}}`.")
+    return _on_every_task("ablate", tasks, out, lambda task, place: _sound(_ablate(task, place, progress)))
 
 
 def tune_each(
@@ -130,15 +158,54 @@ def tune_each(
     return comparison
 
 
+def _on_every_task(
+    command: str, tasks: list[Experiment], out: Place | None, work: Callable[[Experiment, Place | None], R]
+) -> R | SuiteResult:
+    if not tasks[0].task:
+        return work(tasks[0], out)
+    folder = Folder(suite_folder(tasks, command, out))
+    result, failure = work_through(tasks, command, folder.path, work)
+    result = _published(result, folder)
+    if failure:
+        raise failure("\n".join(f"{task}: {error}" for task, error in result.errors.items()), result)
+    return result
+
+
+def _train(experiment: Experiment, out: Place | None, progress: bool) -> TrainResult:
+    with _working_on(experiment, "train", out, progress) as coordinator:
+        return _published(train_seeds(coordinator), coordinator.folder)
+
+
 def _tune(experiment: Experiment, out: Place | None, progress: bool) -> TuneResult:
-    from steeple.report.page import render_report  # With Optuna, half a second that `train` can skip.
-    from steeple.search.tune import search_and_confirm
+    from steeple.search.tune import search_and_confirm  # With Optuna, half a second that `train` can skip.
 
     with _working_on(experiment, "tune", out, progress) as coordinator:
-        folder = coordinator.folder
-        result = replace(search_and_confirm(coordinator), report=folder.report)
-        write(folder.report, render_report(result, experiment, coordinator.trials, coordinator.archive.provenance))
-        write(folder.result, json.dumps(result.to_dict(), indent=1))
+        return _published(search_and_confirm(coordinator), coordinator.folder)
+
+
+def _ablate(experiment: Experiment, out: Place | None, progress: bool) -> AblateResult:
+    with _working_on(experiment, "ablate", out, progress) as coordinator:
+        result = train_variants(coordinator)
+        for suffix in FORMATS:
+            effect_sheet(result).write(coordinator.folder.path / f"effects{suffix}")
+        return _published(result, coordinator.folder)
+
+
+def _sound(result: S) -> S:
+    result.raise_failure()
+    return result
+
+
+def _published(result: P, folder: Folder) -> P:
+    """Write it down, with its report. A table from `evaluate` is dropped once its policies may have changed."""
+    from steeple.report.page import write_page
+
+    result = replace(result, report=folder.report)
+    text = json.dumps(result.to_dict(), indent=1)
+    if not folder.result.exists() or folder.result.read_bytes() != text.encode():
+        (folder.path / "scenarios.json").unlink(missing_ok=True)
+    write(folder.result, text)
+    write_page(folder.path)
     return result
 
 

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +18,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+Env = Annotated[
+    str | None,
+    typer.Option(metavar="ID|FILE", help="An environment or an experiment file; the policy's own by default."),
+]
+FirstSeed = Annotated[
+    int | None, typer.Option("--seed", metavar="N", help="Of the first episode; by default they are test episodes.")
+]
 Only = Annotated[
     list[str] | None,
     typer.Option(
@@ -92,22 +99,52 @@ def tune(
 
 
 @app.command()
+def ablate(file: File, out: Out = None, overrides: Set = None, as_json: Json = False) -> None:
+    """Measure what each change under `ablate` does, on paired seeds."""
+    run(lambda: steeple.ablate(file, out=out, overrides=overrides or ()), as_json)
+
+
+@app.command()
+def evaluate(
+    policies: Annotated[
+        list[str], typer.Argument(metavar="POLICY...", help="Policy files, sb3:model.zip, or folders of results.")
+    ],
+    env: Env = None,
+    scenarios: Annotated[
+        list[str] | None, typer.Option("--scenario", metavar="NAME", help="Only this one. May be repeated.")
+    ] = None,
+    episodes: Annotated[
+        int | None, typer.Option(metavar="N", help="For each policy in each scenario; evaluate.episodes by default.")
+    ] = None,
+    seed: FirstSeed = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A .csv, .md or .tex file for the table.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Score policies in each scenario: drops from nominal, and the worst episodes."""
+
+    def describe(result: Any) -> str:
+        from steeple.report.text import evaluation_text
+
+        return evaluation_text(result, env)
+
+    options: dict[str, Any] = {"scenarios": scenarios or (), "episodes": episodes, "seed": seed, "out": out}
+    run(lambda: steeple.evaluate(policies, env=env, **options), as_json, describe)
+
+
+@app.command()
 def watch(
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="A policy file, or sb3:model.zip.")],
-    env: Annotated[
-        str | None,
-        typer.Option(metavar="ID|FILE", help="An environment or an experiment file; the policy's own by default."),
-    ] = None,
+    env: Env = None,
+    scenario: Annotated[str | None, typer.Option(metavar="NAME", help="The conditions; nominal by default.")] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .mp4 or .gif to write.")] = Path("video.mp4"),
     episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 3,
-    seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Of the first; by default they are test episodes.")
-    ] = None,
+    seed: FirstSeed = None,
     sampled: Annotated[bool, typer.Option("--sampled", help="Sample the actions, as in training.")] = False,
     as_json: Json = False,
 ) -> None:
     """Film a policy at play. No display is needed."""
-    run(lambda: steeple.watch(policy, env=env, out=out, episodes=episodes, seed=seed, sampled=sampled), as_json)
+    options: dict[str, Any] = {"out": out, "episodes": episodes, "seed": seed, "sampled": sampled}
+    run(lambda: steeple.watch(policy, env=env, scenario=scenario, **options), as_json)
 
 
 @app.command("import")

@@ -44,11 +44,23 @@ def run_command(call: Callable[[], R], describe: Callable[[R], str], as_json: bo
     else:
         payload = result.to_dict() if hasattr(result, "to_dict") else {"file": str(result)}
         print(json.dumps(payload) if as_json else f"\n{describe(result)}")
-        return DONE if all(run["status"] == "finished" for run in payload.get("runs", ())) else FAILED
+        return DONE if _is_whole(payload) else FAILED
     print(message if status == STOPPED else f"Error: {message}", file=sys.stderr)
     if as_json:
         print(json.dumps({**payload, "error": message}))
     return status
+
+
+def _is_whole(result: dict[str, Any]) -> bool:
+    """Whether every run finished and every policy was scored, in each task, variant and scenario too."""
+    tasks = result["tasks"].values() if "command" in result and "tasks" in result else ()
+    parts = [
+        *tasks,
+        *result.get("variants", ()),
+        *filter(None, [result.get("scenarios") if "runs" in result else None]),
+    ]
+    finished = all(run["status"] == "finished" for run in result.get("runs", ()))
+    return finished and not result.get("errors") and all(map(_is_whole, parts))
 
 
 def _stop(number: int, frame: FrameType | None) -> None:

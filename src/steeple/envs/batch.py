@@ -5,11 +5,14 @@ import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+import gymnasium as gym
 import numpy as np
 
-from steeple.envs.build import Env, build_env, time_limit
+from steeple.envs.build import Env, build_env, time_limit, wrappers_of
+from steeple.envs.disturbances import given_mask
 from steeple.envs.faults import RESET_CONTRACT, STEP_CONTRACT, BrokenContract, EnvRaised, user_traceback
 from steeple.envs.metrics import Meter, Unmeasurable
+from steeple.envs.original import ORIGINAL_RETURN, Tap
 from steeple.envs.recipe import Recipe
 from steeple.errors import EnvFault
 from steeple.spaces.describe import action_leaf, observation_leaves
@@ -61,6 +64,8 @@ class EnvBatch:
         self.returned: Any = None
         """What the latest step or reset of any copy gave, as it was."""
         self._metrics, self._meters = recipe.metrics, dict[int, Meter]()
+        shaped = recipe.wrappers or any(isinstance(each, gym.RewardWrapper) for each in wrappers_of(self.envs[0]))
+        self._tapped, self._taps = recipe.original if shaped or recipe.original == "always" else None, dict[int, Tap]()
         self._steps = [env.step for env in self.envs]
 
     def random_action(self, i: int) -> Any:
@@ -91,6 +96,8 @@ class EnvBatch:
             if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
                 raise _Misuse(f"it returned {result!r:.100}. {RESET_CONTRACT}")
             self.observations.copy(result[0], self.raw[i])
+            if self._tapped:
+                self._taps[i] = Tap.on(self.envs[i])
             if self.mask_size:
                 self._read_mask(i, result[1], ended=False)
         except (Exception, SystemExit) as error:
@@ -141,8 +148,13 @@ class EnvBatch:
 
     def measured(self, i: int) -> dict[str, float]:
         """The metrics of the episode that copy `i` has just ended."""
+        original = {ORIGINAL_RETURN: self._taps[i].total} if self._tapped and np.isfinite(self._taps[i].total) else {}
         try:
-            return self._meters[i].figures() if self._metrics else {}
+            if self._tapped == "always" and not original:
+                raise Unmeasurable(
+                    f"the bare environment's rewards are not finite numbers, so it has no {ORIGINAL_RETURN}"
+                )
+            return (self._meters[i].figures() if self._metrics else {}) | original
         except Unmeasurable as error:
             raise self._fault(i, error) from None
 
@@ -159,13 +171,9 @@ class EnvBatch:
 
     def _read_mask(self, i: int, info: Any, *, ended: bool) -> None:
         assert self.masks is not None
-        if isinstance(info, Mapping) and "action_mask" in info:
-            given = info["action_mask"]
-        elif self.envs[i].has_wrapper_attr("action_masks"):
-            given = self.envs[i].get_wrapper_attr("action_masks")()
-        elif ended:
+        if (given := given_mask(self.envs[i], info)) is None and ended:
             given = np.ones(self.mask_size)
-        else:
+        elif given is None:
             raise _Misuse(
                 'env.action_mask is true, but there is no info["action_mask"] and no action_masks() method. '
                 "Give one of them after every reset and step"

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from steeple.envs import atari
 from steeple.envs.faults import BrokenContract, EnvRaised, user_traceback
 from steeple.envs.locate import Creator, creator_of, locate_env, locate_wrapper
+from steeple.envs.mixture import Mixture
 from steeple.envs.recipe import Call, Recipe
 from steeple.envs.signature import arguments_of
 from steeple.envs.vec_wrapper import Unvectorized, is_vec_wrapper
@@ -20,6 +21,8 @@ Env = gym.Env[Any, Any]
 
 def build_env(recipe: Recipe, seed: int) -> Env:
     """A new environment that shares no arguments and no spaces with any other."""
+    if recipe.others:
+        return Mixture([build_env(each, seed) for each in (replace(recipe, others=()), *recipe.others)])
     found = locate_env(recipe.env.id, recipe.code)
     creator = creator_of(found)
     wrappers = [(locate_wrapper(call.id, recipe.code), call) for call in recipe.wrappers]

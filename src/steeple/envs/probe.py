@@ -32,10 +32,10 @@ class Checkup:
     warnings: list[str]
 
 
-def try_out(recipe: Recipe) -> Spaces | None:
+def try_out(recipe: Recipe, strict: bool = False) -> Spaces | None:
     """Refuse an environment that could never train. Faults that a seed or setting may cause are let by.
 
-    Returns its spaces, if it could be built.
+    Returns its spaces, if it could be built. If `strict`, it has to be.
     """
     spaces = None
     try:
@@ -46,8 +46,9 @@ def try_out(recipe: Recipe) -> Spaces | None:
                     break
     except BrokenContract as error:
         raise InputError(str(error)) from None
-    except EnvFault:
-        pass
+    except EnvFault as error:
+        if strict and not spaces:
+            raise InputError(str(error)) from None
     return spaces
 
 

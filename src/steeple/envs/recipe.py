@@ -56,6 +56,10 @@ class Recipe:
     metrics: tuple[Metric, ...] = ()
     atari: Literal["training", "scoring"] | None = None
     """What a game is prepared for, within the time limit."""
+    others: tuple["Recipe", ...] = ()
+    """Versions of it that get an equal share of the episodes, but for test episodes."""
+    original: Literal["always", "if wrapped"] | None = field(default=None, compare=False)
+    """When the return that the bare environment pays is among the metrics."""
 
 
 def reference_to(creator: Callable[..., Any]) -> str:

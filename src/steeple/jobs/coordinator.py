@@ -216,8 +216,8 @@ class Coordinator:
                 return self._move(task, news)
             case Outcome():
                 run = self._end(task, news)
-                # A full disk would fail every other run too, and so would settings that all runs of `train` share.
-                if isinstance(news.error, StorageError) or (news.error and run.purpose == "train"):
+                # A full disk would fail every other run too, and so would settings that the user chose for many.
+                if isinstance(news.error, StorageError) or (news.error and run.purpose in ("train", "ablate")):
                     raise news.error
                 return run
         return None

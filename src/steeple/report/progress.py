@@ -79,6 +79,8 @@ class Display(Watcher):
 def _label(trial: int, purpose: str, seed: int) -> str:
     if purpose == "train":
         return f"seed {seed}"
+    if purpose == "ablate":
+        return f"{f'variant {trial}' if trial else 'baseline'}, seed {seed}"
     if purpose == "search":
         return f"trial {trial}{'' if trial else ' (your values)'}, seed {seed}"
     return f"{'winner' if trial else 'your values'}, seed {seed}"

@@ -1,17 +1,23 @@
 """Results in words, for the terminal."""
 
 import json
+import math
 import os
+import textwrap
 from collections.abc import Iterable, Sequence
 from functools import singledispatch
 from pathlib import Path
 from typing import Any
 
+from steeple.report.evidence_text import effect_rows, replay_command, scenario_rows, variant_rows
 from steeple.stats import Interval
+from steeple.studies.evidence import AblateResult, SuiteResult
+from steeple.studies.findings import Finding
 from steeple.studies.results import (
     CheckResult,
     ImportResult,
     RunResult,
+    ScenarioTable,
     SearchComparison,
     TrainResult,
     TuneResult,
@@ -98,9 +104,78 @@ def _training(result: TrainResult) -> str:
         *others,
         ("Policy", short(result.policy)),
         *_other_files(result),
+        ("Report", short(result.report)),
     ]
     unmet = f"The requirements are not met: {'; '.join(result.unmet)}." if result.unmet else ""
-    return paragraphs(table(rows) if len(rows) > 1 else "", table(totals), _bottleneck(result.runs), unmet)
+    evidence = _scenarios(result.scenarios), _findings(result.findings)
+    return paragraphs(table(rows) if len(rows) > 1 else "", table(totals), *evidence, _bottleneck(result.runs), unmet)
+
+
+@describe.register
+def _ablation(result: AblateResult) -> str:
+    unmet = (f"{each.name} misses the requirements: {'; '.join(each.unmet)}." for each in result.variants if each.unmet)
+    return paragraphs(
+        _wrapped(result.verdict),
+        _columns(variant_rows(result)),
+        _columns(effect_rows(result)),
+        "Intervals are 95%, over seeds. Those of the effects, and their p, are corrected for their number.",
+        "\n".join(unmet),
+        _scenarios(result.scenarios),
+        "\n".join(
+            f"{each.name}: {', '.join(f.title for f in each.findings)}." for each in result.variants if each.findings
+        ),
+        warning_lines(result.warnings),
+        table([("Report", short(result.report))]),
+    )
+
+
+@describe.register
+def _suite(result: SuiteResult) -> str:
+    def outcome(task: Any) -> str:
+        return interval_text(task.score) if isinstance(task, TrainResult | TuneResult) else str(task.verdict)
+
+    if result.command == "check":
+        return paragraphs(*(f"{name}\n{describe(task)}" for name, task in result.tasks.items()))
+    rows = [(name, _wrapped(result.errors.get(name) or outcome(task))) for name, task in result.tasks.items()]
+    return paragraphs(table(rows), table([("Report", short(result.report))]))
+
+
+def evaluation_text(result: ScenarioTable | SuiteResult, env: str | None) -> str:
+    """`env` is what the command was given as that."""
+    if isinstance(result, SuiteResult):
+        tables = {name: each for name, each in result.tasks.items() if isinstance(each, ScenarioTable)}
+        return paragraphs(*(f"{name}\n{evaluation_text(each, env)}" for name, each in tables.items()))
+    report = table([("Report", short(result.report))]) if result.report else ""
+    return paragraphs(_scenarios(result, env), "\n".join(result.errors), warning_lines(result.warnings), report)
+
+
+def _scenarios(result: ScenarioTable | None, env: str | None = None) -> str:
+    if not (result and result.scores):
+        return ""
+    units = " or ".join(dict.fromkeys(f"{each.unit}s" for each in result.scores))
+    worst = [each for each in result.scores if each.worst and each.policy == result.scores[0].policy]
+    last = max(worst, key=lambda each: each.drop.value if each.drop else -math.inf)
+    replay = f"To replay the worst episode in {last.scenario}:\n  {replay_command(last, env)}"
+    return paragraphs(
+        _wrapped(result.verdict),
+        *(_columns(scenario_rows(result, name)) for name in dict.fromkeys(each.policy for each in result.scores)),
+        f"Intervals are 95%, over {units}. {replay}" * (result.episodes > 1),
+    )
+
+
+def _findings(findings: Sequence[Finding]) -> str:
+    return paragraphs(*(_wrapped(f"{each.title}. {each.evidence} {each.next_step}") for each in findings))
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
+
+
+def _columns(rows: list[list[str]]) -> str:
+    """The first row is the header. A column with nothing under that is left out."""
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    padded = [[text.ljust(max(map(len, column)) + 2) for text in column] for column in columns]
+    return "\n".join("".join(row).rstrip() for row in zip(*padded, strict=True))
 
 
 @describe.register
@@ -136,6 +211,8 @@ def _tuning(result: TuneResult) -> str:
         result.verdict or "",
         table(scores),
         table(best),
+        _scenarios(result.scenarios),
+        _findings(result.findings),
         "\n".join(result.on_bounds),
         warning_lines(result.warnings),
         table(files),

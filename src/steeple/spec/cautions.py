@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from steeple.spec.document import get
+from steeple.envs.original import ORIGINAL_RETURN
+from steeple.spec.document import KeyPath, get
 from steeple.spec.goals import RETURN
 from steeple.spec.settings import Settings
 from steeple.spec.space import Dimension, grid_size
@@ -46,22 +47,28 @@ def search_cautions(settings: Settings, space: tuple[Dimension, ...]) -> Iterato
     if settings.search.confirm_seeds == 1:
         yield "One confirmation seed gives no interval and no verdict. Set search.confirm_seeds to 3 or more."
     yield from _method_cautions(settings, space)
-    if settings.evaluate.objective != RETURN:  # Fitting the environment to other data is then the very aim.
-        return
     for dimension in space:
-        match dimension.path:
-            case ("env", "args", name, *_) if name not in settings.evaluate.env_args:
-                advice = f"If it changes rewards or difficulty, pin it with evaluate.env_args.{name}."
-            case ("env", "max_episode_steps") if not settings.evaluate.max_episode_steps:
-                advice = "Pin it with evaluate.max_episode_steps."
-            case ("env", "id" | "wrappers", *_):
-                advice = "Make sure that every option pays the same rewards."
-            case _:
-                continue
-        yield (
-            f"{dimension.name} is searched and each trial is scored with its own value, so the search may "
-            f"only make the task easier or inflate the reward. {advice}"
-        )
+        if advice := unpinned(settings, dimension.path, settings.evaluate.objective):
+            yield (
+                f"{dimension.name} is searched and each trial is scored with its own value, so the search may "
+                f"only make the task easier or inflate the reward. {advice}"
+            )
+
+
+def unpinned(settings: Settings, path: KeyPath, figure: str) -> str | None:
+    """What to do, if another value at `path` changes the task on which that figure is measured."""
+    if figure not in (RETURN, ORIGINAL_RETURN):  # Fitting the environment to other data is then the very aim.
+        return None
+    match path:
+        case ("env", "args", name, *_) if name not in settings.evaluate.env_args:
+            return f"If it changes rewards or difficulty, pin it with evaluate.env_args.{name}."
+        case ("env", "max_episode_steps") if not settings.evaluate.max_episode_steps:
+            return "Pin it with evaluate.max_episode_steps."
+        case ("env", "id"):
+            return "Make sure that every option pays the same rewards."
+        case ("env", "wrappers", *_) if figure == RETURN:
+            return f"If a wrapper shapes the reward, set evaluate.objective: {ORIGINAL_RETURN}."
+    return None
 
 
 def _method_cautions(settings: Settings, space: tuple[Dimension, ...]) -> Iterator[str]:

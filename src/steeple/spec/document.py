@@ -14,6 +14,10 @@ def dotted(path: KeyPath) -> str:
     return ".".join(map(str, path))
 
 
+def key_path(key: str) -> KeyPath:
+    return tuple(int(part) if part.isdecimal() else part for part in key.strip().split("."))
+
+
 def get(data: Any, path: KeyPath) -> Any:
     """The value at `path`, or None if there is none."""
     for key in path:

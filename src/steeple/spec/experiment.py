@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import URL
 
 from steeple.envs.recipe import Code
+from steeple.spec.ablation import AblateSettings, Variant
 from steeple.spec.document import Document, put
 from steeple.spec.explain import validate
 from steeple.spec.pairing import pairing_problems
@@ -41,6 +42,9 @@ class Experiment:
     """With its password, which nothing else here has."""
     task: str | None = None
     """Its name, if it is part of a suite."""
+    ablate: AblateSettings | None = None
+    variants: tuple[Variant, ...] = ()
+    """If it was loaded for an ablation. The baseline is first."""
 
     @property
     def searched(self) -> list[Dimension]:
@@ -62,6 +66,8 @@ class Experiment:
 
     def with_params(self, params: Params, changes: Changes = ()) -> Settings:
         """The settings of one trial. Raises `InputError` if the values are legal only apart."""
+        if self.variants:
+            return next(each.settings for each in self.variants if each.params == params)
         data = copy.deepcopy(dict(self.template))
         for dimension in self.space:
             if dimension.applies(params):

@@ -11,12 +11,16 @@ from steeple.agents import ALGORITHMS, Algorithm
 from steeple.agents.sb3.settings import CallbackSettings, SB3Settings
 from steeple.errors import nearest, suggest
 from steeple.fields import Section
+from steeple.spec.ablation import AblateSettings
 from steeple.spec.document import Document, KeyPath, get
 from steeple.spec.goals import MetricSettings
+from steeple.spec.scenarios import Scenario
 from steeple.spec.sections import Change, WrapperSettings
 from steeple.spec.settings import Settings, agent_model
 
+S = typing.TypeVar("S", bound=Section)
 SECTIONS = ("env", "agent", "policy", "train", "evaluate", "search", "runtime")
+_BESIDE_THE_SETTINGS = ("ablate", "tasks")
 
 # What people bring from other tools, and where it goes here.
 _ELSEWHERE = {
@@ -44,7 +48,7 @@ _ELSEWHERE = {
     "env_kwargs": "env.args",
     "kwargs": "env.args",
 }
-_EXAMPLES = {"per_episode": "sum", "step": "50k", "agent": "{learning_rate: 1e-4}"}
+_EXAMPLES = {"per_episode": "sum", "step": "50k", "agent": "{learning_rate: 1e-4}", "changes": "{agent.gamma: 0.9}"}
 _BOUNDS = {
     "greater_than": "above",
     "greater_than_equal": "at least",
@@ -55,11 +59,17 @@ _BOUNDS = {
 
 def validate(data: dict[Any, Any], document: Document) -> Settings | None:
     """The settings in `data`, or None after reporting every problem with them."""
+    return validate_section(Settings, data, (), document)
+
+
+def validate_section(model: type[S], data: dict[Any, Any], path: KeyPath, document: Document) -> S | None:
+    """The same for the part of `data` at `path`."""
     try:
-        return Settings.model_validate(data)
+        return model.model_validate(get(data, path))
     except ValidationError as failure:
         for error in failure.errors():
             if error["type"] != "default_factory_not_called":
+                error["loc"] = (*path, *(key for key in error["loc"] if key != "[key]"))
                 document.report(error["loc"], _message(error, data))
         return None
 
@@ -79,6 +89,10 @@ def model_at(path: KeyPath, data: Any) -> type[Section] | None:
             return CallbackSettings
         case ("metrics", _):
             return MetricSettings
+        case ("scenarios", _):
+            return Scenario
+        case ("ablate",):
+            return AblateSettings
         case (str(name),) if name in SECTIONS:
             return typing.cast(type[Section], Settings.model_fields[name].annotation)
     return None
@@ -128,7 +142,9 @@ def _where_it_belongs(path: KeyPath, data: Any) -> str:
         for section in reversed(SECTIONS)
         for name in typing.cast(type[Section], model_at((section,), data)).model_fields
     }
-    if key in Settings.model_fields:
+    if path[0] in ("scenarios", "ablate"):
+        return "An argument of the environment goes under env_args. " * (path[0] == "scenarios") + suggest(key, here)
+    if key in (*Settings.model_fields, *_BESIDE_THE_SETTINGS):
         return "It belongs at the top level, so remove its indentation."
     if model and issubclass(model, SB3Settings) and key not in homes | _ELSEWHERE:
         return f"{model.description.name} takes no such argument. {suggest(key, here)}"
@@ -138,4 +154,4 @@ def _where_it_belongs(path: KeyPath, data: Any) -> str:
         return f"It belongs to {', '.join(owners)}. Remove it, or change agent.algorithm."
     if not nearest(key, here) and path[:-1] == ("env",):
         return f"An argument of the environment goes under env.args. {suggest(key, here)}"
-    return suggest(key, here)
+    return suggest(key, here + list(_BESIDE_THE_SETTINGS) * (len(path) == 1))

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -55,13 +56,13 @@ class Inspector:
         with contextlib.redirect_stdout(sys.stderr):
             return self._given.get(reference) or locate(reference, self.code)
 
-    def try_out(self, recipe: Recipe, timeout: float) -> Spaces | None:
-        """Refuse an environment that could never train, and return its spaces.
+    def try_out(self, recipe: Recipe, timeout: float, *, strict: bool = False) -> Spaces | None:
+        """Refuse an environment that could never train or, if `strict`, that cannot be built. Return its spaces.
 
         One that is slow or dies is left for a run to record.
         """
         try:
-            trial = hooks.try_out if recipe.env.id.startswith(hooks.PREFIX) else probe.try_out
+            trial = hooks.try_out if recipe.env.id.startswith(hooks.PREFIX) else partial(probe.try_out, strict=strict)
             spaces = self._child.call(trial, recipe, timeout=min(timeout, _TRY_OUT_SECONDS))
             self._note_sources()
         except Lost:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from steeple.agents import ALGORITHMS, Algorithm
+from steeple.envs.original import ORIGINAL_RETURN
 from steeple.errors import InputError, suggest
 from steeple.extras import lacking
 from steeple.spaces.actions import Actions
 from steeple.spaces.layout import Leaf, Spaces
 from steeple.spec.goals import OBJECTIVE, RETURN
 from steeple.spec.sb3_pairing import sb3_problems
+from steeple.spec.scenarios import NOMINAL
 from steeple.spec.settings import Settings
 from steeple.spec.space import Dimension
 
@@ -78,11 +80,14 @@ def _runtime_problems(settings: Settings) -> dict[tuple[str, ...], str]:
 
 
 def _goal_problems(settings: Settings) -> dict[tuple[str, ...], str]:
-    evaluate, known = settings.evaluate, [RETURN, *settings.metrics]
+    evaluate, known = settings.evaluate, settings.figures
     problems: dict[tuple[str, ...], str] = {
         ("metrics", name): "is the name of a figure that Steeple has itself. Take another, and give the key as `info`."
-        for name in {RETURN, OBJECTIVE} & settings.metrics.keys()
+        for name in {RETURN, ORIGINAL_RETURN, OBJECTIVE} & settings.metrics.keys()
     }
+    for name in settings.scenarios:
+        if name.lower() == NOMINAL:
+            problems["scenarios", name] = "is the name of the file's own conditions. Give the scenario another."
     if evaluate.function or settings.env.hooked:  # It may return any further figures.
         return problems
     declare = "Others are declared under `metrics`."
@@ -153,5 +158,5 @@ def pin_problem(training: Spaces, scoring: Spaces) -> str | None:
         return None
     return (
         f"changes the environment's spaces: training has {training}, but scoring has {scoring}. "
-        "Pin only arguments that leave the spaces alone."
+        "Give only arguments that leave the spaces alone."
     )

@@ -82,7 +82,6 @@ def _hook_problems(settings: Settings, agent: SB3Settings) -> Problems:
     advice = "is up to the hooks, which build and score the environments. Do it there, and remove it here."
     for section, keys in _LEFT_TO_HOOKS.items():
         yield from (((section, key), advice) for key in keys if settings.is_changed(section, key))
-    if settings.metrics:
-        yield ("metrics",), advice
+    yield from (((section,), advice) for section in ("metrics", "scenarios") if getattr(settings, section))
     if agent.normalize_args:
         yield ("agent", "normalize_args"), advice

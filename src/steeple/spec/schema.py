@@ -9,11 +9,18 @@ from pydantic import create_model
 from steeple.agents import ALGORITHMS
 from steeple.envs.metrics import REDUCTIONS
 from steeple.fields import NUMBER_PATTERN
+from steeple.spec.ablation import AblateSettings
 from steeple.spec.sections import EnvSettings, PolicySettings, WrapperSettings
 from steeple.spec.settings import Settings
 
 _LIMITS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _NUMBER_TEXT = {"type": "string", "pattern": f"^(lin_)?{NUMBER_PATTERN}$"}
+_TASKS = {
+    "description": "A suite: environments' ids, or by name the settings in which each task differs from the rest.",
+    "type": ["array", "object"],
+    "items": {"type": ["string", "object"]},
+    "additionalProperties": {"type": ["string", "object"]},
+}
 _SEARCH = {
     "description": "Search this value: `tune` for its built-in range, {tune: [low, high]} or {choose: [...]}.",
     "anyOf": [
@@ -41,7 +48,8 @@ _SEARCH = {
 
 def experiment_schema() -> dict[str, Any]:
     agents: dict[str, Any] = {name: (kind, None) for name, kind in ALGORITHMS.items()}
-    schema = create_model("Experiment", __base__=Settings, __doc__=Settings.__doc__, **agents).model_json_schema()
+    more = agents | {"ablate": (AblateSettings, None)}
+    schema = create_model("Experiment", __base__=Settings, __doc__=Settings.__doc__, **more).model_json_schema()
     sections: list[type] = [EnvSettings, WrapperSettings, PolicySettings, *ALGORITHMS.values()]
     searchable = [kind.__name__ for kind in sections]
     schema["properties"]["metrics"]["additionalProperties"] = {
@@ -56,9 +64,10 @@ def experiment_schema() -> dict[str, Any]:
         }
     del schema["$defs"]["Algorithm"]
     schema["$defs"]["Search"] = _SEARCH
+    del schema["required"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema} | {
-        "properties": schema["properties"] | {"agent": _agent()},
-        "required": ["env"],
+        "properties": schema["properties"] | {"agent": _agent(), "tasks": _TASKS},
+        "anyOf": [{"required": ["env"]}, {"required": ["tasks"]}],
     }
 
 

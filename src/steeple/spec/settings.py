@@ -11,12 +11,14 @@ from steeple.agents import ALGORITHMS, Algorithm
 from steeple.agents.families import OffPolicy
 from steeple.agents.sb3.settings import SB3Settings
 from steeple.envs.metrics import Metric
+from steeple.envs.original import ORIGINAL_RETURN
 from steeple.envs.recipe import Call, Code, Recipe
 from steeple.errors import suggest
 from steeple.fields import Section
 from steeple.policy.file import SB3
-from steeple.spec.goals import OBJECTIVE, Bound, Goal, MetricSettings, Requirement
+from steeple.spec.goals import OBJECTIVE, RETURN, Bound, Goal, MetricSettings, Requirement
 from steeple.spec.running import RuntimeSettings
+from steeple.spec.scenarios import NOMINAL, Scenario
 from steeple.spec.searching import SearchSettings
 from steeple.spec.sections import EnvSettings, EvaluateSettings, PolicySettings, Seed, TrainSettings
 
@@ -50,6 +52,8 @@ class Settings(Section):
     """By name, figures of each scored episode that are read from `info`."""
     require: dict[str, Requirement] = {}
     """By the name of a figure, a bound on its mean such as "< 0.01". These are met first, and the objective after."""
+    scenarios: dict[str, Scenario] = {}
+    """By name, other conditions to score the policy in."""
     search: SearchSettings = SearchSettings()
     runtime: RuntimeSettings = RuntimeSettings()
     storage: str | None = None
@@ -135,6 +139,11 @@ class Settings(Section):
         return Goal(OBJECTIVE if evaluate.function or self.env.hooked else evaluate.objective, sign, bounds)
 
     @property
+    def figures(self) -> list[str]:
+        """The names of those that any evaluation can have. The user's own objective may add others."""
+        return [RETURN, ORIGINAL_RETURN, *self.metrics]
+
+    @property
     def validation_seed(self) -> int:
         return self.seed if self.evaluate.seed is None else self.evaluate.seed
 
@@ -167,8 +176,10 @@ class Settings(Section):
         return usual if self.sb3 else (self.train.total_steps - step) // self.train.envs % usual or usual
 
     def recipe(self, code: Code, *, scoring: bool = False) -> Recipe:
-        """The environment to train on, or the one to score on."""
-        env, evaluate = self.env, self.evaluate
+        """The environment to train on, or the one to score on. Neither has anything of a test scenario."""
+        env, evaluate, use = self.env, self.evaluate, "validation" if scoring else "training"
+        others = (self.under(name) for name, each in self.scenarios.items() if each.use == use)
+        wanted = ORIGINAL_RETURN in (evaluate.objective, *self.require)
         metrics = (Metric(name, m.info or name, m.per_episode, m.default) for name, m in self.metrics.items())
         return Recipe(
             code,
@@ -178,7 +189,19 @@ class Settings(Section):
             env.action_mask,
             tuple(metrics) if scoring else (),
             ("scoring" if scoring else "training") if env.atari else None,
+            tuple(each.recipe(code, scoring=scoring) for each in others),
+            ("always" if wanted else "if wrapped") if scoring else None,
         )
+
+    def under(self, name: str) -> Self:
+        """These settings with that scenario for their only conditions."""
+        if name == NOMINAL:
+            return self.model_copy(update={"scenarios": {}})
+        scenario, env, evaluate = self.scenarios[name], self.env, self.evaluate
+        wrappers = env.wrappers + scenario.wrappers(env.action_mask)
+        env = env.model_copy(update={"args": env.args | scenario.env_args, "wrappers": wrappers})
+        evaluate = evaluate.model_copy(update={"env_args": evaluate.env_args | scenario.env_args})
+        return self.model_copy(update={"env": env, "evaluate": evaluate, "scenarios": {}})
 
     def scored_on(self) -> EnvSettings:
         """The environment that a policy is scored on, without what is the policy's own."""

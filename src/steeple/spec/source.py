@@ -12,7 +12,8 @@ import numpy as np
 from steeple.envs.recipe import reference_to
 from steeple.errors import InputError, Problem
 from steeple.policy.file import SB3
-from steeple.spec.document import OVERRIDE, Document, KeyPath, entries, get, put
+from steeple.spec.document import OVERRIDE, Document, KeyPath, entries, get, key_path, put
+from steeple.spec.explain import SECTIONS
 from steeple.spec.foreign.agentforge import is_agentforge, translate_agentforge
 from steeple.spec.foreign.zoo import is_zoo
 from steeple.spec.yaml_text import MAX_DEPTH, parse, read_text
@@ -40,6 +41,8 @@ class Draft:
     text: str | None = None
     objects: dict[str, Any] = field(default_factory=dict)
     """Classes and functions given from Python, by the reference that now stands for each."""
+    task: str | None = None
+    """Its name, if it is part of a suite."""
 
 
 def read_source(source: Source, overrides: Overrides, only: Sections | None = None) -> Draft:
@@ -62,16 +65,16 @@ def read_source(source: Source, overrides: Overrides, only: Sections | None = No
     if not isinstance(document.data, dict):
         hint = "must hold lines of the form `key: value`, such as `env: CartPole-v1`."
         raise InputError(document.at((), hint))
-    _expand_shorthand(document.data)
+    expand_shorthand(document.data)
     if isinstance(overrides, Mapping):
         for key, value in overrides.items():
-            _override(document, key, _plain(value, _key_path(key), draft))
+            _override(document, key, _plain(value, key_path(key), draft))
     else:
         for assignment in [overrides] if isinstance(overrides, str) else overrides:
             key, equals, value = assignment.partition("=")
             if equals and key.strip():
-                document.overridden.add(_key_path(key))
-                _override(document, key, parse(value, document, _key_path(key)))
+                document.overridden.add(key_path(key))
+                _override(document, key, parse(value, document, key_path(key)))
             else:
                 hint = "is not of the form key=value. Write, for example, agent.gamma=0.98."
                 document.problems.append(Problem(hint, assignment, OVERRIDE))
@@ -89,12 +92,8 @@ def _translate(draft: Draft) -> None:
         raise InputError(f"This is a Zoo file. Convert an entry with: steeple import {draft.document.file} --env ID")
 
 
-def _key_path(key: str) -> KeyPath:
-    return tuple(int(part) if part.isdecimal() else part for part in key.strip().split("."))
-
-
 def _override(document: Document, key: str, value: Any) -> None:
-    path = _key_path(key)
+    path = key_path(key)
     if path in (("env",), ("agent",)) and isinstance(value, str):
         path = (*path, "id" if path == ("env",) else "algorithm")
     document.overridden.add(path)
@@ -102,15 +101,15 @@ def _override(document: Document, key: str, value: Any) -> None:
         put(document.data, path, value)
     except (TypeError, IndexError):
         document.report(path, "has no place in the experiment. Set the whole of the value around it instead.")
-    _expand_shorthand(document.data)
+    expand_shorthand(document.data)
 
 
-def _expand_shorthand(data: dict[Any, Any]) -> None:
+def expand_shorthand(data: dict[Any, Any]) -> None:
     """`env: X` is `env: {id: X}`, and likewise for `agent` and each wrapper. An empty section is `{}`."""
     for section, key in (("env", "id"), ("agent", "algorithm")):
         if isinstance(data.get(section), str):
             data[section] = {key: data[section]}
-    for section in ("env", "agent", "policy", "train", "evaluate", "metrics", "require", "search", "runtime"):
+    for section in (*SECTIONS, "metrics", "require", "scenarios"):
         if section in data and data[section] is None:
             data[section] = {}
     env = data.get("env")
@@ -123,6 +122,16 @@ def _expand_shorthand(data: dict[Any, Any]) -> None:
     for call in (env, *(item for _, item in entries(env.get("wrappers")))):
         if isinstance(call, dict) and get(call, ("args",)) is None:
             call.pop("args", None)
+
+
+def _setting(path: KeyPath) -> KeyPath:
+    """The one that a place under `tasks` or `ablate` stands for."""
+    match path:
+        case ("tasks", _, *rest):
+            return _setting(tuple(rest)) or ("env",)
+        case ("ablate", "changes", name, *rest):
+            return key_path(".".join(map(str, [name, *rest] if "." in str(name) else rest)))
+    return path
 
 
 def _plain(value: Any, path: KeyPath, draft: Draft) -> Any:
@@ -139,10 +148,11 @@ def _plain(value: Any, path: KeyPath, draft: Draft) -> Any:
         return str(value)
     if value is None or type(value) in (bool, int, float, str):
         return value
-    if path in _TAKE_CODE[:2] and getattr(value, "__module__", "").startswith(("stable_baselines3.", "sb3_contrib.")):
+    key = _setting(path)
+    if key in _TAKE_CODE[:2] and getattr(value, "__module__", "").startswith(("stable_baselines3.", "sb3_contrib.")):
         return f"{SB3}{getattr(value, '__name__', type(value).__name__)}"
-    for_sb3 = path[:1] == ("agent",) and str(path[-1]).endswith(("activation_fn", "_class"))
-    if callable(value) and ((path[:1] == ("env",) and "args" not in path) or path[:2] in _TAKE_CODE or for_sb3):
+    for_sb3 = key[:1] == ("agent",) and str(key[-1]).endswith(("activation_fn", "_class"))
+    if callable(value) and ((key[:1] == ("env",) and "args" not in key) or key[:2] in _TAKE_CODE or for_sb3):
         reference = reference_to(value)
         while draft.objects.setdefault(reference, value) is not value:  # Two lambdas, say.
             reference += "_"

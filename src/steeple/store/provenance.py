@@ -14,6 +14,7 @@ from typing import Any
 from steeple.processes.resources import usable_cores, usable_memory
 from steeple.spec.document import flatten
 from steeple.spec.experiment import Experiment
+from steeple.spec.settings import Settings
 
 # These change how much work is done, or where, but no single run's result.
 _ADJUSTABLE = (
@@ -43,15 +44,25 @@ def now() -> str:
 def identity(experiment: Experiment, command: str) -> dict[str, Any]:
     """What must be equal for stored runs to count towards this experiment."""
     settings = experiment.settings
-    facts = {key: value for key, value in flatten(settings.plain()).items() if key not in _ADJUSTABLE}
+    facts = _facts(settings)
     if command == "tune":
         facts |= {f"the search of {each.label}": repr(each.domain) for each in experiment.space}
         facts["search.population"] = settings.search.members
     else:
         facts = {key: value for key, value in facts.items() if not key.startswith(_NOT_OF_TRAINING)}
+    if experiment.variants and (ablate := experiment.ablate):
+        facts |= {f"variant {i}": [each.name, each.params] for i, each in enumerate(experiment.variants)}
+        facts["ablate.metric"] = ablate.metric or settings.goal.objective  # It is named before the results are in.
     facts |= {f"code {name}": checksum for name, checksum in experiment.checksums.items()}
     # As text, so that NaN equals itself and keys come back from the database as they went in.
     return {"the command": command} | {key: json.dumps(value) for key, value in facts.items()}
+
+
+def _facts(settings: Settings) -> dict[str, Any]:
+    """Test scenarios decide nothing, so they may come and go. The order of the others matters."""
+    used = [[name, str(each), each.use] for name, each in settings.scenarios.items() if each.use != "test"]
+    flat = flatten(settings.plain() | {"scenarios": used or {}})
+    return {key: value for key, value in flat.items() if key not in _ADJUSTABLE}
 
 
 def continues(old: dict[str, Any], new: dict[str, Any], may_end: bool) -> bool:

@@ -8,20 +8,22 @@ from steeple.files import write
 from steeple.jobs.coordinator import Coordinator
 from steeple.spec.experiment import Experiment
 from steeple.spec.yaml_text import dump
-from steeple.stats import Interval, mean_interval, paired_difference
+from steeple.stats import Interval, paired_difference
 from steeple.store.records import RunRecord, TrialRecord
+from steeple.studies.diagnosis import findings_in
+from steeple.studies.figures import figures_over_episodes
 from steeple.studies.results import (
     RunResult,
     TuneResult,
     best_validating,
     failure_warnings,
     interval_text,
-    mean_test_score,
     misses,
     number,
     schedule_of,
     test_figures,
 )
+from steeple.studies.scenarios import OWN, TUNED, test_in_scenarios
 from steeple.studies.watch import film_winner
 from steeple.training.seeds import confirmation_seeds
 
@@ -42,7 +44,7 @@ def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult)
     coordinator.wait()
 
     tuned, baseline = ([trial.runs["confirm", seed] for seed in seeds] for trial in (winner, own))
-    figures, own_figures = test_figures(tuned), test_figures(baseline)
+    figures, own_figures = test_figures(tuned, goal), test_figures(baseline, goal)
     coordinator.warn(failure_warnings(tuned, "The winner's"))
     coordinator.warn(failure_warnings(baseline, "Your own values'"))
     pairs = [(a.test.score, b.test.score) for a, b in zip(tuned, baseline, strict=True) if a.test and b.test]
@@ -71,8 +73,9 @@ def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult)
         schedule=tuple(schedule_of(winner)),
         figures=figures,
         baseline_figures=own_figures,
-        score=mean_test_score(tuned),
-        baseline=mean_test_score(baseline),
+        score=figures.get(goal.objective),
+        baseline=own_figures.get(goal.objective),
+        findings=findings_in(folder, tuned),
         difference=difference,
         helped=helped,
         verdict=verdict,
@@ -85,12 +88,11 @@ def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult)
         return replace(result, verdict="The winner failed on every confirmation seed, so there is no result.")
     folder.hand_over(chosen.id)
     write(folder.best, _best_file(experiment, winner, chosen))
-    test = chosen.test
-    own_score = mean_interval([test.score] if test.extra else [each.figure(goal.objective) for each in test.episodes])
+    own_score = figures_over_episodes(chosen.test, goal)[goal.objective]
     video = film_winner(coordinator, chosen, experiment.with_params(winner.params, winner.changes))
-    return replace(
-        result, policy=folder.policy(), policy_score=own_score, best_file=folder.best, model=folder.model(), video=video
-    )
+    table = test_in_scenarios(coordinator, {OWN: baseline} if winner is own else {TUNED: tuned, OWN: baseline})
+    result = replace(result, policy=folder.policy(), policy_score=own_score, best_file=folder.best)
+    return replace(result, model=folder.model(), video=video, scenarios=table)
 
 
 def judge(difference: Interval | None, sign: int, *, same: bool) -> tuple[bool, str]:

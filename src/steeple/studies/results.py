@@ -8,10 +8,11 @@ from typing import Any
 from steeple.errors import NotMet, RunFailed
 from steeple.files import strict_json
 from steeple.spec.goals import Goal
-from steeple.stats import Interval, mean_interval
+from steeple.stats import Interval
 from steeple.store.folder import Folder
 from steeple.store.records import RunRecord, Status, TrialRecord
-from steeple.training.evaluation import mean_figures
+from steeple.studies.figures import figures_over_seeds
+from steeple.studies.findings import Finding
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,56 @@ class RunResult:
 
 
 @dataclass(frozen=True)
+class WorstEpisode:
+    policy: str
+    seed: int
+    """With that policy and scenario, `evaluate` and `watch` replay it from this."""
+    score: float
+    steps: int
+
+
+@dataclass(frozen=True)
+class ScenarioScore:
+    """One policy, or the policies of one configuration's seeds, in one scenario."""
+
+    policy: str
+    scenario: str
+    unit: str
+    """What the intervals are over: `seed`, or `episode` where there is one policy."""
+    score: Interval
+    drop: Interval | None
+    """How much worse it is than in `nominal`, on the same seeds. Negative if it is better."""
+    drop_share: float | None
+    """That as a share of the size of the nominal score."""
+    figures: dict[str, Interval]
+    unmet: tuple[str, ...]
+    """The requirements that the means of those miss."""
+    worst_tenth: float | None
+    """The mean over the worst tenth of the episodes (CVaR)."""
+    worst: WorstEpisode | None
+
+
+@dataclass(frozen=True)
+class ScenarioTable(Result):
+    objective: str
+    """The figure that is the score."""
+    episode_figure: str
+    """The one that says which episodes are worst: the objective, or the return if that is the user's function."""
+    episodes: int
+    """For each policy in each scenario."""
+    scenarios: dict[str, str]
+    """By name, its use: `nominal`, `training`, `validation` or `test`."""
+    conditions: dict[str, str]
+    """By name, what it changes, in words."""
+    scores: list[ScenarioScore]
+    verdict: str
+    warnings: list[str]
+    report: Path | None = None
+    errors: list[str] = field(default_factory=list)
+    """Why some policies could not be scored in some scenarios."""
+
+
+@dataclass(frozen=True)
 class TrainResult(Result):
     runs: list[RunResult]
     score: Interval | None
@@ -63,6 +114,15 @@ class TrainResult(Result):
     model: Path | None = None
     """If SB3 trained the policy, SB3's own file."""
     video: Path | None = None
+    scenarios: ScenarioTable | None = None
+    findings: tuple[Finding, ...] = ()
+    report: Path | None = None
+
+    def raise_failure(self) -> None:
+        if self.score is None:
+            raise RunFailed(f"No seed finished. {self.runs[0].error}", self)
+        if self.unmet:
+            raise NotMet(f"The requirements are not met: on test episodes, {'; '.join(self.unmet)}.", self)
 
 
 @dataclass(frozen=True)
@@ -137,6 +197,9 @@ class TuneResult(Result):
     model: Path | None = None
     """If SB3 trained the policy, SB3's own file."""
     video: Path | None = None
+    scenarios: ScenarioTable | None = None
+    findings: tuple[Finding, ...] = ()
+    """In the winner's confirmation runs."""
 
     def raise_failure(self) -> None:
         if self.unmet:
@@ -207,16 +270,8 @@ class WatchResult(Result):
     warnings: list[str]
 
 
-def mean_test_score(runs: Sequence[RunRecord]) -> Interval | None:
-    scores = [run.test.score for run in runs if run.test]
-    return mean_interval(scores) if scores else None
-
-
-def test_figures(runs: Sequence[RunRecord]) -> dict[str, Interval]:
-    tests = [run.test for run in runs if run.test]
-    return {
-        name: mean_interval([each.figures[name] for each in tests]) for name in (mean_figures(tests) if tests else ())
-    }
+def test_figures(runs: Sequence[RunRecord], goal: Goal) -> dict[str, Interval]:
+    return figures_over_seeds([run.test for run in runs if run.test], goal)
 
 
 def misses(figures: dict[str, Interval], goal: Goal) -> tuple[str, ...]:

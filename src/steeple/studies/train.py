@@ -1,20 +1,19 @@
 """Training the user's own values on several seeds."""
 
-import json
 from dataclasses import replace
 
-from steeple.errors import Interrupted, NotMet, RunFailed
-from steeple.files import write
+from steeple.errors import Interrupted
 from steeple.jobs.coordinator import Coordinator
+from steeple.studies.diagnosis import findings_in
 from steeple.studies.results import (
     RunResult,
     TrainResult,
     best_validating,
     failure_warnings,
-    mean_test_score,
     misses,
     test_figures,
 )
+from steeple.studies.scenarios import OWN, test_in_scenarios
 from steeple.studies.watch import film_winner
 from steeple.training.seeds import training_seeds
 
@@ -31,11 +30,11 @@ def train_seeds(coordinator: Coordinator) -> TrainResult:
 
     def result() -> TrainResult:
         runs = [run for run in trial.runs_for("train") if run.seed in seeds]
-        best, figures = best_validating(runs, settings.goal), test_figures(runs)
+        best, figures = best_validating(runs, settings.goal), test_figures(runs, settings.goal)
         coordinator.warn(failure_warnings(runs, "The"))
         return TrainResult(
             [RunResult.of(run, folder) for run in runs],
-            mean_test_score(runs),
+            figures.get(settings.goal.objective),
             folder.policy(best.id) if best else None,
             coordinator.warnings,
             folder.path,
@@ -50,12 +49,7 @@ def train_seeds(coordinator: Coordinator) -> TrainResult:
     except KeyboardInterrupt:
         coordinator.stop()
         raise Interrupted(result()) from None
-    trained = result()
-    if best := best_validating([run for run in trial.runs_for("train") if run.seed in seeds], settings.goal):
+    trained, runs = result(), [run for run in trial.runs_for("train") if run.seed in seeds]
+    if best := best_validating(runs, settings.goal):
         trained = replace(trained, model=folder.model(best.id), video=film_winner(coordinator, best, settings))
-    write(folder.result, json.dumps(trained.to_dict(), indent=1))
-    if trained.score is None:
-        raise RunFailed(f"No seed finished. {trained.runs[0].error}", trained)
-    if trained.unmet:
-        raise NotMet(f"The requirements are not met: on test episodes, {'; '.join(trained.unmet)}.", trained)
-    return trained
+    return replace(trained, scenarios=test_in_scenarios(coordinator, {OWN: runs}), findings=findings_in(folder, runs))

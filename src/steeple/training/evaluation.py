@@ -59,7 +59,9 @@ class Evaluation:
     @cached_property
     def figures(self) -> dict[str, float]:
         """The means of the return and of each metric, and the extra ones."""
-        names = (RETURN, *self.episodes[0].metrics) if self.episodes else ()
+        first = self.episodes[0].metrics if self.episodes else {}
+        shared = [name for name in first if all(name in each.metrics for each in self.episodes)]
+        names = (RETURN, *shared) if self.episodes else ()
         return {name: statistics.fmean(each.figure(name) for each in self.episodes) for name in names} | self.extra
 
     @property

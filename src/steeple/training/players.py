@@ -1,12 +1,15 @@
 """A policy at play in a batch of environments, with what it remembers of each copy's episode."""
 
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from steeple.envs.batch import EnvBatch
+from steeple.errors import InputError
 from steeple.policy.policy import Actor, Policy
-from steeple.spaces.layout import Array
+from steeple.spaces.describe import action_leaf
+from steeple.spaces.layout import Array, Spaces
 from steeple.training.seeds import Use, generator
 
 
@@ -23,6 +26,17 @@ class Player(Protocol):
 
 def new_player(policy: Actor, envs: EnvBatch, sample: bool) -> Player:
     return _OnRows(policy, envs, sample) if isinstance(policy, Policy) else _Predicting(policy, envs, sample)
+
+
+def fitted(policy: Any, envs: EnvBatch) -> Actor:
+    """A policy from a file, for environments that it may not have been trained on."""
+    if isinstance(policy, Policy):
+        own = Spaces(policy.observations.leaves, policy.actions.leaf)
+    else:
+        own = replace(envs.spaces, action=action_leaf(policy.model.action_space))
+    if not own.fits(envs.spaces):
+        raise InputError(f"The policy has {own}, but {envs.name} has {envs.spaces}. Pass its own to --env.")
+    return policy if isinstance(policy, Policy) else policy.fitted(envs.envs[0].observation_space)
 
 
 class _OnRows:

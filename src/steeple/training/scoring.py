@@ -11,7 +11,7 @@ from steeple.envs.recipe import Code
 from steeple.errors import InputError, suggest
 from steeple.policy.policy import Actor, Policy
 from steeple.spaces.layout import Spaces
-from steeple.spec.goals import OBJECTIVE, RETURN
+from steeple.spec.goals import OBJECTIVE
 from steeple.spec.pairing import pin_problem
 from steeple.spec.settings import Settings
 from steeple.training.evaluation import Evaluation, Trace, play
@@ -94,21 +94,21 @@ class Immediate:
 
 
 class OwnScorer(Immediate):
-    """Plays the episodes itself. `spaces` are those that the policies are trained on."""
+    """Plays the episodes itself. `spaces` are those that the policies are trained on, if they are still to be."""
 
-    def __init__(self, settings: Settings, code: Code, seed: int, spaces: Spaces) -> None:
+    def __init__(self, settings: Settings, code: Code, seed: int, spaces: Spaces | None) -> None:
         super().__init__(settings, seed)
         count = min(settings.train.envs, max(settings.evaluate.episodes, settings.evaluate.curve_episodes))
         with borrowed_global_generators(0):
             function = settings.evaluate.function
             self._objective = Objective(function, code, settings.evaluate.objective_args) if function else None
             self.envs = EnvBatch(settings.recipe(code, scoring=True), count, 0, settings.policy.cnn)
-        if problem := pin_problem(spaces, self.envs.spaces):
+        if spaces and (problem := pin_problem(spaces, self.envs.spaces)):
             self.close()
             raise InputError(f"evaluate.env_args {problem}")
 
-    def score(self, policy: Actor, task: Task) -> Scored:
-        seeds, actions = self._seeds(task), self._settings.evaluate.actions
+    def score(self, policy: Actor, task: Task, seeds: list[int] | None = None) -> Scored:
+        seeds, actions = seeds or self._seeds(task), self._settings.evaluate.actions
         traces = [Trace(seed) for seed in seeds[: _TRACED_EPISODES * task.traced]]
         played = play(policy, self.envs, seeds, sample=actions == "sampled", traces=traces)
         extra = self._own_figures(policy, seeds, task.stream) if self._objective else {}
@@ -123,7 +123,7 @@ class OwnScorer(Immediate):
         args = settings.scored_on().args
         with borrowed_global_generators(seeds[0]):
             value, extra = self._objective(policy, env=self.envs.envs[0], env_args=args, seeds=seeds, stream=stream)
-        return self._named(value, extra, {RETURN, OBJECTIVE, *settings.metrics})
+        return self._named(value, extra, {OBJECTIVE, *settings.figures})
 
     def close(self) -> None:
         self.envs.close()

@@ -8,6 +8,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from steeple.envs.mixture import STREAMS, TEST_STREAM
 from steeple.spec.searching import MAX_SEEDS
 
 _SPAN = 2**31 // 3 - 2**20  # Episode seeds fit a C int, with room for the offsets that wrappers add.
@@ -16,7 +17,7 @@ _SPAN = 2**31 // 3 - 2**20  # Episode seeds fit a C int, with room for the offse
 class Stream(IntEnum):
     TRAINING = 0
     VALIDATION = 1
-    TEST = 2
+    TEST = TEST_STREAM
 
 
 class Use(IntEnum):
@@ -35,7 +36,7 @@ class EpisodeSeeds:
         self._first, self._stream = int(np.random.default_rng([stream, seed]).integers(_SPAN)), int(stream)
 
     def __getitem__(self, i: int) -> int:
-        return 3 * ((self._first + i) % _SPAN) + self._stream
+        return STREAMS * ((self._first + i) % _SPAN) + self._stream
 
 
 def generator(seed: int, use: Use, key: tuple[int, ...] = ()) -> np.random.Generator:

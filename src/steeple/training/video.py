@@ -15,9 +15,9 @@ from steeple.envs.recipe import Call, Recipe
 from steeple.errors import EnvFault, InputError
 from steeple.files import replacing
 from steeple.policy.policy import Actor, Policy
-from steeple.spaces.describe import action_leaf
-from steeple.spaces.layout import Array, Spaces
+from steeple.spaces.layout import Array
 from steeple.training.evaluation import Episode, play
+from steeple.training.players import fitted
 
 VARIABLES = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
 """For the process that films."""
@@ -41,7 +41,7 @@ def film(policy: Actor, recipe: Recipe, seeds: list[int], out: Path, *, sample: 
     images = bool(policy.network.inputs.images) if isinstance(policy, Policy) else True
     episodes, frames, kind = list[Episode](), 0, out.suffix.lower()
     with _drawable(drawn, images) as envs, replacing(out) as partial:
-        policy = _fitted(policy, envs)
+        policy = fitted(policy, envs)
         rate = Fraction(envs.envs[0].metadata.get("render_fps") or 30).limit_denominator(100)
         encoder: _Encoder = _Gif(partial, rate) if kind == ".gif" else _Mp4(partial, rate)
 
@@ -57,16 +57,6 @@ def film(policy: Actor, recipe: Recipe, seeds: list[int], out: Path, *, sample: 
                 episodes += play(policy, envs, [seed], sample=sample, look=look)
         encoder.finish()
     return episodes, frames
-
-
-def _fitted(policy: Any, envs: EnvBatch) -> Actor:
-    if isinstance(policy, Policy):
-        own = Spaces(policy.observations.leaves, policy.actions.leaf)
-    else:
-        own = replace(envs.spaces, action=action_leaf(policy.model.action_space))
-    if not own.fits(envs.spaces):
-        raise InputError(f"The policy has {own}, but {envs.name} has {envs.spaces}. Pass its own to --env.")
-    return policy if isinstance(policy, Policy) else policy.fitted(envs.envs[0].observation_space)
 
 
 @contextmanager

@@ -60,8 +60,11 @@ class ModelPolicy:
         frames = Frames(space, max(1, next(sizes) // next(sizes)))
         if _shapes(frames.stacked_space) != _shapes(self.model.observation_space):
             raise InputError(f"The model observes {self.model.observation_space}, and the environment gives {space}.")
-        normalizer = copy.deepcopy(self.normalizer)
-        seen = vars(normalizer).get("obs_rms", {}) if normalizer else {}
+        normalizer, seen = None, {}
+        if self.normalizer:  # One that has been unpickled can be neither copied nor pickled again.
+            normalizer = object.__new__(type(self.normalizer))
+            seen = copy.deepcopy(vars(self.normalizer).get("obs_rms", {}))
+            vars(normalizer).update(vars(self.normalizer), obs_rms=seen)
         for key, each in (seen if isinstance(seen, dict) else {None: seen}).items():
             if each.mean.shape == parts(space)[key].shape:  # The Zoo normalises first, and then stacks.
                 each.mean, each.var = (frames.join(key, [one[None]] * frames.count)[0] for one in (each.mean, each.var))

@@ -1,0 +1,86 @@
+"""Scoring trained policies."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from steeple.errors import InputError
+from steeple.files import write
+from steeple.report.evidence_text import scenario_sheet
+from steeple.spec.source import Source
+from steeple.store.folder import Folder
+from steeple.studies.evaluate import evaluate_sources, names_by_task, tasks_in
+from steeple.studies.evidence import SuiteResult
+from steeple.studies.results import ScenarioTable
+from steeple.studies.staging import Named
+from steeple.tabular import FORMATS, Table
+
+Place = str | os.PathLike[str]
+
+
+def evaluate(
+    policies: Place | Sequence[Place],
+    *,
+    env: Source | None = None,
+    scenarios: str | Sequence[str] = (),
+    episodes: int | None = None,
+    seed: int | None = None,
+    out: Place | None = None,
+) -> ScenarioTable | SuiteResult:
+    """Score policies in the nominal conditions and in each scenario. A suite's folder gives a table for each task.
+
+    Args:
+        policies: Policy files, `sb3:model.zip`, or folders of results, which stand for all their seeds' policies.
+        env: An experiment with the scenarios and metrics to use, or an environment's id. By default, their own.
+        scenarios: Only these.
+        episodes: For each policy in each scenario. By default, `evaluate.episodes`.
+        seed: Of the first episode. By default they are each policy's test episodes.
+        out: A `.csv`, `.md` or `.tex` file for the table.
+    """
+    sources = [os.fspath(each) for each in ([policies] if isinstance(policies, str | os.PathLike) else policies)]
+    only = [scenarios] if isinstance(scenarios, str) else list(scenarios)
+    if out is not None and Path(out).suffix.lower() not in FORMATS:
+        raise InputError(f"{out} cannot hold a table. End its name in one of {', '.join(FORMATS)}.")
+    names, tasks = names_by_task(env), tasks_in(sources[0]) if len(sources) == 1 else {}
+
+    def table(sources: list[str], task: str | None) -> ScenarioTable:
+        named: Named | None = names.get(None) or names.get(task)
+        if names and not named:
+            raise InputError(f"--env is a suite of {', '.join(map(str, names))}, so name a folder of that suite.")
+        result = evaluate_sources(sources, named, only, episodes, seed)
+        whole = len(sources) == 1 and not only and seed is None and len(result.scenarios) > 1
+        return _kept(result, folder) if whole and (folder := Folder(Path(sources[0]))).is_ours() else result
+
+    if not tasks:
+        result = table(sources, None)
+        if out is not None:
+            scenario_sheet(result).write(out)
+        return result
+    tables = {task: table([str(folder.path)], task) for task, folder in tasks.items()}
+    if out is not None:
+        _joined({task: scenario_sheet(each) for task, each in tables.items()}).write(out)
+    errors = {task: " ".join(each.errors) for task, each in tables.items() if each.errors}
+    return SuiteResult("evaluate", dict(tables), errors, Path(sources[0]).absolute())
+
+
+def _kept(result: ScenarioTable, folder: Folder) -> ScenarioTable:
+    """In the folder and its report, unless another command is at work there or it cannot be written to."""
+    from steeple.report.page import write_page
+
+    try:
+        folder.acquire()
+    except InputError as error:
+        return replace(result, warnings=[*result.warnings, f"The report is left as it was. {error}"])
+    try:
+        write(folder.path / "scenarios.json", json.dumps(result.to_dict(), indent=1))
+        return replace(result, report=write_page(folder.path)) if folder.result.exists() else result
+    finally:
+        folder.release()
+
+
+def _joined(sheets: dict[str, Table]) -> Table:
+    header = list(dict.fromkeys(name for each in sheets.values() for name in each.header))
+    cells = [(task, dict(zip(each.header, row, strict=True))) for task, each in sheets.items() for row in each.rows]
+    return Table(["task", *header], [[task, *map(row.get, header)] for task, row in cells])

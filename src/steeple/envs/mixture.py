@@ -1,0 +1,33 @@
+"""Several versions of one environment that take turns, an episode each."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+
+STREAMS, TEST_STREAM = 3, 2
+"""An episode's seed is `STREAMS` times its number, plus that of its stream."""
+
+
+class Mixture(gym.Wrapper[Any, Any, Any, Any]):
+    """The seed decides, so that it alone replays an episode. Test episodes are all played in the first version."""
+
+    def __init__(self, versions: Sequence[gym.Env[Any, Any]]) -> None:
+        super().__init__(versions[0])
+        self._versions, self._turn = versions, 0
+        self._seed, self._unseeded = 0, set(range(len(versions)))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is None:
+            self._turn = (self._turn + 1) % len(self._versions)
+            seed = self._seed if self._turn in self._unseeded else None
+        else:
+            number, stream = divmod(seed, STREAMS)
+            self._seed, self._turn = seed, 0 if stream == TEST_STREAM else number % len(self._versions)
+        self._unseeded.discard(self._turn)
+        self.env = self._versions[self._turn]
+        return self.env.reset(seed=seed, options=options)
+
+    def close(self) -> None:
+        for version in self._versions:
+            version.close()

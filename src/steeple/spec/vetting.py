@@ -1,0 +1,192 @@
+"""Checking one set of settings completely, against the code that they name, before any work starts."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from steeple.agents.sb3.catalog import describe_class
+from steeple.agents.sb3.settings import class_references
+from steeple.envs.faults import CANNOT_DRAW
+from steeple.envs.hooks import RECORD, has_video_hook
+from steeple.envs.objective import check_objective
+from steeple.envs.signature import Signature
+from steeple.errors import InputError
+from steeple.extras import lacking
+from steeple.policy.file import SB3, model_paths
+from steeple.spaces.layout import Leaf, Spaces
+from steeple.spec.algorithms import register, register_sb3
+from steeple.spec.arguments import check_names, convert_all, not_taken
+from steeple.spec.branches import ALGORITHM, split_by_algorithm, take_branches
+from steeple.spec.document import Document, KeyPath, entries, get, put
+from steeple.spec.explain import validate
+from steeple.spec.idle import report_idle_settings
+from steeple.spec.inspector import Inspector
+from steeple.spec.markers import Marked, Signatures, mark_built_in_space, take_markers
+from steeple.spec.pairing import pairing_problems, pin_problem, search_problems
+from steeple.spec.scenarios import NOMINAL
+from steeple.spec.searching import sampler_reference
+from steeple.spec.settings import Settings, algorithm_name
+
+_ENV_ARGS, _PINNED_ARGS = ("env", "args"), ("evaluate", "env_args")
+
+
+def vet(document: Document, inspector: Inspector, *, searching: bool) -> tuple[Marked, Settings]:
+    """The search and the user's own settings, or an `InputError` that lists every problem.
+
+    If `searching` and nothing is marked, the algorithm's built-in space is.
+    """
+    branches, folder = take_branches(document), inspector.code.folder
+    signatures = _read_signatures(document, inspector)
+    _find_other_code(document, inspector)
+    if searching:
+        mark_built_in_space(document)
+    marked = take_markers(document, split_by_algorithm(document, branches), signatures)
+    for path, signature in signatures.items():
+        convert_all(document, get(marked.template, path), path, signature)
+    settings = validate(marked.filled(), document)
+    marked.check(document)
+    if searching and settings and not document.problems:
+        marked = marked.only(settings.search.only)
+        for path, message in search_problems(settings, marked.space).items():
+            document.report(path, message)
+    if settings:
+        _check_whole(settings, None, document, folder)
+    document.raise_problems()
+    assert settings
+    spaces = _try_out(settings, document, inspector, signatures)
+    _check_whole(settings, spaces.action if spaces else None, document, folder)
+    _try_scenarios(settings, spaces, document, inspector)
+    if settings.evaluate.save_videos:
+        _check_videos(settings, signatures[_ENV_ARGS], document, inspector)
+    if spaces and searching:
+        _check_algorithms(marked, spaces.action, document)
+    report_idle_settings(document, marked, settings, spaces, searching=searching)
+    document.raise_problems()
+    return marked, settings
+
+
+def _read_signatures(document: Document, inspector: Inspector) -> Signatures:
+    """Find the environment and its wrappers, and check the names of their arguments."""
+    signatures: dict[KeyPath, Signature] = {}
+    wrappers = get(document.data, ("env", "wrappers"))
+    calls: list[KeyPath] = [("env", "wrappers", i) for i, _ in entries(wrappers) if isinstance(i, int)]
+    others = [("scenarios", name, "env_args") for name, _ in entries(document.data.get("scenarios"))]
+    for call in [("env",), *calls]:
+        for path, reference in _references(document.data, (*call, "id")):
+            try:
+                signature = inspector.signature(reference, wrapper=call != ("env",))
+            except InputError as error:
+                document.report(path, str(error))
+                continue
+            put(document.data, path, signature.id)
+            for args in (_ENV_ARGS, _PINNED_ARGS, *others) if call == ("env",) else ((*call, "args"),):
+                check_names(document, args, signature, complete=args[-1] == "args")
+                signatures.setdefault(args, signature)
+    return signatures
+
+
+def _find_other_code(document: Document, inspector: Inspector) -> None:
+    """The user's own algorithm, feature network, callback, objective and sampler."""
+    given = get(document.data, ("evaluate", "objective_args"))
+    for setting in ("agent.algorithm", "policy.features", "train.callback", "evaluate.objective", "search.method"):
+        for path, reference in _references(document.data, tuple(setting.split("."))):
+            try:
+                match setting:
+                    case "agent.algorithm" if (name := algorithm_name({"algorithm": reference})).startswith(SB3):
+                        register_sb3(name, partial(inspector.ask, describe_class))
+                    case "agent.algorithm" if ":" in reference:
+                        register(reference.strip(), inspector.fetch(reference))
+                    case "evaluate.objective" if ":" in reference:
+                        inspector.ask(check_objective, reference.strip(), given if isinstance(given, dict) else {})
+                    case "search.method" if ":" in reference or "." in reference:
+                        inspector.require(sampler_reference(reference.strip()))
+                    case "policy.features" | "train.callback":
+                        inspector.require(reference)
+            except InputError as error:
+                document.report(path, str(error))
+    for path, reference in class_references(document.data.get("agent"), ("agent",)):
+        try:
+            if ":" in reference:
+                inspector.require(reference)
+        except InputError as error:
+            document.report(path, str(error))
+
+
+def _check_whole(settings: Settings, action: Leaf | None, document: Document, folder: Path) -> None:
+    """What no one section can tell by itself."""
+    for path, message in pairing_problems(settings, action).items():
+        document.report(path, message)
+    for earlier in earlier_files(settings):
+        if not (folder / earlier).is_file():
+            document.report(
+                ("train", "init_from"), f"names {folder / earlier}, which is not a file. Give a policy's path."
+            )
+    if settings.train.tensorboard and (problem := lacking("tensorboard")):
+        document.report(("train", "tensorboard"), problem)
+
+
+def _check_videos(settings: Settings, signature: Signature, document: Document, inspector: Inspector) -> None:
+    """Before the training, and not after it."""
+    key = ("evaluate", "save_videos")
+    if settings.env.hooked:
+        if not inspector.ask(has_video_hook, settings.env.id):
+            document.warnings.append(str(document.at(key, f"has no effect, since the hooks have no {RECORD}.")))
+    elif problem := lacking("video"):
+        document.report(key, problem)
+    elif "render_mode" not in signature.arguments and not signature.open:
+        document.report(key, f"cannot be true, since {signature.id} {CANNOT_DRAW}")
+
+
+def earlier_files(settings: Settings) -> list[str]:
+    earlier = settings.train.init_from
+    return [] if not earlier else list(map(str, model_paths(earlier))) if earlier.startswith(SB3) else [earlier]
+
+
+def _check_algorithms(marked: Marked, action: Leaf, document: Document) -> None:
+    """Each that is searched must suit the actions, unless the search may change those."""
+    if any(each.may_change_spaces for each in marked.space):
+        return
+    for each, data in marked.variants():
+        settings = validate(data, Document()) if each.path == ALGORITHM else None
+        if settings and (problem := pairing_problems(settings, action).get(ALGORITHM)):
+            document.report(ALGORITHM, problem)
+
+
+def _references(data: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    """The reference at `path` or, if it is searched, its default and every option."""
+    options = [(*path, "choose", i) for i, _ in entries(get(data, (*path, "choose")))]
+    for place in (path, (*path, "default"), *options):
+        if isinstance(reference := get(data, place), str):
+            yield place, reference
+
+
+def _try_out(settings: Settings, document: Document, inspector: Inspector, signatures: Signatures) -> Spaces | None:
+    nominal, timeout = settings.under(NOMINAL), settings.search.timeout
+    training, scoring = nominal.recipe(inspector.code), nominal.recipe(inspector.code, scoring=True)
+    try:
+        spaces = inspector.try_out(training, timeout)
+        scored = spaces if training == scoring else inspector.try_out(scoring, timeout)
+    except InputError as error:
+        # Only calling a constructor shows what its **kwargs will not take.
+        name = next(iter(re.findall(r"unexpected keyword argument '(\w+)'", str(error))), None)
+        for path, signature in signatures.items():
+            if name in (get(document.data, path) or {}):
+                raise InputError(document.at((*path, str(name)), not_taken(name, signature))) from None
+        raise InputError(document.at(("env", "id"), str(error))) from None
+    if spaces and scored and (problem := pin_problem(spaces, scored)):
+        document.report(_PINNED_ARGS, problem)
+    return spaces
+
+
+def _try_scenarios(settings: Settings, spaces: Spaces | None, document: Document, inspector: Inspector) -> None:
+    for name in settings.scenarios:
+        recipe = settings.under(name).recipe(inspector.code, scoring=True)
+        try:
+            theirs = inspector.try_out(recipe, settings.search.timeout, strict=spaces is not None)
+        except InputError as error:
+            document.report(("scenarios", name), f"cannot be played. {error}")
+            continue
+        if spaces and theirs and (problem := pin_problem(spaces, theirs)):
+            document.report(("scenarios", name, "env_args"), problem)

@@ -1,0 +1,134 @@
+"""An ablation: every variant trained on the same seeds for as many steps, and what each change does."""
+
+import itertools
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from steeple.envs.original import ORIGINAL_RETURN
+from steeple.errors import InputError, Interrupted, suggest
+from steeple.jobs.coordinator import Coordinator
+from steeple.spec.goals import RETURN
+from steeple.stats import holm, mean_interval, paired_test
+from steeple.store.records import RunRecord, TrialRecord
+from steeple.studies.diagnosis import findings_in
+from steeple.studies.evidence import AblateResult, Effect, VariantResult
+from steeple.studies.results import RunResult, failure_warnings, misses, number, test_figures
+from steeple.studies.scenarios import test_in_scenarios
+from steeple.training.seeds import training_seeds
+
+Scores = Mapping[frozenset[str], Mapping[int, float]]
+"""By the changes that are made, and then by each seed that finished."""
+_LEVEL = 0.05
+
+
+def train_variants(coordinator: Coordinator) -> AblateResult:
+    """The result has no effects if no two variants finished on the same seed."""
+    experiment = coordinator.experiment
+    assert experiment.ablate
+    seeds = training_seeds(experiment.settings.seed, experiment.ablate.seeds)
+    for place, variant in enumerate(experiment.variants):
+        trial = coordinator.trials.get(place) or coordinator.add_trial(variant.params)
+        trial.params, trial.label = variant.params, variant.name
+    coordinator.watcher.note(
+        f"Training the baseline and {len(experiment.variants) - 1} variant(s) on {len(seeds)} seed(s), "
+        f"{coordinator.workers} at a time."
+    )
+    try:
+        for seed, trial in itertools.product(seeds, coordinator.trials.values()):  # So that a stop leaves whole seeds.
+            coordinator.request(trial, "ablate", [seed])
+        coordinator.wait()
+    except KeyboardInterrupt:
+        coordinator.stop()
+        raise Interrupted(_result(coordinator, seeds)) from None
+    rows = {str(trial.label): _runs(trial, seeds) for trial in coordinator.trials.values()}
+    return replace(_result(coordinator, seeds), scenarios=test_in_scenarios(coordinator, rows))
+
+
+def effects(scores: Scores, factorial: bool) -> list[Effect]:
+    """Each change's, and in a factorial design each pair's interaction. The seed is the unit."""
+    names = [name for made in scores if len(made) == 1 for name in made]
+    terms: list[tuple[str, ...]] = [(name,) for name in names]
+    terms += itertools.combinations(names, 2) if factorial else ()
+    contrasts = [_contrast(scores, frozenset(term), factorial) for term in terms]
+    p_values = holm([paired_test(each, [0] * len(each)).p_value if len(each) > 1 else 1.0 for each in contrasts])
+    found = []
+    for term, values, p_value in zip(terms, contrasts, p_values, strict=True):
+        interval = mean_interval(values, 1 - _LEVEL / len(terms)) if values else None
+        if not interval or interval.low is None or interval.high is None:
+            found.append(Effect(list(term), interval, None, None, clear=False))
+            continue
+        size = interval.value / spread if (spread := statistics.stdev(values)) else None
+        clear = p_value <= _LEVEL and (interval.low > 0 or interval.high < 0)  # Two equal differences prove little.
+        found.append(Effect(list(term), interval, p_value, size, clear))
+    return found
+
+
+def _contrast(scores: Scores, term: frozenset[str], factorial: bool) -> list[float]:
+    """For each seed on which all the variants that it needs have finished. It is a mean over the other changes."""
+    needed = list(scores) if factorial else [frozenset(), term]
+    settings_of_the_rest = len(needed) / 2 ** len(term)
+    seeds = set.intersection(*(set(scores[made]) for made in needed))
+    return [
+        round(sum((-1) ** len(term - made) * scores[made][seed] for made in needed) / settings_of_the_rest, 12)
+        for seed in sorted(seeds)
+    ]
+
+
+def _result(coordinator: Coordinator, seeds: Sequence[int]) -> AblateResult:
+    experiment, folder = coordinator.experiment, coordinator.folder
+    assert experiment.ablate
+    design, goal = experiment.ablate.design, experiment.settings.goal
+    metric = experiment.ablate.metric or goal.objective
+    variants, scores = list[VariantResult](), dict[frozenset[str], dict[int, float]]()
+    for trial, variant in zip(coordinator.trials.values(), experiment.variants, strict=True):
+        runs = _runs(trial, seeds)
+        scores[frozenset(variant.changes)] = own = {run.seed: _figure(run, metric) for run in runs if run.test}
+        coordinator.warn(failure_warnings(runs, f"The variant {variant.name}'s"))
+        figures, listed = test_figures(runs, goal), [RunResult.of(run, folder) for run in runs]
+        score = figures.get(metric) or (mean_interval(list(own.values())) if own else None)
+        judged = score, figures, misses(figures, goal), listed, list(findings_in(folder, runs))
+        variants.append(VariantResult(variant.name, list(variant.changes), variant.params, *judged))
+    found, steps = effects(scores, design == "factorial"), experiment.settings.train.total_steps
+    verdict = _verdict(found, variants, metric, steps)
+    return AblateResult(design, metric, steps, list(seeds), variants, found, verdict, coordinator.warnings, folder.path)
+
+
+def _runs(trial: TrialRecord, seeds: Sequence[int]) -> list[RunRecord]:
+    return [run for run in trial.runs_for("ablate") if run.seed in seeds]
+
+
+def _figure(run: RunRecord, metric: str) -> float:
+    assert run.test
+    figures = run.test.figures
+    if (name := RETURN if metric == ORIGINAL_RETURN and metric not in figures else metric) not in figures:
+        raise InputError(f"ablate.metric is {metric}, which the objective has not returned. {suggest(metric, figures)}")
+    return figures[name]
+
+
+def _verdict(found: list[Effect], variants: list[VariantResult], metric: str, steps: int) -> str:
+    sentences, unclear = list[str](), list[str]()
+    for effect in found:
+        name, by = " and ".join(effect.changes), effect.difference
+        if by and effect.clear and by.low is not None and by.high is not None:
+            near, far = sorted((abs(by.low), abs(by.high)))
+            size = f"{number(abs(by.value))} ({number(near)} to {number(far)})"
+            sentences.append(
+                f"The change {name} {'raises' if by.value > 0 else 'lowers'} the {metric} by {size}."
+                if len(effect.changes) == 1
+                else f"The changes {name} interact: together they give {size} {'more' if by.value > 0 else 'less'} "
+                "than their separate effects add up to, so neither can be judged alone."
+            )
+        elif len(effect.changes) == 1:
+            unclear.append(name)
+    if unclear:
+        sentences.append(
+            f"No effect on the {metric} could be shown for {', '.join(unclear)}. That does not mean that there is "
+            "none: more ablate.seeds would narrow the intervals."
+        )
+    for variant in variants:
+        if failed := sum(run.status not in ("finished", "interrupted") for run in variant.runs):
+            sentences.append(
+                f"The variant {variant.name} failed on {failed} of {len(variant.runs)} seeds, which are left out."
+            )
+    return " ".join([*sentences, f"This holds for this task at {steps:,} steps."])

@@ -1,0 +1,109 @@
+"""`steeple evaluate`: finding the policies that the user names, and the scenarios to play them in."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from steeple.errors import InputError
+from steeple.policy.file import POLICY_FILE, SB3
+from steeple.processes.resources import usable_cores
+from steeple.spec.load import load_tasks
+from steeple.spec.source import Source
+from steeple.store.folder import Folder
+from steeple.store.reading import StoredRun, find_folders, read_runs
+from steeple.studies.playing import settings_of
+from steeple.studies.results import ScenarioTable
+from steeple.studies.scenarios import OWN, TUNED, Plan, scenario_table
+from steeple.studies.staging import Named, Stage, is_experiment, stage_for
+
+
+def names_by_task(env: Source | None) -> dict[str | None, Named]:
+    """What `--env` gives each task of a suite or, under None, everything."""
+    if env is None:
+        return {}
+    if not is_experiment(env):
+        return {None: Named.read(env)}
+    return {each.task: Named.of(each) for each in load_tasks(env)}
+
+
+def tasks_in(source: str) -> dict[str, Folder]:
+    """By name, if it is a suite's folder."""
+    path = Path(source).expanduser()
+    folders = find_folders(path) if path.is_dir() and not Folder(path).is_ours() else []
+    tasks = {runs[0].task: folder for folder in folders if (runs := _delivered(folder))}
+    if len(tasks) < sum(bool(_delivered(folder)) for folder in folders):
+        raise InputError(f"{source} holds several experiments on one task. Name the folders to evaluate, one by one.")
+    return tasks
+
+
+def evaluate_sources(
+    sources: Sequence[str], named: Named | None, only: Sequence[str], episodes: int | None, seed: int | None
+) -> ScenarioTable:
+    """Each source is a policy or a folder of results."""
+    if (episodes is not None and episodes < 1) or (seed or 0) < 0:
+        raise InputError("--episodes must be at least 1, and --seed at least 0.")
+    if not sources:
+        raise InputError("There is nothing to evaluate. Name a policy file or a folder of results.")
+    rows, warnings = dict[str, list[Stage]](), list[str]()
+    for source in dict.fromkeys(sources):
+        for name, policies in _policies(source, warnings).items():
+            label = name if len(sources) == 1 or name == source else f"{source}: {name}"
+            rows[label] = [stage_for(policy, named) for policy in policies]
+    settings = {name: settings_of(stages[0]) for name, stages in rows.items()}
+    first, shared = next(iter(settings.items()))
+    for name, own in settings.items():
+        if (own.scenarios, own.goal, own.evaluate.actions) != (shared.scenarios, shared.goal, shared.evaluate.actions):
+            raise InputError(
+                f"{first} and {name} have different scenarios, objectives, requirements or kinds of actions. "
+                "Pass an experiment file with those to use to --env."
+            )
+    if not (shared.scenarios or only):
+        warnings.append("There are no scenarios. Add `scenarios:` to an experiment file, and pass that to --env.")
+    if named and (given := named.plain["env"]).get("args") and given["id"] == shared.env.id:
+        differing = [key for key, value in given["args"].items() if shared.scored_on().args.get(key, value) != value]
+        if differing := [key for key in differing if key not in shared.evaluate.env_args]:
+            warnings.append(
+                f"{first} keeps the {', '.join(differing)} that it was scored with, and not the file's. To change "
+                "that, pin it with evaluate.env_args, or make it a scenario."
+            )
+    table = scenario_table(rows, Plan(shared, only, episodes, seed), usable_cores(), strict=True)
+    return replace(table, warnings=warnings + table.warnings)
+
+
+def _policies(source: str, warnings: list[str]) -> dict[str, list[str]]:
+    """By the name of a row."""
+    path = Path(source).expanduser()
+    if source.startswith(SB3) or not path.is_dir():
+        return {source: [source]}
+    if (path / POLICY_FILE).exists() and not Folder(path).is_ours():
+        return {source: [str(path / POLICY_FILE)]}
+    rows, winner = dict[str, list[StoredRun]](), _winner(folder := Folder(path))
+    for run in _delivered(folder):
+        if run.record.purpose != "confirm":
+            rows.setdefault(run.label or OWN, []).append(run)
+        elif run.record.trial in (0, winner):
+            rows.setdefault(TUNED if run.record.trial else OWN, []).append(run)
+    finished = {}
+    for name, runs in sorted(rows.items(), key=lambda row: row[0] != TUNED):
+        if lacking := [f"seed {run.record.seed} {run.record.status}" for run in runs if not run.record.test]:
+            warnings.append(f"{name} has no policy for {', '.join(lacking)}, so its scores may flatter.")
+        if policies := [os.fspath(run.path / POLICY_FILE) for run in runs if run.record.test]:
+            finished[name] = policies
+    if not finished:
+        raise InputError(f"{source} holds no finished policy. Name a policy, or a folder of train, tune or ablate.")
+    return finished
+
+
+def _delivered(folder: Folder) -> list[StoredRun]:
+    return [run for purpose in ("train", "confirm", "ablate") for run in read_runs(folder, f"{purpose}-*")]
+
+
+def _winner(folder: Folder) -> int | None:
+    """A raised budget may have left an earlier winner's runs beside its own."""
+    with suppress(OSError, ValueError, AttributeError):
+        winner: int | None = json.loads(folder.result.read_bytes()).get("winner")
+        return winner
+    return None

@@ -1,0 +1,134 @@
+"""The policy × scenario table: how each policy does in other conditions than the nominal ones."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from steeple.envs.faults import summary
+from steeple.errors import InputError, SteepleError
+from steeple.jobs.coordinator import Coordinator
+from steeple.processes.resources import usable_cores
+from steeple.spec.goals import OBJECTIVE, RETURN, Goal
+from steeple.spec.scenarios import NOMINAL
+from steeple.spec.settings import Settings
+from steeple.stats import Interval, cvar, paired_difference
+from steeple.store.records import RunRecord
+from steeple.studies.figures import figures_over_episodes, figures_over_seeds
+from steeple.studies.playing import Match, play_all
+from steeple.studies.results import ScenarioScore, ScenarioTable, WorstEpisode, interval_text, misses
+from steeple.studies.staging import Stage, under
+from steeple.training.evaluation import EPISODE_CAP, Evaluation
+
+Rows = Mapping[str, Sequence[Stage]]
+"""By name, one policy or those of one configuration's seeds."""
+TUNED, OWN = "Tuned", "Your values"
+_Cell = dict[str, Evaluation]
+"""By policy."""
+
+
+class Plan(NamedTuple):
+    settings: Settings
+    """With the scenarios and the goal that all rows share."""
+    only: Sequence[str] = ()
+    episodes: int | None = None
+    first_seed: int | None = None
+
+
+def test_in_scenarios(coordinator: Coordinator, rows: Mapping[str, Sequence[RunRecord]]) -> ScenarioTable | None:
+    """If the experiment has any. Call it once everything has been chosen."""
+    experiment, folder = coordinator.experiment, coordinator.folder
+    settings = experiment.settings
+    if not settings.scenarios:
+        return None
+
+    def stage(run: RunRecord) -> Stage:
+        trial = coordinator.trials[run.trial]
+        return Stage(str(folder.policy(run.id)), experiment.code, experiment.with_params(trial.params).plain())
+
+    staged = {name: stages for name, runs in rows.items() if (stages := [stage(run) for run in runs if run.test])}
+    if not staged:
+        return None
+    coordinator.watcher.note(f"Scoring the policies in {len(settings.scenarios)} scenario(s).")
+    workers = usable_cores() if settings.runtime.cluster else settings.runtime.worker_count
+    table = scenario_table(staged, Plan(settings), workers, strict=False)
+    coordinator.warn([*table.errors, *table.warnings])
+    return table
+
+
+def scenario_table(rows: Rows, plan: Plan, workers: int, *, strict: bool) -> ScenarioTable:
+    """If `strict`, a policy that cannot be played at all raises its `InputError`."""
+    settings, goal = plan.settings, plan.settings.goal
+    for name in plan.only:
+        under(settings, name)
+    names = [NOMINAL, *(name for name in settings.scenarios if name in plan.only or not plan.only)]
+    episodes = plan.episodes or settings.evaluate.episodes
+    places = [(row, name, stage) for row, stages in rows.items() for name in names for stage in stages]
+    matches = [Match(stage, name, episodes, plan.first_seed) for _, name, stage in places]
+    cells: dict[tuple[str, str], _Cell] = {(row, name): {} for row, name, _ in places}
+    warnings, errors = list[str](), dict[tuple[str, str], str]()
+    for (row, name, stage), played in zip(places, play_all(matches, workers, settings.search.timeout), strict=True):
+        if isinstance(played, InputError) and strict:
+            raise played
+        if isinstance(played, SteepleError):
+            errors.setdefault((row, name), summary(str(played)))
+            continue
+        cells[row, name][stage.policy] = played.evaluation
+        warnings += played.warnings
+        if any(each.ending == "capped" for each in played.evaluation.episodes):
+            warnings.append(f"In {name}, some episodes did not end, and were scored up to step {EPISODE_CAP:,}.")
+    failures = [
+        f"{row} failed in {name} with {len(rows[row]) - len(cells[row, name])} of {len(rows[row])} policies: {error}"
+        for (row, name), error in errors.items()
+    ]
+    scores = [
+        _score(row, name, cell, cells[row, NOMINAL], goal, single=len(rows[row]) == 1)
+        for (row, name), cell in cells.items()
+        if cell
+    ]
+    uses = {name: NOMINAL if name == NOMINAL else settings.scenarios[name].use for name in names}
+    conditions = {name: str(settings.scenarios.get(name, "as the file has them")) for name in names}
+    described = goal.objective, _episode_figure(goal), episodes, uses, conditions, scores
+    verdict = " ".join([*(_verdict(row, scores) for row in rows), *["Some could not be scored."] * bool(failures)])
+    return ScenarioTable(*described, verdict.strip(), list(dict.fromkeys(warnings)), errors=failures)
+
+
+def _episode_figure(goal: Goal) -> str:
+    return RETURN if goal.objective == OBJECTIVE else goal.objective
+
+
+def _score(row: str, scenario: str, cell: _Cell, nominal: _Cell, goal: Goal, *, single: bool) -> ScenarioScore:
+    tests, name = list(cell.values()), _episode_figure(goal)
+    figures = figures_over_episodes(tests[0], goal) if single else figures_over_seeds(tests, goal)
+
+    def units(of: _Cell) -> list[float]:
+        both = [of[policy] for policy in cell if policy in nominal]
+        by_episode = single and name == goal.objective
+        values = [each.figure(name) for test in both for each in test.episodes] if by_episode else None
+        return [goal.sign * value for value in values or (test.score for test in both)]
+
+    drop = share = None
+    if scenario != NOMINAL and (before := units(nominal)):
+        drop = paired_difference(before, units(cell))
+        share = drop.value / size if (size := abs(sum(before)) / len(before)) else None
+    sign = goal.sign if name == goal.objective else 1
+    played = [(sign * each.figure(name), policy, each) for policy, test in cell.items() for each in test.episodes]
+    value, policy, episode = min(played, key=lambda each: each[0])
+    tail, worst = (
+        sign * cvar([each[0] for each in played]),
+        WorstEpisode(policy, episode.seed, sign * value, episode.length),
+    )
+    unit, unmet = "episode" if single else "seed", misses(figures, goal)
+    return ScenarioScore(row, scenario, unit, figures[goal.objective], drop, share, figures, unmet, tail, worst)
+
+
+def _verdict(row: str, scores: list[ScenarioScore]) -> str:
+    own = [each for each in scores if each.policy == row]
+    drops: list[tuple[ScenarioScore, Interval]] = [(each, each.drop) for each in own if each.drop]
+    unmet = [each.scenario for each in own if each.unmet]
+    missed = f" It misses the requirements in {', '.join(unmet)}." * bool(unmet)
+    if not drops:
+        return f"{row} scores {interval_text(own[0].score, own[0].unit)}.{missed}" if own else ""
+    worst, drop = max(drops, key=lambda each: each[1].value)
+    if drop.value <= 0:
+        return f"{row} does no worse in any scenario than in nominal conditions.{missed}"
+    doubt = ", which could be chance" * (drop.low is None or drop.low <= 0)
+    return f"{row} loses most in {worst.scenario}: {interval_text(drop, worst.unit)}{doubt}.{missed}"

@@ -1,0 +1,174 @@
+"""Setting the stage for a trained policy: finding its environment, and deciding whose code may run.
+
+`stage_for` is for the calling process. `Stage.open` and `Stage.settings` load the policy, and so belong in a child.
+"""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from steeple.envs.locate import locate_inside
+from steeple.envs.recipe import Code
+from steeple.errors import InputError, suggest
+from steeple.extras import lacking
+from steeple.policy.file import MODEL_FILE, POLICY_FILE, SB3, model_paths, read_description, read_policy
+from steeple.policy.policy import Actor
+from steeple.spec.algorithms import read_settings
+from steeple.spec.document import Document, get
+from steeple.spec.experiment import Experiment
+from steeple.spec.load import load_experiment
+from steeple.spec.scenarios import NOMINAL
+from steeple.spec.sections import EnvSettings
+from steeple.spec.settings import Settings
+from steeple.spec.source import Source
+from steeple.spec.yaml_text import parse
+from steeple.store.folder import Folder, code_folder
+from steeple.store.provenance import digest
+from steeple.store.reading import RECORD, StoredRun, read_run, read_runs
+from steeple.training.seeds import EpisodeSeeds, Stream
+
+_BUNDLED = "steeple.tasks:"
+_SCORING = ("env", "evaluate", "metrics", "require", "scenarios")
+
+
+class Named(NamedTuple):
+    """What the user has passed as `env`."""
+
+    plain: dict[str, Any]
+    """A whole experiment's settings, or only an environment's id."""
+    code: Code
+    references: frozenset[str]
+    """The code that it names, which a policy may therefore run."""
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> "Named":
+        settings = experiment.settings
+        options = (str(value) for each in experiment.space for value in each.domain.examples())
+        references = [*_code_of(settings.env), str(settings.policy.features), *options]
+        return cls(settings.plain(), experiment.code, frozenset(references))
+
+    @classmethod
+    def read(cls, env: Source) -> "Named":
+        if is_experiment(env):
+            return cls.of(load_experiment(env))
+        return cls({"env": {"id": str(env)}}, Code(Path.cwd()), frozenset([str(env)]))
+
+
+@dataclass(frozen=True)
+class Stage:
+    policy: str
+    """A file's path, or `sb3:` and a zip's."""
+    code: Code
+    own: dict[str, Any] | None = None
+    """The settings of its run, if that is on record."""
+    named: Named | None = None
+    trusted: bool = True
+    """Whether it lies among the user's results. Otherwise it runs only the code that they have named."""
+    here: Path | None = None
+    """What a relative path starts from."""
+
+    def open(self) -> tuple[Actor, dict[str, Any]]:
+        """The policy, and what it says about itself."""
+        here = self.here or Path.cwd()
+        if self.policy.startswith(SB3):
+            from steeple.training.sb3.archive import read_model
+
+            sys.path += [each for each in map(str, [here, self.code.folder]) if each not in sys.path]
+            model = read_model(self.policy, here)
+            return model, model.about
+        description = read_description(path := here / Path(self.policy).expanduser())
+        if "model" in description and self.own:
+            from steeple.training.sb3.run import rebuilt
+
+            return rebuilt(read_settings(self.own, self.code), self.code, path), description["about"]
+        reference = None if "model" in description else description.get("needs_code")
+        self._require_named([reference] if reference else [])
+        policy = read_policy(path, locate_inside(reference, self.code) if reference else None)
+        return policy, policy.about
+
+    def settings(self, about: Mapping[str, Any]) -> Settings:
+        """All that scoring needs; the agent is not the policy's.
+
+        It knows its environment's tuned arguments, which hold unless the user names another environment.
+        """
+        own = _scoring(self.own) if self.own else None
+        named = _scoring(self.named.plain) if self.named else None
+        env = own.scored_on() if own else _told(about.get("scored_on"))
+        if named and not (env and env.id == named.env.id):
+            settings = named
+        elif env:
+            around = named if self.named and "evaluate" in self.named.plain else own
+            settings = (around or _scoring({"env": env})).model_copy(update={"env": env})
+        else:
+            raise InputError(
+                "This policy does not say what it was trained on. Pass an id or an experiment file to --env."
+            )
+        self._require_named(_code_of(settings.env))
+        return settings
+
+    def _require_named(self, references: list[str]) -> None:
+        """A policy file is not let to import anything by itself."""
+        allowed = self.named.references if self.named else frozenset()
+        if not self.trusted and (unnamed := [each for each in references if each not in allowed]):
+            raise InputError(
+                f"This policy would run {', '.join(unnamed)}. If you trust that, pass --env with the environment's id "
+                "or, if there is more than the environment, with an experiment file that names it all."
+            )
+
+
+def is_experiment(env: Source) -> bool:
+    """Rather than an environment's id."""
+    return not isinstance(env, str | os.PathLike) or Path(env).suffix.lower() in (".yaml", ".yml")
+
+
+def stage_for(policy: str, named: Named | None) -> Stage:
+    if policy.startswith(SB3) and (problem := lacking("sb3", "stable_baselines3")):
+        raise InputError(f"{policy} {problem}")
+    home = code_folder(path := model_paths(policy)[0])
+    run = _run_of(path) if home else None
+    only_its_own = named and run and named.plain == {"env": {"id": run.settings["env"]["id"]}}
+    code = named.code if named and not only_its_own else Code(home or Path.cwd())
+    return Stage(policy, code, run and run.settings, named, bool(home), Path.cwd())
+
+
+def under(settings: Settings, scenario: str | None) -> Settings:
+    if scenario not in (None, NOMINAL, *settings.scenarios):
+        known = suggest(scenario, [NOMINAL, *settings.scenarios])
+        raise InputError(f"There is no scenario {scenario!r}. {known} For others, pass a file that has them to --env.")
+    return settings.under(scenario or NOMINAL)
+
+
+def episode_seeds(about: Mapping[str, Any], count: int, first: int | None = None) -> list[int]:
+    """A policy's first test episodes, or else those that count on from `first`."""
+    own = EpisodeSeeds(about.get("seed", 0), Stream.TEST)
+    return [own[i] if first is None else first + i for i in range(count)]
+
+
+def _run_of(path: Path) -> StoredRun | None:
+    policy = path.absolute().with_name(POLICY_FILE)
+    if path.name not in (POLICY_FILE, MODEL_FILE) or not policy.is_file():
+        return None
+    parent, checksum = policy.parent, digest(policy.read_bytes())
+    runs = [read_run(parent)] if (parent / RECORD).exists() else read_runs(Folder(parent), "confirm-*")
+    return next((run for run in runs if run.policy_sha256 == checksum), None)
+
+
+def _scoring(plain: Mapping[str, Any]) -> Settings:
+    """As many environments are played at once as in the run, so that even the rounding is the same."""
+    more = (("train", "envs"), ("search", "timeout"), ("policy", "cnn"))
+    others = {path[0]: {path[1]: value} for path in more if (value := get(plain, path)) is not None}
+    return Settings.model_validate({key: plain[key] for key in _SCORING if key in plain} | others)
+
+
+def _told(scored_on: Any) -> EnvSettings | None:
+    try:
+        return EnvSettings.model_validate(parse(scored_on, Document())) if scored_on else None
+    except (ValueError, TypeError):
+        raise InputError("This policy's account of its environment is damaged. Train it again.") from None
+
+
+def _code_of(env: EnvSettings) -> list[str]:
+    return [env.id] * (":" in env.id.removeprefix(_BUNDLED)) + [wrapper.id for wrapper in env.wrappers]
