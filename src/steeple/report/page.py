@@ -1,63 +1,55 @@
-"""The HTML report of a tuning: one file, which opens offline."""
+"""HTML pages: each is one file, which opens offline."""
 
 import base64
-from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from plotly.offline import get_plotlyjs
 
-from steeple.report import plots
+from steeple.files import write
+from steeple.report import prose, run_plots, search_plots
+from steeple.report.chapter import Chapter
+from steeple.report.diagnostics import PROMINENT
+from steeple.report.evidence_plots import effect_name
+from steeple.report.importance import GROUPS
+from steeple.report.study import Study, read_folder
+from steeple.report.tables import latest_params, latex_text
 from steeple.report.text import change_text, duration, policy_score_text, setting_text
-from steeple.spec.experiment import Experiment
 from steeple.spec.settings import Settings
-from steeple.store.records import TrialRecord
-from steeple.studies.results import SearchComparison, TuneResult, interval_text, number
+from steeple.store.folder import Folder
+from steeple.studies.results import SearchComparison, interval_text, number
 
-_LARGEST_VIDEO = 20 * 2**20
+_LONGEST_ERROR = 1500
 
 
-def render_report(
-    result: TuneResult, experiment: Experiment, trials: Mapping[int, TrialRecord], provenance: dict[str, Any]
-) -> str:
-    runs = {run.id: run for trial in trials.values() for run in trial.runs.values()}
-    winner, goal = result.winner, experiment.settings.goal
-    sides = [
-        ("Your values", plots.OWN, result.baseline_runs),
-        ("Tuned", plots.TUNED, result.runs if winner else ()),
-    ]
-    finished = [(name, colour, [runs[run.id] for run in side if run.score is not None]) for name, colour, side in sides]
-    arms = [arm for arm in finished if arm[2]]
-    figures = {"history": plots.history(result.trials, winner, goal)}
-    if arms:
-        figures |= {"comparison": plots.comparison(arms), "curves": plots.curves(arms)}
-    return render(
-        "report.html",
-        result=result,
-        experiment=experiment,
-        settings=experiment.settings,
-        winner=winner,
-        steps=sum(max(0, run.steps - run.span.first) for run in runs.values()),
-        provenance=provenance,
-        figures=figures,
-        video=result.video and _address(result.video),
+def write_page(path: Path) -> Path:
+    """Draw `report.html` from a folder's files. It takes no lock, opens no database and runs no code of the user's."""
+    found, place = read_folder(path), Folder(path).report
+    if isinstance(found, Study):
+        chapter = Chapter(found)
+        write(place, render("report.html", chapter=chapter, figures=chapter.figures))
+        return place
+    chapters = {name: each and Chapter(each, f"task{i}-") for i, (name, each) in enumerate(found.tasks.items(), 1)}
+    figures = {each.prefix + name: drawn for each in chapters.values() if each for name, drawn in each.figures.items()}
+    write(
+        place, render("suite.html", suite=found, verdict=prose.suite_verdict(found), chapters=chapters, figures=figures)
     )
-
-
-def _address(video: Path) -> str:
-    """Within the page, unless it is large."""
-    if video.stat().st_size > _LARGEST_VIDEO:
-        return video.name
-    return f"data:video/mp4;base64,{base64.b64encode(video.read_bytes()).decode()}"
+    return place
 
 
 def render_comparison(result: SearchComparison, settings: Settings) -> str:
-    figures = {"progress": plots.best_so_far(result.searches, settings.goal)}
+    figures = {"progress": search_plots.best_so_far(result.searches, settings.goal)}
     return render("comparison.html", result=result, settings=settings, figures=figures)
 
 
 def render(template: str, **values: Any) -> str:
+    """A page that extends `page.html`. `figures` are drawn in the elements that have their keys for ids."""
+    return _templates().get_template(template).render(plotly=_plotly(), **values)
+
+
+@cache
+def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("steeple.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -68,5 +60,39 @@ def render(template: str, **values: Any) -> str:
         "setting": setting_text,
         "duration": duration,
         "change": change_text,
+        "counted": prose.count,
+        "joined": prose.joined,
+        "whole": "{:,}".format,
+        "percent": "{:.0%}".format,
+        "effect_name": effect_name,
+        "latest_params": latest_params,
+        "abridged": _abridged,
+        "address": _address,
+        "latex": latex_text,
     }
-    return templates.get_template(template).render(plotly=get_plotlyjs(), **values)
+    templates.globals |= {
+        "GROUPS": GROUPS,
+        "GROUP_COLOURS": search_plots.GROUP_COLOURS,
+        "MOST_CURVES": search_plots.MOST_CURVES,
+        "MOST_SEEDS": run_plots.MOST_SEEDS,
+        "PROMINENT": PROMINENT,
+    }
+    return templates
+
+
+def _plotly() -> str:
+    from plotly.offline import get_plotlyjs
+
+    return str(get_plotlyjs())
+
+
+def _abridged(error: str | None) -> str:
+    """A traceback's cause is at one of its ends."""
+    text, half = error or "", _LONGEST_ERROR // 2
+    return (
+        text if len(text) <= _LONGEST_ERROR else f"{text[:half]}\n… (the run's record has the rest) …\n{text[-half:]}"
+    )
+
+
+def _address(text: str) -> str:
+    return f"data:text/plain;charset=utf-8;base64,{base64.b64encode(text.encode(errors='backslashreplace')).decode()}"

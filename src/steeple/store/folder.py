@@ -3,19 +3,48 @@
 import json
 import shutil
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from steeple.errors import InputError
-from steeple.files import replacing, write
+from steeple.files import json_text, replacing, write
 from steeple.policy.file import MODEL_FILE, NORMALIZER_FILE, POLICY_FILE
 from steeple.spec.experiment import Experiment
+from steeple.spec.space import Choice, Dimension, Range
 from steeple.store.provenance import digest
 from steeple.training.checkpoint import file_name, steps_in
 
 _HANDED_OVER = (POLICY_FILE, MODEL_FILE, NORMALIZER_FILE)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What a folder keeps of its experiment, for whoever reads it without the user's code."""
+
+    name: str
+    settings: dict[str, Any]
+    """Every one, with the user's own values."""
+    space: tuple[Dimension, ...]
+
+    def to_json(self) -> str:
+        space = [
+            {"path": each.path, "domain": vars(each.domain), "default": each.default}
+            | {"when": each.when and (self.space.index(each.when[0]), each.when[1])}
+            for each in self.space
+        ]
+        return json_text({"name": self.name, "settings": self.settings, "space": space}, indent=1)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Outline":
+        space: list[Dimension] = []
+        for each in data["space"]:
+            domain, when = each["domain"], each["when"]
+            domain = Choice(tuple(domain["options"])) if "options" in domain else Range(**domain)
+            space.append(Dimension(tuple(each["path"]), domain, each["default"], when and (space[when[0]], when[1])))
+        return cls(data["name"], data["settings"], tuple(space))
 
 
 class Folder:
@@ -31,6 +60,8 @@ class Folder:
         self.best = self.path / "best.yaml"
         self.report = self.path / "report.html"
         self.result = self.path / "result.json"
+        self.outline = self.path / "outline.json"
+        self.scenarios = self.path / "scenarios.json"
         self.source = self.path / "source"
         self.video = self.path / "video.mp4"
         self._winner = self.path / POLICY_FILE
@@ -90,6 +121,8 @@ class Folder:
             self.best,
             self.report,
             self.result,
+            self.outline,
+            self.scenarios,
             self.source,
             self.video,
             *(self.path / name for name in (*_HANDED_OVER, "videos")),
@@ -117,9 +150,10 @@ class Folder:
         self._lock.release()
 
     def keep_source(self, experiment: Experiment) -> None:
-        """Copy the experiment file and the user's code."""
+        """Copy the experiment file and the user's code, and write the outline."""
         if self.elsewhere:
             write(self._tag, json.dumps({"name": self.name, "storage": experiment.settings.storage}))
+        write(self.outline, Outline(experiment.name, experiment.settings.plain(), experiment.space).to_json())
         for name, content in experiment.files.items():
             write(self.source / name, content)
         if experiment.text is not None:

@@ -14,12 +14,10 @@ def _collapse(run: History) -> Sign | None:
     """It ends without half of what it had gained. A dip that it recovers from is ordinary."""
     merits, peak = run.merits.values, int(run.merits.values.argmax())
     gain, drop = merits[peak] - min(run.start, merits[: peak + 1].min()), merits[peak] - merits[-1]
-    if run.settings["train"]["init_from"]:
-        gain = max(gain, drop)
     typical = float(np.median([run.error(point) for point in run.curve]))
     errors = (max(run.error(run.curve[i]), typical, run.merits.jitter) for i in (peak, -1))
     least = max(SURE * float(np.hypot(*errors)), 0.2 * float(np.abs(merits[[peak, -1]]).max()))
-    if min(gain, drop) <= least or drop < gain / 2:
+    if drop <= least or drop < gain / 2:
         return None
     kept = run.settings["evaluate"]["keep"] == "best"
     return Sign(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 
 from steeple.errors import InputError
@@ -114,7 +115,9 @@ class History:
         """Whether a scored episode's return can be set beside a training episode's."""
         env, evaluate = self.settings["env"], self.settings["evaluate"]
         pinned = all(name in env["args"] and env["args"][name] == v for name, v in evaluate["env_args"].items())
-        return pinned and not env["atari"] and evaluate["max_episode_steps"] in (None, env["max_episode_steps"])
+        mixed = any(each["use"] != "test" for each in self.settings.get("scenarios", {}).values())
+        limited = evaluate["max_episode_steps"] not in (None, env["max_episode_steps"])
+        return pinned and not (mixed or limited or env["atari"])
 
     @cached_property
     def start(self) -> float:
@@ -145,7 +148,7 @@ class History:
         """Whether it has reached what the user, or else the task, calls enough."""
         if bound := self._bound:
             return not bound.excess(self.sign * self.level)
-        return self._aim is not None and self.level >= self._aim[0]
+        return self.aim is not None and self.level >= self.aim[0]
 
     @cached_property
     def shortfall(self) -> str | None:
@@ -155,7 +158,7 @@ class History:
         if self._bound:
             return f"it must be {self._bound}"
         noise = SURE * max(self.error(self.curve[-1]), self.merits.jitter)
-        for merit, words in filter(None, (self._aim, self._rival())):
+        for merit, words in filter(None, (self.aim, self._rival())):
             if merit - self.level > max(noise, _WORTH_HAVING * (merit - self.start), 0.05 * abs(merit)):
                 return words
         if not self.improved and not self.settings["train"]["init_from"]:
@@ -182,7 +185,7 @@ class History:
         return Bound.read(text) if text else None
 
     @cached_property
-    def _aim(self) -> tuple[float, str] | None:
+    def aim(self) -> tuple[float, str] | None:
         """The merit at which the task counts as solved, if that is known."""
         env, objective = self.settings["env"], self.curve[-1].objective
         if objective != RETURN:
@@ -192,8 +195,6 @@ class History:
         changed = env["args"] or env["wrappers"] or env["max_episode_steps"] or not self.scored_as_trained
         if changed or self.sign < 0 or ":" in env["id"]:
             return None
-        import gymnasium
-
         threshold = getattr(gymnasium.registry.get(env["id"]), "reward_threshold", None)
         return None if threshold is None else (threshold, f"the task counts as solved at {figure(threshold)}")
 

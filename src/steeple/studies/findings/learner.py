@@ -118,7 +118,9 @@ def _lag(run: History) -> Sign | None:
     lags, agent = logged(run.run, "policy_lag").values, run.settings["agent"]
     lag, limit = float(lags.mean()), float(_ON_POLICY_LAG)
     if "train_freq" in agent:  # A replay buffer is meant to hold old steps.
-        limit = max(limit, _OFF_POLICY_LAG * run.record.span.total / agent["train_freq"] / run.settings["train"]["envs"])
+        limit = max(
+            limit, _OFF_POLICY_LAG * run.record.span.total / agent["train_freq"] / run.settings["train"]["envs"]
+        )
     if lag <= limit:
         return None
     return Sign(

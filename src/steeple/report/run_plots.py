@@ -1,0 +1,141 @@
+"""Figures of trainings: their curves, their test scores, and their diagnostics."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from steeple.report.plots import FAILED, STEPS, Figure, estimates, faint, figure, label, plain, rounded, rows
+from steeple.report.study import Arm
+from steeple.stats import Interval, mean_interval
+from steeple.store.reading import StoredRun
+from steeple.studies.findings.history import Series, logged, true_curve
+
+MOST_SEEDS = 20
+"""Of one arm, that are drawn one by one. Means and bands are of all."""
+_MOST_POINTS, _MOST_EPISODES = 400, 200
+
+
+def curves(arms: Sequence[Arm], metric: str, ylabel: str) -> Figure | None:
+    """Every seed's learning curve, and the mean of those that finished with its 95% band."""
+    bands, lines, means, seen = list[Figure](), list[Figure](), list[Figure](), list[float]()
+    for arm in arms:
+        group, series = {"legendgroup": plain(arm.name)}, {run.record.id: _curve(run, metric) for run in arm.runs}
+        whole = [series[run.record.id] for run in arm.finished]
+        steps, columns = _on_one_grid(whole)
+        for run in sorted(arm.runs, key=lambda run: not run.record.failed)[:MOST_SEEDS]:
+            record, own = run.record, series[run.record.id]
+            seen += own.values.tolist()
+            if len(own.steps) and (len(whole) > 1 or record.status != "finished"):
+                name = f"seed {record.seed}{'' if record.status == 'finished' else f', {record.status}'}"
+                lines.append(_line(own, name, faint(arm.colour, 0.4), 1) | group | _ending(run, len(own.steps)))
+        if not len(steps):
+            continue
+        if len(whole) > 1:
+            intervals = [mean_interval(column) for column in columns.T.tolist()]
+            edge = [each.high or 0.0 for each in intervals] + [each.low or 0.0 for each in reversed(intervals)]
+            band = {
+                "x": [*steps.tolist(), *steps.tolist()[::-1]],
+                "y": rounded(edge),
+                "fillcolor": faint(arm.colour, 0.13),
+            }
+            bands.append(band | group | {"fill": "toself", "mode": "none", "hoverinfo": "skip", "showlegend": False})
+        mean = _line(Series(steps, columns.mean(axis=0)), arm.name, arm.colour, 2.5) | group | {"showlegend": True}
+        means.append(mean | {"mode": "lines+markers" if len(steps) <= 30 else "lines", "marker": {"size": 5}})
+    if not seen:
+        return None
+    drawn = figure(bands + lines + means, STEPS, ylabel, legend=len(arms) > 1)
+    if bands and (room := (max(seen) - min(seen)) / 8):  # The band of a few seeds would flatten the curves.
+        drawn["layout"]["yaxis"]["range"] = [min(seen) - room, max(seen) + room]
+    return drawn
+
+
+def scores(arms: Sequence[Arm], metric: str, xlabel: str) -> Figure | None:
+    """A row for each arm: its seeds' test scores, and their mean."""
+    values = [{each.seed: each.figures[metric] for each in arm.results if metric in each.figures} for arm in arms]
+    if not any(values):
+        return None
+    data: list[Figure] = []
+    for place, (arm, by_seed) in enumerate(zip(arms, values, strict=True)):
+        data.append(_dots(list(by_seed.values()), place + 0.22, [f"seed {seed}" for seed in by_seed], arm.colour, 9))
+        data += [estimates([arm.score], [place - 0.05], arm.colour)] if arm.score else []
+    return rows(data, [arm.name for arm in arms], xlabel, height=68)
+
+
+def episodes(arm: Arm, xlabel: str) -> Figure | None:
+    """A row for each seed: its test episodes, and their mean."""
+    data, names = list[Figure](), list[str]()
+    for run in arm.finished[:MOST_SEEDS]:
+        if (test := run.record.test) and test.objective not in test.extra:
+            shown = test.episodes[:_MOST_EPISODES]
+            values, texts = [each.figure(test.objective) for each in shown], [f"episode seed {e.seed}" for e in shown]
+            data.append(_dots(values, len(names) + 0.1, texts, arm.colour, 7, spread=0.2))
+            data.append(estimates([Interval(test.score, None, None, 1)], [len(names) + 0.1], "#1c232c"))
+            names.append(f"Seed {run.record.seed}")
+    return rows(data, names, xlabel) if names else None
+
+
+def diagnostic(arms: Sequence[Arm], name: str) -> Figure | None:
+    """One metric of the log: seed by seed, or with many arms each one's mean."""
+    data = []
+    for arm in arms:
+        if len(arms) > 2:
+            steps, columns = _on_one_grid([logged(run, name) for run in arm.finished])
+            data += [_line(Series(steps, columns.mean(axis=0)), arm.name, arm.colour, 1.3)] if len(steps) else []
+            continue
+        for run in arm.runs[:MOST_SEEDS]:
+            if len((series := logged(run, name)).steps):
+                colour = FAILED if run.record.failed else faint(arm.colour, 0.55 if len(arm.runs) > 1 else 1)
+                data.append(_line(series, f"{arm.name}, seed {run.record.seed}", colour, 1.2))
+    if not data:
+        return None
+    drawn, values = figure(data, STEPS, "", legend=False), [y for each in data for y in each["y"]]
+    if min(values) > 0 and max(values) > 1e3 * min(values):
+        drawn["layout"]["yaxis"] |= {"type": "log", "exponentformat": "e", "nticks": 5}
+    return drawn
+
+
+def _curve(run: StoredRun, metric: str) -> Series:
+    points = [(each.step, each.figures[metric]) for each in true_curve(run) if metric in each.figures]
+    return Series(*np.array(points, float).reshape(-1, 2).T)
+
+
+def _on_one_grid(series: Sequence[Series]) -> Series:
+    """Steps that all of them span, and `[series, steps]` values. Nothing is extrapolated."""
+    if not (series := [each for each in series if len(each.steps)]):
+        return Series(np.zeros(0), np.zeros(0))
+    shared = series[0].between(max(each.steps[0] for each in series), min(each.steps[-1] for each in series))
+    steps = _thinned(shared).steps
+    return Series(steps, np.array([np.interp(steps, *each) for each in series]))
+
+
+def _thinned(series: Series) -> Series:
+    kept = np.linspace(0, len(series.steps) - 1, min(len(series.steps), _MOST_POINTS)).round().astype(int)
+    return Series(series.steps[kept], series.values[kept])
+
+
+def _line(series: Series, name: str, colour: str, width: float) -> Figure:
+    steps, values = _thinned(series)
+    return {
+        "x": steps.astype(int).tolist(),
+        "y": rounded(values),
+        "name": label(name),
+        "mode": "lines" if len(steps) > 1 else "markers",
+        "line": {"color": colour, "width": width},
+        "showlegend": False,
+    }
+
+
+def _ending(run: StoredRun, points: int) -> Figure:
+    """A cross where a failed run's curve stops."""
+    if not run.record.failed:
+        return {}
+    sizes = [0] * (min(points, _MOST_POINTS) - 1) + [10]
+    return {"mode": "lines+markers", "marker": {"symbol": "x", "color": FAILED, "size": sizes, "opacity": 1}}
+
+
+def _dots(values: list[float], place: float, texts: list[str], colour: str, size: int, spread: float = 0.08) -> Figure:
+    """Set a little apart, so that equal values can be counted."""
+    places = [place + spread * (2 * (i * 0.618 % 1) - 1) * (len(values) > 1) for i in range(len(values))]
+    marker = {"color": colour, "size": size, "opacity": 0.45}
+    dots = {"x": rounded(values), "y": rounded(places), "text": texts}
+    return dots | {"mode": "markers", "hoverinfo": "text+x", "marker": marker}

@@ -1,0 +1,36 @@
+// A hidden plot has no width, so it is drawn when it is first shown.
+function drawShown() {
+  for (const [id, figure] of Object.entries(figures)) {
+    const plot = document.getElementById(id);
+    if (plot.data || plot.closest("details:not([open])")) continue;
+    if (figure.layout.height) plot.style.height = `${figure.layout.height}px`;
+    // On a touch screen, a drag must scroll the page.
+    const dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom";
+    const layout = { ...figure.layout, height: undefined, dragmode };
+    Plotly.newPlot(plot, figure.data, layout, { responsive: true, displayModeBar: false });
+    const save = Object.assign(document.createElement("button"), { className: "save", textContent: "Save as SVG" });
+    save.dataset.plot = id;
+    save.onclick = () => Plotly.downloadImage(plot, {
+      format: "svg", filename: id, width: Math.max(plot.clientWidth, 480), height: plot.clientHeight,
+    });
+    plot.after(save);
+  }
+}
+
+function revealTarget() {
+  const target = document.getElementById(location.hash.slice(1));
+  for (let around = target; around; around = around.parentElement) if (around.tagName === "DETAILS") around.open = true;
+  target?.scrollIntoView();
+}
+
+for (const button of document.querySelectorAll("button[data-copy]")) {
+  button.onclick = () => {
+    const text = document.getElementById(button.dataset.copy);
+    getSelection().selectAllChildren(text);
+    navigator.clipboard?.writeText(text.innerText).then(() => { button.textContent = "Copied"; }, () => {});
+  };
+}
+document.addEventListener("toggle", drawShown, true);
+addEventListener("hashchange", revealTarget);
+drawShown();
+revealTarget();
