@@ -4,7 +4,7 @@ import importlib.util
 
 _PACKAGES = {
     "atari": {"ale_py": "ale-py", "cv2": "opencv-python-headless"},
-    "minari": {"minari": "minari", "h5py": "h5py"},
+    "minari": {"minari": "minari", "h5py": "h5py", "PIL": "pillow"},
     "mlflow": {"mlflow": "mlflow-skinny"},
     "mysql": {"pymysql": "pymysql"},
     "parquet": {"pyarrow": "pyarrow"},
