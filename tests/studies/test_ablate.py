@@ -38,7 +38,7 @@ def test_a_planted_interaction_is_found_and_more_seeds_go_on_from_there():
     after = records(more.folder)
     assert (len(after), all(run in after for run in before), more.effects[2].difference.n) == (16, True, 4)
     assert "salt × sugar" in (more.folder / "effects.csv").read_text()
-    with pytest.raises(steeple.InputError, match="ablate.metric was"):
+    with pytest.raises(steeple.InputError, match=r"ablate\.metric was"):
         steeple.ablate(recipe(["salt", "sugar"], design="factorial", metric="return"), out=more.folder, progress=False)
 
 
