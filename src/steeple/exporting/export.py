@@ -1,0 +1,117 @@
+"""Choosing the kind of export, and the options that it takes."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from steeple.errors import InputError, suggest
+from steeple.exporting import minari_set, mlflow_store
+from steeple.exporting.request import ExportResult, Request, run_provenance
+from steeple.exporting.steps import export_steps
+from steeple.exporting.tables import scored_episodes, write_parquet
+from steeple.extras import lacking
+from steeple.files import replacing, write
+from steeple.store.provenance import now
+from steeple.store.reading import StoredRun
+from steeple.studies.listing import Found, find_runs, select
+from steeple.version import __version__
+
+_OF_PLAYING = ("episodes", "seed", "actions", "scenario", "env", "code", "overrides")
+_STREAMS = {"test": ["test"], "validation": ["validation"], "all": ["validation", "test"]}
+
+
+class Kind(NamedTuple):
+    extra: str | None
+    suffixes: tuple[str, ...]
+    write: Callable[[Request], ExportResult]
+
+
+def kind_of(out: str, to: str | None) -> str:
+    """What `to` says, or else the name of `out`. It is never quoted if it may be an address with a password."""
+    if to and to.lower() not in KINDS:
+        raise InputError(f"--to cannot be {to!r}. {suggest(to, KINDS)}")
+    if out.lower().startswith((*mlflow_store.SERVER, mlflow_store.SQLITE)):
+        implied: str | None = "mlflow"
+    elif "://" in out:
+        raise InputError("Of addresses, only those of MLflow are taken: https://host, or sqlite:///mlflow.db.")
+    elif minari_set.NAME.fullmatch(Path(out).name):
+        implied = "minari"
+    else:
+        implied = next((name for name, kind in KINDS.items() if Path(out).suffix.lower() in kind.suffixes), None)
+    if to and implied not in (None, to.lower()):
+        raise InputError(f"--to says {to}, but where it is to go is named like {implied}. Change one of the two.")
+    if not (name := implied or (to and to.lower())):
+        raise InputError(
+            f"The name {out} does not say what to write. End it in .csv or .parquet for a table, in -v0 for a Minari "
+            "data set or in .db for MLflow; or pass --to."
+        )
+    return name
+
+
+def export_as_asked(request: Request) -> ExportResult:
+    kind = KINDS[request.kind]
+    if kind.extra and (problem := lacking(kind.extra)):
+        raise InputError(f"Exporting to {request.kind} {problem}")
+    return kind.write(request)
+
+
+def _table(request: Request) -> ExportResult:
+    request.refuse(["experiment"], "on a table")
+    if request.steps:
+        return _played(request)
+    request.refuse(_OF_PLAYING, "without --steps, since the table has the episodes that were scored")
+    if not (streams := _STREAMS.get(request.stream or "test")):
+        raise InputError(f"--stream cannot be {request.stream!r}. {suggest(request.stream, _STREAMS)}")
+    request.guard(out := request.path)
+    runs, warnings = _selected(request)
+    having = [run for run in runs if any(each.episodes for each in run.record.evaluations if each.stream in streams)]
+    if not having:
+        if any(each.episodes for run in runs for each in run.record.evaluations):
+            why = "Runs of a search and failed runs have only validation episodes: pass --stream validation."
+        elif any(run.record.evaluations for run in runs):
+            why = "AgentForge's hook gave only a score. For those, run: steeple runs --out FILE.csv"
+        else:
+            why = "They ended before their first score. To see why, run: steeple runs"
+        raise InputError(f"The {len(runs)} run(s) have no {' or '.join(streams)} episodes. {why}")
+    kept = {run.path for run in having}
+    if lost := Counter(run.record.status for run in runs if run.path not in kept and _owes_episodes(run, streams)):
+        warnings.append(f"Some runs have no rows: {', '.join(f'{count} {status}' for status, count in lost.items())}.")
+    table = scored_episodes(having, streams)
+    if request.kind == "csv":
+        write(out, table.csv())
+    else:
+        about = {"exported": now(), "steeple": __version__, "where": list(request.where), "streams": streams}
+        with replacing(out) as partial:
+            write_parquet(table, partial, about | {"runs": list(map(run_provenance, having))})
+    return ExportResult(request.kind, str(out), [run.record.id for run in having], warnings, len(table.rows))
+
+
+def _owes_episodes(run: StoredRun, streams: list[str]) -> bool:
+    """A search tests none of its runs."""
+    return run.record.purpose != "search" or "validation" in streams
+
+
+def _played(request: Request) -> ExportResult:
+    request.refuse(["stream", "experiment"], "on episodes that are played step by step")
+    return export_steps(request)
+
+
+def _mlflow(request: Request) -> ExportResult:
+    request.refuse(["stream", "steps", *_OF_PLAYING], "on MLflow, which takes runs and not episodes")
+    return mlflow_store.export_runs(request, *_selected(request))
+
+
+def _selected(request: Request) -> Found:
+    runs, warnings = find_runs([Path(request.source)])
+    if not runs:
+        raise InputError(" ".join([f"{request.source} has no record of a run yet. Wait for one to end.", *warnings]))
+    return Found(select(runs, request.where), warnings)
+
+
+KINDS = {
+    "csv": Kind(None, (".csv",), _table),
+    "parquet": Kind("parquet", (".parquet", ".pq"), _table),
+    "minari": Kind("minari", (), _played),
+    "mlflow": Kind("mlflow", mlflow_store.SUFFIXES, _mlflow),
+}

@@ -1,0 +1,80 @@
+"""What `export` is asked for, and what it answers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from steeple.errors import InputError
+from steeple.spec.source import Overrides, Source
+from steeple.store.reading import StoredRun
+from steeple.studies.results import Result
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options are those of `steeple.export`. One that is None or empty was not given."""
+
+    source: str
+    out: str
+    kind: str
+    force: bool
+    where: Sequence[str]
+    stream: str | None
+    steps: bool
+    episodes: int | None
+    seed: int | None
+    actions: str | None
+    scenario: str | None
+    env: Source | None
+    code: str | None
+    overrides: Overrides
+    experiment: str | None
+
+    @property
+    def path(self) -> Path:
+        return Path(self.out).expanduser().absolute()
+
+    def refuse(self, options: Iterable[str], when: str) -> None:
+        """Any of those options that was given, since it would have no effect."""
+        given = [name for name in options if (value := getattr(self, name)) or type(value) is int]
+        if given:
+            flags = ("set" if name == "overrides" else name for name in given)
+            raise InputError(*(f"--{flag} has no effect {when}. Leave it out." for flag in flags))
+
+    def guard(self, path: Path) -> None:
+        if path.is_dir() and self.kind != "minari":
+            raise InputError(f"{path} is a folder. Name a file in it.")
+        if path.exists() and not self.force:
+            raise InputError(f"{path} is already there. Choose another name, or pass --force to replace it.")
+
+
+@dataclass(frozen=True)
+class ExportResult(Result):
+    kind: str
+    out: str
+    """A path, or a server's address without any credentials."""
+    exported: list[str]
+    """The ids of the runs."""
+    warnings: list[str]
+    episodes: int | None = None
+    steps: int | None = None
+    """If the episodes were played step by step."""
+    compared: int = 0
+    """How many of those are also in the run's recorded test."""
+    differing: int = 0
+    """How many of those went otherwise there."""
+    dataset_id: str | None = None
+    skipped: tuple[str, ...] = ()
+    """The ids of the runs that MLflow already had."""
+    experiments: tuple[str, ...] = ()
+    """In MLflow, the ones that runs were added to."""
+
+
+def run_provenance(run: StoredRun) -> dict[str, Any]:
+    record = run.record
+    return {
+        **{name: getattr(record, name) for name in ("id", "purpose", "trial", "seed", "status", "steps")},
+        **{name: getattr(run, name) for name in ("task", "label", "params", "started", "settings", "provenance")},
+        "exact": record.ending.exact,
+    }

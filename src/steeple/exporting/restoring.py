@@ -1,0 +1,189 @@
+"""From a run's record back to an experiment that can be run, with the code that it had."""
+
+import copy
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from steeple.envs.recipe import live_object
+from steeple.envs.shipping import _fill_in
+from steeple.errors import InputError
+from steeple.files import strict_json
+from steeple.policy.file import POLICY_FILE, read_description
+from steeple.spec.document import Document, entries, flatten
+from steeple.spec.experiment import Experiment
+from steeple.spec.load import load_experiment
+from steeple.spec.source import Overrides
+from steeple.spec.yaml_text import parse
+from steeple.store.reading import StoredRun
+from steeple.studies.reproduce import Change
+
+_NOT_FINITE = ("Infinity", "-Infinity", "NaN")
+_NOT_OF_ONE_RUN = re.compile(r"seed|train\.seeds|search(\.(?!timeout).*)?|(ablate|tasks)(\..*)?")
+_MAIN = "__main__:"
+
+
+class Restored(NamedTuple):
+    experiment: Experiment
+    changes: list[Change]
+    """How its code and settings differ from the record's."""
+    notes: list[str]
+
+
+@contextmanager
+def restored(run: StoredRun, code: Path | None, overrides: Overrides) -> Iterator[Restored]:
+    """`code` is the folder with the user's code. By default that is where it was, unless it has changed or gone.
+
+    Then it is the copy in the run's folder, laid out as it was in a place that lasts as long as the `with` block.
+    """
+    _check(code, overrides)
+    original, files = Path(run.provenance["folder"]), run.provenance["files"]
+    with ExitStack() as cleanup:
+        folder, notes = code.expanduser().resolve() if code else original, []
+        stale = [name for name in files if _is_kept(run, name) and _checksum(original / _path(name)) != files[name]]
+        if not code and (stale or not original.is_dir()):
+            scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+            folder = _lay_out(run, scratch.resolve())
+            if stale:
+                what = f"{', '.join(stale)} has changed since" if original.is_dir() else f"{original} is gone"
+                notes.append(f"{what}, so this uses the copy in {run.folder.source}. For other code, pass --code DIR.")
+        data = _settings(run, folder)
+        experiment = replace(_load(run, data, overrides), task=run.task)
+        changes = [*_code_changes(files, experiment.checksums), *_settings_changes(data, experiment, bool(overrides))]
+        yield Restored(experiment, changes, notes)
+
+
+def _check(code: Path | None, overrides: Overrides) -> None:
+    if code and not code.expanduser().is_dir():
+        raise InputError(f"{code} is not a folder. Pass --code the one that the experiment's paths are relative to.")
+    for key in _keys(overrides):
+        if _NOT_OF_ONE_RUN.fullmatch(key):
+            raise InputError(f"{key} cannot be set here, since this is one run on its own seed. Leave it out.")
+
+
+def _keys(overrides: Overrides) -> list[str]:
+    return [each.partition("=")[0].strip() for each in ([overrides] if isinstance(overrides, str) else overrides)]
+
+
+def _load(run: StoredRun, data: dict[str, Any], overrides: Overrides) -> Experiment:
+    files = run.provenance["files"]
+    lost = [name for name in files if name.startswith(_MAIN) and not live_object(name)]
+    if lost and not overrides:
+        raise InputError(
+            f"{lost[0].removeprefix(_MAIN)} was defined in a notebook or script, and no record holds code that runs. "
+            "Define it there again and make this call from Python, or move it to a file and name that, as in "
+            f"--set env.id=file.py:{lost[0].removeprefix(_MAIN)} --code DIR."
+        )
+    try:
+        return load_experiment(copy.deepcopy(data), overrides)
+    except InputError as error:
+        folder = Path(data["env"]["folder"])
+        absent = [name for name in files if not (folder / _path(name)).exists()]
+        lacks = f" It used {', '.join(absent)}, which is not at hand." if absent else ""
+        raise InputError(
+            *error.problems,
+            f"The record of {run.record.id} cannot be run as it stands.{lacks} Name the folder of your code with "
+            "--code, or change a setting with --set.",
+        ) from None
+
+
+def _settings(run: StoredRun, folder: Path) -> dict[str, Any]:
+    """As they were, but for whatever reaches beyond this machine or has no bearing on the run."""
+    original = run.provenance["folder"]
+    paths = {os.path.normpath(Path(original, _path(name))): _path(name) for name in run.provenance["files"]}
+    moved = {old: new.as_posix() for old, new in paths.items() if str(folder) != original and (folder / new).exists()}
+    data: dict[str, Any] = _mended(run.settings, moved)
+    _mend_keys(run, data)
+    data.pop("storage", None)
+    data["search"] = {"timeout": data["search"]["timeout"]}
+    data["runtime"] |= {"cluster": None, "workers": 1}
+    data["train"] |= {"seeds": 1, "tensorboard": False}
+    data["evaluate"]["save_videos"] = False
+    data["env"]["folder"] = str(folder)
+    return data
+
+
+def _mended(value: Any, moved: Mapping[str, str]) -> Any:
+    """With numbers for those that JSON has made text, and with the absolute paths of the user's files made relative."""
+    if isinstance(value, dict):
+        return {key: _mended(item, moved) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mended(item, moved) for item in value]
+    if value in _NOT_FINITE:
+        return float(value)
+    for old, new in moved.items() if isinstance(value, str) else ():
+        value = value.replace(old, new)
+    return value
+
+
+def _mend_keys(run: StoredRun, data: dict[str, Any]) -> None:
+    """JSON has made every key text. A policy holds its environment's arguments as YAML, which has not."""
+    for path in (run.path / POLICY_FILE, run.folder.policy()):
+        with suppress(InputError, LookupError, TypeError):
+            exact = parse(read_description(path)["about"]["scored_on"], Document())
+            calls = zip([data["env"], *data["env"]["wrappers"]], [exact, *exact.get("wrappers", [])], strict=False)
+            for args, known in [(data["evaluate"]["env_args"], exact), *((call["args"], each) for call, each in calls)]:
+                for name, value in entries(known.get("args")):
+                    if name in args and strict_json(value) == strict_json(args[name]):
+                        args[name] = value
+            return
+
+
+def _lay_out(run: StoredRun, scratch: Path) -> Path:
+    """What has no copy is linked to, if it is still there."""
+    original, names = run.provenance["folder"], [name for name in run.provenance["files"] if _is_kept(run, name)]
+    depth = max((_path(name).parts.count("..") for name in names), default=0)
+    folder = scratch.joinpath(*["_"] * depth, *re.findall(r"[^/\\:]+", original)[-depth - 1 :])
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        if (place := (folder / _path(name)).resolve()).is_relative_to(scratch):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(run.folder.source / name, place)
+    _fill_in(folder, Path(original))
+    return folder
+
+
+def _is_kept(run: StoredRun, name: str) -> bool:
+    """Large files are not, and nor are classes given from Python."""
+    return os.path.isfile(run.folder.source / name)  # noqa: PTH113  `name` need not be a legal path.
+
+
+def _path(name: str) -> Path:
+    return Path(*(".." if part == "_up" else part for part in name.split("/")))
+
+
+def _checksum(path: Path) -> str | None:
+    with suppress(OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def _code_changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Change]:
+    """By content, since a file outside the folder has another name when seen from a copy of that."""
+    lost = [name for name, checksum in old.items() if checksum not in new.values()]
+    added = [name for name, checksum in new.items() if checksum not in old.values()]
+    for name in lost:
+        twin = next((each for each in added if Path(each).name == Path(name).name), None)
+        if twin:
+            added.remove(twin)
+            yield Change("code", f"{name} is not what it was")
+        elif ":" not in name or name.startswith(_MAIN):  # Any other is now imported, from a file that is among these.
+            yield Change("code", f"{name} is no longer used")
+    yield from (Change("code", f"{name} is new") for name in added if ":" not in name or name.startswith(_MAIN))
+
+
+def _settings_changes(data: dict[str, Any], experiment: Experiment, overridden: bool) -> Iterator[Change]:
+    """A setting that the record lacks is one that Steeple has gained since, unless the user has set it."""
+    old, new = (flatten(strict_json(each)) for each in (data, experiment.settings.plain()))
+    for key in old | new:
+        comparable = key in old or (overridden and not key.startswith("search."))
+        if comparable and old.get(key) != new.get(key) and key != "env.folder":
+            yield Change("settings", f"{key} was {json.dumps(old.get(key))} and is {json.dumps(new.get(key))}")

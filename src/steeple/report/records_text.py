@@ -1,0 +1,147 @@
+"""Lists of runs, reruns and exports in words, for the terminal."""
+
+import itertools
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from steeple.envs.faults import summary
+from steeple.exporting.minari_set import HOME_VARIABLE, minari_home
+from steeple.exporting.request import ExportResult
+from steeple.report.text import describe as describe
+from steeple.report.text import paragraphs, short, table, warning_lines
+from steeple.studies.listing import RunList, as_cell
+from steeple.studies.reproduce import Curve, Reproduction, Scores, Weights
+from steeple.studies.results import number
+from steeple.tabular import Table, shown
+
+_ALWAYS = ("id", "status", "steps", "score", "validation")
+_SHARED = ("folder", "task", "algorithm", "label")
+"""These head a table if all its runs have them in common, and are columns otherwise."""
+_MOST_ERRORS = 5
+
+
+@describe.register
+def _runs(result: RunList) -> str:
+    records = [each | {"folder": short(Path(each["folder"]))} for each in result.records]
+    groups = itertools.groupby(records, lambda each: result.sort or each["folder"])
+    tables = [] if result.file else [_group(list(group), result.columns) for _, group in groups]
+    errors = [f"{each['id']}: {shown(summary(each['error']))}" for each in records if each["error"]]
+    if len(errors) > _MOST_ERRORS:
+        errors[_MOST_ERRORS:] = [f"{len(errors) - _MOST_ERRORS} more have an error, which --json has."]
+    count = f"{result.total:,} run(s)"
+    count = count if result.matched == result.total else f"{result.matched:,} of {count} match"
+    count += f"; these are the first {len(records):,}" * (len(records) < result.matched)
+    wrote = f" Wrote {short(result.file)}." if result.file else ""
+    return paragraphs(*tables, "\n".join(errors), warning_lines(result.warnings), f"{count}.{wrote}")
+
+
+def _group(records: Sequence[dict[str, Any]], more: Sequence[str]) -> str:
+    shared = [name for name in _SHARED if len({each[name] for each in records}) == 1]
+    header = list(dict.fromkeys([_ALWAYS[0], *(name for name in _SHARED if name not in shared), *_ALWAYS, *more]))
+    grid = Table(header, [[as_cell(each[name]) for name in header] for each in records])
+    lines = [header, *([_cell(cell) for cell in row] for row in grid.rows)]
+    layout = [(max(len(line[i]) for line in lines), right) for i, right in enumerate(grid.numeric())]
+    rows = (
+        "  ".join(text.rjust(w) if right else text.ljust(w) for text, (w, right) in zip(line, layout, strict=True))
+        for line in lines
+    )
+    started = min(each["started"] for each in records)[:16].replace("T", " ")
+    heading = ", ".join([*(shown(records[0][name]) for name in shared if records[0][name]), f"from {started} UTC"])
+    return "\n".join([heading, *map(str.rstrip, rows)])
+
+
+def _cell(cell: Any) -> str:
+    return shown(cell) or "-"
+
+
+@describe.register
+def _reproduction(result: Reproduction) -> str:
+    old, new = result.recorded, result.rerun
+    rows = [("Run", f"{old.id}, {old.status} at step {old.steps:,}"), *_comparisons(result)]
+    rows += [(label, summary(run.error)) for label, run in (("Then", old), ("Now", new)) if run.error]
+    rows.append(("Rerun", short(result.folder / "runs" / new.id)))
+    heading = "It holds although these have changed:" if result.same else "Likely causes, the likeliest first:"
+    changes = table([(f"  {each.kind}", each.text) for each in result.changes])
+    return paragraphs(result.verdict, table(rows), changes and f"{heading}\n{changes}", warning_lines(result.warnings))
+
+
+def _comparisons(result: Reproduction) -> Iterator[tuple[str, str]]:
+    if result.scores:
+        yield f"{result.scores.stream.capitalize()} scores", _scores(result.scores)
+    if result.curve:
+        yield "Curve", _curve(result.curve)
+    if result.weights:
+        yield "Weights", _weights(result.weights)
+    elif not result.recorded.policy:
+        yield "Weights", "not compared, since the recorded run kept none"
+
+
+def _scores(scores: Scores) -> str:
+    lines = []
+    for each in scores.figures:
+        old, new = ("none" if value is None else number(value) for value in (each.recorded, each.rerun))
+        gap = (
+            f" ({number(each.rerun - each.recorded, True)})"
+            if each.rerun is not None and each.recorded is not None
+            else ""
+        )
+        lines.append(
+            f"{each.name} {old} both times"
+            if each.recorded == each.rerun
+            else f"{each.name} was {old} and is {new}{gap}"
+        )
+    if scores.episodes:
+        count = scores.episodes
+        lines.append(
+            f"{scores.differing} of {count} episodes differ" if scores.differing else f"all {count} episodes agree"
+        )
+    return "\n".join(lines)
+
+
+def _curve(curve: Curve) -> str:
+    if curve.same:
+        return f"the same at all {curve.points} point(s)"
+    where = f"{curve.differing} of {curve.points} point(s) differ, the first at step {curve.first_step:,}"
+    return f"{where}; the widest gap is {number(curve.largest)}"
+
+
+def _weights(weights: Weights) -> str:
+    if weights.same:
+        return f"the same in all {weights.arrays} arrays, bit for bit"
+    gap = "their shapes differ" if weights.largest is None else f"the widest gap is {number(weights.largest)}"
+    return f"{weights.differing} of {weights.arrays} arrays differ; {gap}"
+
+
+@describe.register
+def _export(result: ExportResult) -> str:
+    out = result.out if "://" in result.out else short(Path(result.out))
+    warnings = warning_lines(result.warnings)
+    if result.kind == "mlflow":
+        named = f", under {', '.join(result.experiments)}" * bool(result.experiments)
+        had = f" It already had {len(result.skipped):,}." * bool(result.skipped)
+        address = shlex.quote(f"sqlite:///{out}")
+        look = f"To look, with the whole of MLflow installed: mlflow ui --backend-store-uri {address}"
+        return paragraphs(
+            warnings, f"Added {len(result.exported):,} run(s) to {out}{named}.{had}", look * ("://" not in out)
+        )
+    if result.steps is None:
+        return paragraphs(warnings, f"Wrote {result.episodes:,} episodes of {len(result.exported):,} run(s) to {out}.")
+    whose = "".join(f" of {each}" for each in result.exported)
+    wrote = f"Wrote {result.episodes:,} episode(s){whose}, {result.steps:,} steps in all, to {out}."
+    which = "They are" if result.compared == result.episodes else f"The first {result.compared:,} are"
+    agree = f"\n{which} its test episodes, and agree with the record." * bool(result.compared and not result.differing)
+    return paragraphs(warnings, wrote + agree, _loading(result, out))
+
+
+def _loading(result: ExportResult, out: str) -> str:
+    if not result.dataset_id:
+        return ""
+    load = f'minari.load_dataset("{result.dataset_id}")'
+    if Path(result.out).resolve() == minari_home() / result.dataset_id:
+        return f"Load it with {load}."
+    folder = shlex.quote(str(Path(out).parent))
+    return (
+        f"Load it with minari.MinariDataset({str(Path(out, 'data'))!r}),\nor set {HOME_VARIABLE}={folder} for {load}."
+    )
