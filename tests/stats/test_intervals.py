@@ -1,7 +1,8 @@
 import pytest
 import scipy.stats
 
-from steeple.stats import Interval, mean_interval, paired_difference
+from steeple import InputError
+from steeple.stats import Interval, cvar, exact_interval, mean_interval, paired_difference, summarize, wilson_interval
 
 
 def test_the_t_interval_of_five_values():
@@ -22,3 +23,31 @@ def test_pairing_removes_what_the_pairs_share():
     assert (difference.low, difference.high) == pytest.approx(
         scipy.stats.ttest_rel(first, second).confidence_interval()
     )
+
+
+def test_the_summary_of_five_values():
+    found = summarize([8, 10, 6, 12, 9])
+    assert (found.mean.value, found.sd, found.se) == pytest.approx((9, 2.236, 1), abs=1e-3)
+    assert (found.mean.low, found.mean.high) == pytest.approx((6.22, 11.78), abs=5e-3)
+    assert (found.median, found.iqr, found.quantile, found.cvar) == pytest.approx((9, 2, 6.8, 6))
+    costs = summarize([8, 10, 6, 12, 9], upper=True)
+    assert (costs.quantile, costs.cvar) == pytest.approx((11.2, 12))
+    assert (summarize([3]).sd, summarize([3]).mean) == (None, Interval(3, None, None, 1))
+
+
+def test_cvar_counts_a_value_on_the_boundary_in_part():
+    assert cvar([4, 1, 3, 2], 0.5) == 1.5
+    assert cvar([4, 1, 3, 2], 0.375) == pytest.approx((1 + 2 / 2) / 1.5)
+    assert cvar([4, 1, 3, 2], 1) == 2.5
+
+
+@pytest.mark.parametrize("count", [0, 3, 20])
+@pytest.mark.parametrize(("interval", "method"), [(wilson_interval, "wilson"), (exact_interval, "exact")])
+def test_the_intervals_of_a_rate_are_scipys(count, interval, method):
+    found = interval(count, 20, 0.9)
+    assert (found.low, found.high) == pytest.approx(scipy.stats.binomtest(count, 20).proportion_ci(0.9, method))
+
+
+def test_a_rate_needs_a_count_within_its_trials():
+    with pytest.raises(InputError, match="4 in 3 is not a rate"):
+        wilson_interval(4, 3)

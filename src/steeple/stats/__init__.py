@@ -1,6 +1,6 @@
 """Statistics over independent runs. The unit is the training seed. SciPy is imported only when it is needed."""
 
-from steeple.stats.aggregates import Aggregates, aggregate, mean_over_tasks, performance_profile
+from steeple.stats.aggregates import Aggregates, aggregate, mean_over_tasks, performance_profile, rate_over_tasks
 from steeple.stats.curves import Band, curve_band, on_grid, step_grid
 from steeple.stats.effects import cohens_d, hedges_g, probability_of_improvement, seeds_needed
 from steeple.stats.intervals import Interval, exact_interval, mean_interval, paired_difference, wilson_interval
@@ -28,6 +28,7 @@ __all__ = [
     "performance_profile",
     "permutation_test",
     "probability_of_improvement",
+    "rate_over_tasks",
     "seeds_needed",
     "step_grid",
     "summarize",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from steeple.errors import InputError
 from steeple.stats.bootstrap import Kind, percentiles, resamples_wanted
 from steeple.stats.intervals import Interval, wilson_interval
 from steeple.stats.strata import Estimate, Floats, Places, Scores, Strata, as_sample, tally
@@ -131,26 +132,35 @@ def performance_profile(
     if resamples_wanted(intervals, strata.n, resamples, confidence):
         blocks = strata.resample(resamples, np.random.default_rng(seed))
         return percentiles(values, np.concatenate([shares(each) for each in blocks]), strata.n, confidence)
-    return [_share(value, strata, confidence) for value in values.tolist()]
+    distinct = {value: _share(value, strata, confidence) for value in set(values.tolist())}
+    return [distinct[value] for value in values.tolist()]
 
 
-def mean_over_tasks(scores: Scores, confidence: float = 0.95, *, rate: bool = False) -> Interval:
-    """The mean of the tasks' means with its t interval.
+def mean_over_tasks(scores: Scores, confidence: float = 0.95) -> Interval:
+    """The mean of the tasks' means, with its t interval."""
+    return Strata.of(scores).estimate().interval(confidence)
 
-    That of a `rate` stays within 0 and 1. If every seed's rate is 0 or 1 it is Wilson's, because five seeds
-    without a violation do not show that there are none.
+
+def rate_over_tasks(rates: Scores, episodes: int | None = None, confidence: float = 0.95) -> Interval:
+    """The same for each seed's rate in so many `episodes`, within 0 and 1.
+
+    Seeds that happen to agree, as when none has a violation, do not make a rate certain. So if the episodes are
+    known, the interval is never narrower than Wilson's over all of them.
     """
-    strata = Strata.of(scores)
+    strata = Strata.of(rates)
+    if strata.values.min() < 0 or strata.values.max() > 1:
+        raise InputError("A rate lies between 0 and 1. For any other figure, use mean_over_tasks.")
     mean = strata.estimate().interval(confidence)
-    if not rate or mean.low is None or mean.high is None:
+    if mean.low is None or mean.high is None:
         return mean
-    if np.isin(strata.values, (0, 1)).all():
-        return _share(mean.value, strata, confidence)
-    return replace(mean, low=max(mean.low, 0.0), high=min(mean.high, 1.0))
+    least = _share(mean.value, strata, confidence, episodes) if episodes else mean
+    low, high = min(mean.low, least.low or 0.0), max(mean.high, least.high or 0.0)
+    return replace(mean, low=max(low, 0.0), high=min(high, 1.0))
 
 
-def _share(value: float, strata: Strata, confidence: float) -> Interval:
+def _share(value: float, strata: Strata, confidence: float, episodes: int = 1) -> Interval:
     if strata.n == 1:
         return Interval(value, None, None, 1)
-    runs = round(len(strata.sizes) ** 2 / float(np.sum(1 / strata.sizes)))  # As many as would tell as much.
-    return replace(wilson_interval(value * runs, runs, confidence), value=value, n=strata.n)
+    trials = episodes * strata.worth
+    found = wilson_interval(value * trials, trials, confidence)
+    return Interval(value, found.low, found.high, strata.n)

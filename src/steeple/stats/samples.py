@@ -18,16 +18,19 @@ class Summary:
     se: float | None
     median: float
     iqr: float
-    lower_quantile: float
+    quantile: float
+    """Where the worst tail begins."""
     cvar: float
+    """The mean of that tail."""
 
 
-def summarize(values: ArrayLike, confidence: float = 0.95, share: float = 0.1) -> Summary:
-    """Centre, spread and lower tail. `share` says how much of the sample that tail is."""
-    x, worst = as_sample(values), cvar(values, share)
+def summarize(values: ArrayLike, confidence: float = 0.95, share: float = 0.1, *, upper: bool = False) -> Summary:
+    """Centre, spread and worst tail: the lowest `share` of the sample or, for a cost, the `upper` one."""
+    x = as_sample(values)
+    worst = -cvar(-x, share) if upper else cvar(x, share)
     mean = Strata([x]).estimate()
     sd, se = (mean.se * len(x) ** 0.5, mean.se) if len(x) > 1 else (None, None)
-    tail, first, median, third = np.quantile(x, [share, 0.25, 0.5, 0.75]).tolist()
+    tail, first, median, third = np.quantile(x, [1 - share if upper else share, 0.25, 0.5, 0.75]).tolist()
     return Summary(mean.interval(confidence), sd, se, median, third - first, tail, worst)
 
 

@@ -77,9 +77,14 @@ class Strata:
         """Of each value, so that tasks count equally. They are all 1 if the tasks have as many seeds."""
         return self.spread(len(self.values) / (len(self.sizes) * self.sizes))
 
+    @cached_property
+    def worth(self) -> int:
+        """How many values would tell as much if they were shared out evenly."""
+        return round(len(self.sizes) ** 2 / float(np.sum(1 / self.sizes)))
+
     def spread(self, by_task: NDArray[Any]) -> NDArray[Any]:
         """[tasks] to [values]."""
-        return np.repeat(by_task, self.sizes)
+        return by_task.repeat(self.sizes)
 
     def means(self, values: Floats) -> Floats:
         """[..., values] to [..., tasks]."""

@@ -1,0 +1,121 @@
+"""The runs in Steeple's own folders that are evidence. A search's are not: they chose the winner."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from steeple.comparing.options import Options
+from steeple.comparing.runs import ENVIRONMENT, SCORED_BY, Runs, figure_named, stacked
+from steeple.envs.original import ORIGINAL_RETURN
+from steeple.errors import InputError
+from steeple.spec.goals import RETURN
+from steeple.store.folder import Folder
+from steeple.store.reading import StoredRun, read_runs
+from steeple.training.evaluation import Evaluation
+
+_SIMULATORS = ("gymnasium", "ale-py", "box2d", "box2d-py", "mujoco", "dm-control", "minigrid")
+
+
+def folder_runs(folder: Folder, name: str | None, options: Options, warnings: list[str]) -> list[Runs]:
+    """One method for `train`, two for `tune`, and one for each variant of an ablation."""
+    result: dict[str, Any] = {}
+    with suppress(OSError, ValueError, TypeError):
+        result = dict(json.loads(folder.result.read_bytes()))
+    methods: dict[str, list[StoredRun]] = {}
+    for run in (*read_runs(folder, "train-*"), *read_runs(folder, "ablate-*")):
+        methods.setdefault(run.label or "", []).append(run)
+    if not methods and (winner := result.get("winner")) is not None:
+        confirmed = read_runs(folder, "confirm-*")
+        for label, trial in (("tuned", winner), ("baseline", 0)):
+            methods[label] = [run for run in confirmed if run.record.trial == trial]
+        if winner == 0:
+            warnings.append(f"No trial in {folder.path} beat the baseline, so `tuned` has the baseline's runs.")
+    if not methods or not all(methods.values()):
+        raise InputError(
+            f"{folder.path} has no run to compare: a search counts only once its winner is confirmed. "
+            "Run its command again to finish it, or leave the folder out."
+        )
+    found = []
+    for label, runs in methods.items():
+        path = folder.path.resolve()
+        home = path.parent if _in_suite(path, runs[0]) else path
+        called = ("/".join(filter(None, (name, label))),) if name else (*home.parts, *filter(None, [label]))
+        facts = {"the search's budget": {f"{result.get('spent', 0):.0f} trainings"}} if label == "tuned" else {}
+        found.append(_runs(runs, called, str(home), facts, options))
+    return found
+
+
+def _in_suite(path: Path, run: StoredRun) -> bool:
+    return path.name == run.task
+
+
+def _runs(
+    runs: Sequence[StoredRun], name: tuple[str, ...], home: str, facts: dict[str, set[str]], options: Options
+) -> Runs:
+    records, source = [run.record for run in runs], runs[0].folder.path
+    tests = [record.test for record in records if record.test]
+    evaluate = runs[0].settings["evaluate"]
+    objective = next((each.objective for record in records for each in record.evaluations), RETURN)
+    score = options.metric or objective
+    score = figure_named(score, tests[0].figures, source) if tests else score
+    curves = [[each for each in record.curve if math.isfinite(each.figures.get(score, math.nan))] for record in records]
+    owners, figures = stacked([[each.figures for each in curve] for curve in curves])
+    _, tested = stacked([[record.test.figures if record.test else {}] for record in records])
+    if score != ORIGINAL_RETURN and ORIGINAL_RETURN in tested and _unshaped(tested):
+        del tested[ORIGINAL_RETURN]
+    for run in runs:
+        for fact, value in _facts(run):
+            facts.setdefault(fact, set()).add(value if isinstance(value, str) else json.dumps(value, sort_keys=True))
+    return Runs(
+        name,
+        runs[0].task,
+        str(source),
+        [str(record.seed) for record in records],
+        owners,
+        np.array([each.step for curve in curves for each in curve], dtype=np.float64),
+        {name: figures.get(name, np.full(len(owners), np.nan)) for name in (score, *tested)},
+        score,
+        {i: (each.status, each.error or "It has no test score.") for i, each in enumerate(records) if not each.test},
+        {score: np.full(len(runs), np.nan)} | tested,
+        dict(_rates(tests)),
+        facts | {SCORED_BY: {"test episodes after training"}},
+        (1 if evaluate["direction"] == "maximize" else -1) if score == objective else None,
+        home if records[0].purpose != "train" else None,
+    )
+
+
+def _unshaped(tested: dict[str, Any]) -> bool:
+    return bool(np.allclose(tested[ORIGINAL_RETURN], tested[RETURN], rtol=1e-5, atol=1e-5, equal_nan=True))
+
+
+def _rates(tests: Sequence[Evaluation]) -> Iterator[tuple[str, int | None]]:
+    episodes = [each for test in tests for each in test.episodes]
+    for name in episodes[0].metrics if episodes else ():
+        if name != ORIGINAL_RETURN and all(each.metrics.get(name) in (0, 1) for each in episodes):
+            yield name, len(episodes) // len(tests)
+
+
+def _facts(run: StoredRun) -> Iterator[tuple[str, Any]]:
+    env, evaluate = run.settings["env"], run.settings["evaluate"]
+    scenarios = run.settings.get("scenarios", {})
+    yield ENVIRONMENT, env["id"]
+    yield f"{ENVIRONMENT}'s arguments while scoring", env["args"] | evaluate["env_args"]
+    yield f"{ENVIRONMENT}'s wrappers", env["wrappers"] + ["atari"] * env["atari"]
+    yield "the time limit while scoring", evaluate["max_episode_steps"] or env["max_episode_steps"] or "the usual"
+    yield "the number of evaluation episodes", evaluate["episodes"]
+    yield "the choice of actions", evaluate["actions"]
+    yield "the policy that is kept", f"the {evaluate['keep']}"
+    yield "the objective", [evaluate["objective"], evaluate["objective_args"]]
+    yield "the validation scenarios", {name: each for name, each in scenarios.items() if each["use"] == "validation"}
+    if evaluate["keep"] == "best":
+        yield "the steps between evaluations", f"{evaluate['every'] or run.settings['train']['steps'] // 10:,}"
+    for file, checksum in run.provenance["files"].items():
+        yield f"the content of {file}", f"checksum {checksum[:8]}"
+    for package, version in run.provenance["packages"].items():
+        if package.lower().replace("_", "-") in _SIMULATORS:
+            yield f"the version of {package.lower()}", version

@@ -1,0 +1,68 @@
+"""What a comparison is asked to do."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from steeple.errors import InputError, suggest
+from steeple.stats.bootstrap import Kind
+
+Direction = Literal["maximize", "minimize"]
+Test = Literal["t", "permutation"]
+Normalize = str | os.PathLike[str] | Mapping[str, Sequence[float]]
+ROLES = ("method", "task", "seed", "step", "score")
+
+
+@dataclass(frozen=True)
+class Options:
+    """`steeple.compare` describes them."""
+
+    metric: str | None = None
+    direction: Direction | None = None
+    baseline: str | None = None
+    tasks: Sequence[str] = ()
+    normalize: Normalize | None = None
+    target: float | None = None
+    at: float | None = None
+    last: int | None = None
+    failed_score: float | None = None
+    test: Test = "t"
+    paired: bool | None = None
+    confidence: float = 0.95
+    intervals: Kind = "auto"
+    resamples: int | None = None
+    seed: int = 0
+    columns: Mapping[str, str] = field(default_factory=dict)
+    where: Mapping[str, str] = field(default_factory=dict)
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        if problems := list(self._problems()):
+            raise InputError(*problems)
+
+    def _problems(self) -> Iterator[str]:
+        choices = [
+            ("direction", self.direction, get_args(Direction)),
+            ("test", self.test, get_args(Test)),
+            ("intervals", self.intervals, get_args(Kind)),
+            *(("column", role, ROLES) for role in self.columns),
+        ]
+        for name, value, known in choices:
+            if value is not None and value not in known:
+                yield f"--{name} cannot be {value!r}. {suggest(value, known)}"
+        if self.decimal not in (None, ".", ","):
+            yield f"--decimal cannot be {self.decimal!r}. Write . for 1,234.5 or , for 1.234,5"
+        if not 0.5 <= self.confidence < 1:
+            yield f"--confidence is {self.confidence:g}, and must be at least 0.5 and below 1. For 95%, write 0.95."
+        for name, number in (("target", self.target), ("at", self.at), ("failed-score", self.failed_score)):
+            if number is not None and not math.isfinite(number):
+                yield f"--{name} is {number}. Give a finite number."
+        for name, count, least in (("last", self.last, 1), ("resamples", self.resamples, 100), ("seed", self.seed, 0)):
+            if count is not None and not (isinstance(count, int) and count >= least):
+                yield f"--{name} is {count!r}. Give a whole number of at least {least}."
+        if isinstance(self.resamples, int) and self.resamples > 10**6:
+            yield f"--resamples is {self.resamples:,}. Take a million at most: more change nothing that is shown."
+        if self.metric and "score" in self.columns:
+            yield "--metric and --column score=… both say what the score is. Leave one out."

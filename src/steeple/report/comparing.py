@@ -1,0 +1,144 @@
+"""The page of `steeple compare`."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from steeple.comparing import wording
+from steeple.comparing.output import grids
+from steeple.comparing.results import Comparison
+from steeple.comparing.samples import UNNAMED, Sample, Samples
+from steeple.report.page import render
+from steeple.report.plots import SERIES, Figure, estimates, faint, figure, label, plain, rounded, rows
+from steeple.stats import Band, Interval
+from steeple.tabular import shown
+
+_MOST_METHODS, _MOST_TASKS, _MOST_ROWS = 12, 60, 500
+_MOST_SEEDS, _MOST_LINES, _MOST_POINTS = 200, 400, 200
+"""Dots for one method; thin lines on the whole page; points on such a line."""
+_COLOURS = (*SERIES, "#b5398f", "#7d7a00", "#6b4a2b", "#5b8def", "#8a94a0")
+_AGGREGATES = {
+    "mean": ("Mean", "What the verdict goes by."),
+    "median": ("Median", "The middle {unit}."),
+    "iqm": ("Interquartile mean", "The middle half of all runs, so a few lucky or unlucky ones do not move it."),
+    "optimality_gap": ("Optimality gap", "How far a run falls short of {target}, on average. Less is better."),
+}
+
+
+def render_methods(result: Comparison, samples: Samples) -> str:
+    sign = -1 if result.direction == "minimize" and not result.normalization else 1
+    means = {name: sign * each.mean.value for name, each in result.methods.items() if each.mean}
+    drawn = sorted(means, key=means.__getitem__, reverse=True)[:_MOST_METHODS]
+    colours = dict(zip((name for name in means if name in drawn), _COLOURS, strict=False))
+    colours = {name: colours[name] for name in drawn}
+    metric = plain("normalised " * bool(result.normalization) + result.metric)
+    metric = metric[0].upper() + metric[1:]
+
+    figures, panels = {"profile": _profiles(result, colours, metric, sign)}, []
+    for key, (title, caption) in _AGGREGATES.items():
+        if key != "optimality_gap" or result.has_target:
+            figures[key] = _aggregate(result, key, colours, metric)
+            unit = "task" if len(result.tasks) > 1 else "seed"
+            panels.append((key, title, caption.format(unit=unit, target=wording.number(result.target))))
+    tasks = list(dict.fromkeys(task for name in drawn for task, each in samples[name].items() if each.curves))
+    lines = min(10, _MOST_LINES // max(1, len(drawn) * len(tasks[:_MOST_TASKS])))
+    curves = {f"curve{i}": task for i, task in enumerate(tasks[:_MOST_TASKS])}
+    figures |= {key: _curves(result, samples, task, colours, lines) for key, task in curves.items()}
+    return render(
+        "methods.html",
+        result=result,
+        title=wording.listed(result.methods, 4),
+        colours=colours,
+        panels=panels,
+        curves=curves,
+        figures=figures,
+        tables=grids(result),
+        undrawn={"method": len(means) - len(drawn), "task": len(tasks) - len(curves)},
+        lines=lines,
+        sign=sign,
+        unnamed=UNNAMED,
+        most_rows=_MOST_ROWS,
+        wording=wording,
+        shown=shown,
+    )
+
+
+def _aggregate(result: Comparison, key: str, colours: Mapping[str, str], metric: str) -> Figure:
+    """On a single task, the mean has each seed's score under it."""
+    data = []
+    for place, (name, colour) in enumerate(colours.items()):
+        method = result.methods[name]
+        data.append(estimates([getattr(method, key)], [place], colour))
+        if key == "mean" and len(result.tasks) == 1:
+            own = method.tasks[result.tasks[0]]
+            low, high = (result.normalization or {}).get(result.tasks[0], (0, 1))
+            scores = rounded((score - low) / (high - low) for score in own.scores[:_MOST_SEEDS])
+            text = [plain(f"seed {seed}") for seed in own.seeds[:_MOST_SEEDS]]
+            dots = {"mode": "markers", "hoverinfo": "text+x", "marker": {"color": faint(colour, 0.45), "size": 7}}
+            data.append({"x": scores, "y": [place + 0.24] * len(scores), "text": text} | dots)
+    return rows(data, list(colours), "Shortfall" if key == "optimality_gap" else metric)
+
+
+def _band(x: Sequence[float], lows: Sequence[float | None], highs: Sequence[float | None], colour: str) -> list[Figure]:
+    """One shape for each stretch that has an interval."""
+    shapes = []
+    for known, stretch in itertools.groupby(zip(x, lows, highs, strict=True), lambda point: point[1] is not None):
+        if known:
+            steps, low, high = zip(*stretch, strict=True)
+            outline = {"x": [*steps, *steps[::-1]], "y": rounded([*high, *low[::-1]]), "line": {"width": 0}}
+            style = {"mode": "lines", "fill": "toself", "fillcolor": faint(colour, 0.14), "hoverinfo": "skip"}
+            shapes.append(outline | style | {"showlegend": False})
+    return shapes
+
+
+def _profiles(result: Comparison, colours: Mapping[str, str], metric: str, sign: int) -> Figure:
+    data: list[Figure] = []
+    x = rounded(result.thresholds)
+    for name, colour in colours.items():
+        shares: Sequence[Interval] = result.methods[name].profile
+        traces = _band(x, [each.low for each in shares], [each.high for each in shares], colour)
+        line = {"x": x, "y": rounded(each.value for each in shares), "line": {"color": colour, "width": 2.5}}
+        traces.append(line | {"mode": "lines" if len(x) > 1 else "markers", "name": label(name)})
+        data += [trace | {"legendgroup": colour} for trace in traces]
+    drawn = figure(data, {"title": {"text": metric}}, f"Runs that score {'more' if sign > 0 else 'less'}")
+    drawn["layout"]["yaxis"] |= {"tickformat": ".0%", "range": [-0.02, 1.02]}
+    return drawn
+
+
+def _curves(result: Comparison, samples: Samples, task: str, colours: Mapping[str, str], lines: int) -> Figure:
+    """Means with their bands over some raw runs, and under them how many runs each point has."""
+    data: list[Figure] = []
+    own = {name: each for name in colours if (each := samples[name].get(task)) and each.curves}
+    for i, (name, sample) in enumerate(own.items()):
+        band, colour = result.methods[name].tasks[task].curve, colours[name]
+        assert band
+        count = {"shape": "hvh", "color": colour, "width": 1.5, "dash": "dot" if i else "solid"}
+        traces = [
+            *_raw(sample, colour, lines),
+            *_band(band.steps, band.low, band.high, colour),
+            _mean(band, name, colour),
+        ]
+        traces.append({"x": band.steps, "y": band.n, "yaxis": "y2", "mode": "lines", "line": count, "hoverinfo": "y"})
+        data += [trace | {"legendgroup": colour} for trace in traces]
+    axis = next(iter(own.values())).parts[0].axis
+    xaxis = {"title": {"text": plain(axis)}, "rangemode": "tozero", "anchor": "y2"}
+    drawn = figure(data, xaxis, plain(result.metric.capitalize()), legend=False)
+    most, layout = max(len(each.curves) for each in own.values()), drawn["layout"]
+    counts: dict[str, Any] = {"domain": [0, 0.13], "range": [0, 1.25 * most], "tickvals": [0, most], "fixedrange": True}
+    layout |= {"yaxis2": layout["yaxis"] | counts | {"title": {"text": "Runs"}}, "height": 340}
+    layout["yaxis"] |= {"domain": [0.2, 1]}
+    return drawn
+
+
+def _mean(band: Band, name: str, colour: str) -> Figure:
+    line = {"x": band.steps, "y": rounded(band.mean), "mode": "lines", "line": {"color": colour, "width": 2.2}}
+    return line | {"name": label(name), "text": [f"n = {n}" for n in band.n]}
+
+
+def _raw(sample: Sample, colour: str, lines: int) -> list[Figure]:
+    traces = []
+    for seed, steps, scores in sample.curves[:lines]:
+        thinned = slice((len(steps) - 1) % (stride := -(-len(steps) // _MOST_POINTS)), None, stride)
+        line = {"x": steps[thinned].tolist(), "y": rounded(scores[thinned].tolist()), "name": label(f"seed {seed}")}
+        traces.append(line | {"mode": "lines", "line": {"color": faint(colour, 0.22), "width": 0.8}})
+    return traces

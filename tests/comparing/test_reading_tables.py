@@ -1,0 +1,171 @@
+from pathlib import Path
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+import steeple
+from steeple import InputError
+from steeple.tabular import Table
+
+PLAIN = "method,task,seed,score\nA,t,0,1234.5\nA,t,1,-2.25\nB,t,0,0.125\nB,t,1,7\n"
+EXPECTED = {"A": [1234.5, -2.25], "B": [0.125, 7]}
+GERMAN = PLAIN.replace(",", ";").replace(".", ",")
+
+
+def compare(content, name="scores.csv", **options):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return steeple.compare(name, **options)
+
+
+def scores(result):
+    return {name: [x for each in method.tasks.values() for x in each.scores] for name, method in result.methods.items()}
+
+
+SAVED = {
+    "plain": PLAIN,
+    "decimal commas": GERMAN,
+    "thousands": GERMAN.replace("1234", "1.234"),
+    "spaced thousands": GERMAN.replace("1234", "1\u00a0234"),
+    "Windows code page": ("Größen\n" + GERMAN.replace("1234", "1\u00a0234")).encode("cp1252"),
+    "quoted thousands": PLAIN.replace("1234.5", '"1,234.5"'),
+    "quoted decimal commas": "\n".join(",".join(f'"{c}"' for c in line.split(";")) for line in GERMAN.splitlines()),
+    "BOM and CRLF": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old Mac": PLAIN.replace("\n", "\r"),
+    "Excel's Unicode text": PLAIN.replace(",", "\t").encode("utf-16"),
+    "header case": PLAIN.replace("method,task,seed,score", " Algorithm , ENV_ID ,Seed,Mean Reward (points)"),
+    "blank rows": PLAIN.replace("\n", "\n\n,,,\n  \n"),
+    "title": 'Results, week 3\nTask,t\n"A note, with\ntwo lines",,,\n\n' + PLAIN,
+    "sep line": "sep=;\n" + GERMAN,
+    "empty columns": "".join(f",{line},,\n" for line in PLAIN.splitlines()),
+    "pandas index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(PLAIN.splitlines())),
+    "joined files": PLAIN.replace("B,t,0", "\ufeffmethod,task,seed,score\nB,t,0"),
+    "typographic minus": PLAIN.replace("-", "−"),
+    "notes and totals": PLAIN + "Mean,,,309.8\nExported on Monday\n# done, at last\n",
+    "Markdown": "".join(
+        f"| {line.replace(',', ' | ')} |\n" for line in PLAIN.replace("\nA", "\n-,-,-,-\nA", 1).splitlines()
+    ),
+    "aligned": PLAIN.replace(",", "   "),
+    "a column a method": "Final scores;;\nSeed;A;B\n0;1234,5;0,125\n1;-2,25;7\nAverage;616,1;3,6\n",
+    "only methods": "Week 3\nA,B\n1234.5,0.125\n-2.25,7\n",
+    "score under another name": PLAIN.replace("score", "points"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_is_read_as_people_save_it(form):
+    assert scores(compare(SAVED[form])) == EXPECTED
+
+
+def test_parquet_and_data_frames_keep_every_digit():
+    columns = {"Method": ["A", "A", "B", "B"], "seed": [0, 1, 0, 1], "score": [1 / 3, 1234.567, 1e-9, None]}
+    rows = list(zip(*columns.values(), strict=True))
+    pyarrow.parquet.write_table(pa.table(columns | {"list": [[1]] * 4}), "scores.parquet")
+    frame = SimpleNamespace(columns=list(columns), to_csv=lambda index: Table(list(columns), rows).csv())
+    for source in ("scores.parquet", frame):
+        result = steeple.compare(source)
+        assert scores(result) == {"A": [1 / 3, 1234.567], "B": [1e-9]}
+        assert [each.seed for each in result.methods["B"].failures] == ["1"]
+
+
+def test_parquet_says_what_to_install(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(InputError, match="pip install pyarrow"):
+        compare(b"PAR1", "scores.parquet")
+
+
+def test_a_number_that_could_be_read_two_ways_is_not_guessed():
+    table = "method;seed;score\nA;0;950\nA;1;1.234\n"
+    with pytest.raises(InputError, match=r"scores.csv:3: 1.234 under score could .* --decimal"):
+        compare(table)
+    assert scores(compare(table, decimal=",")) == {"A": [950, 1234]}
+    assert scores(compare(table, decimal=".")) == {"A": [950, 1.234]}
+    assert scores(compare("method;seed;score;cost\nA;0;950;0,5\nA;1;1.234;1\n")) == {"A": [950, 1234]}
+
+
+def test_steps_may_have_thousands_and_suffixes():
+    result = compare("seed;step;A\n0;500;1\n0;10.000;2\n1;0,5k;3\n1;0,01M;4\n")
+    assert result.methods["A"].tasks["task"].curve.steps == [500, 10_000]
+
+
+def test_episodes_are_averaged_so_that_the_seed_is_the_unit():
+    rows = [f"A,{seed},{i},{seed + i % 2},{i == 0},{(9, 2, 7, 3)[i]}" for seed in range(3) for i in range(4)]
+    result = compare("\n".join(["method,seed,episode,return,success,steps", *rows]))
+    method = result.methods["A"]
+    assert (scores(result), method.mean.n) == ({"A": [0.5, 1.5, 2.5]}, 3)
+    assert method.metrics["steps"].value == 5.25
+    assert method.metrics["success"].high == pytest.approx(steeple.stats.wilson_interval(3, 12).high)
+    assert "each seed counts once" in " ".join(result.warnings)
+
+
+@pytest.mark.parametrize("episode", ["", "0,"])
+def test_rows_that_a_column_tells_apart_are_not_averaged(episode):
+    rows = [
+        f"{episode}A,{seed},{split},{seed + 10 * (split == 'test')}" for seed in (0, 1) for split in ("train", "test")
+    ]
+    table = "\n".join([f"{'episode,' * bool(episode)}method,seed,split,score", *rows])
+    with pytest.raises(InputError, match=r"scores.csv:3: is for the same seed as line 2, and differs under split"):
+        compare(table)
+    assert scores(compare(table, where={"Split": "test"})) == {"A": [10, 11]}
+    assert scores(compare(table, columns={"method": "split"})) == {"train": [0, 1], "test": [10, 11]}
+
+
+def test_failed_seeds_are_shown():
+    table = (
+        "method,seed,score,status\nA,0,1,ok\nA,1,,ok\nA,2,NaN,ok\nA,3,diverged,ok\nA,4,5,crashed\nA,5,3,ok\nA,6,1e300\n"
+    )
+    method = compare(table).methods["A"]
+    assert method.mean.value == 2
+    assert [(each.seed, each.status) for each in method.failures] == [
+        *((seed, "failed") for seed in "123"),
+        ("4", "crashed"),
+        ("6", "failed"),
+    ]
+    assert method.failures[0].reason == "scores.csv:3 has no finite score."
+
+
+def test_a_curve_that_breaks_off_is_a_failure_but_a_gap_is_not():
+    curves = {0: (1, "", 3, ""), 1: (1, 2, "", ""), 2: (1, "nan", 5, ""), 3: (1, 2, 3, "nan")}
+    rows = [f"A,{seed},{step},{score}" for seed, curve in curves.items() for step, score in enumerate(curve)]
+    method = compare("\n".join(["method,seed,step,score", *rows])).methods["A"]
+    assert (method.tasks["task"].scores, [each.seed for each in method.failures]) == ([3, 5], ["1", "3"])
+
+
+def test_a_shorter_column_is_fewer_seeds_and_no_failure():
+    result = compare("Lauf,A,B,C\n1,1,5,failed\n2,2,6,failed\n3,3,,failed\n")
+    assert scores(result) == {"A": [1, 2, 3], "B": [5, 6], "C": []}
+    assert [len(each.failures) for each in result.methods.values()] == [0, 0, 3]
+    assert "B has 1 empty cell" in " ".join(result.warnings)
+
+
+def test_files_without_a_method_are_named_after_their_paths():
+    for method, seed in (("ppo", 0), ("ppo", 1), ("dqn", 0)):
+        Path(f"{method}_seed{seed}.csv").write_text(f"Wall time,Step,Value\n5.5,10,0\n6.5,20,{seed}\n")
+    assert scores(steeple.compare("*.csv")) == scores(steeple.compare(".")) == {"dqn": [0], "ppo": [0, 1]}
+    assert scores(steeple.compare("mine=ppo_*.csv")) == {"mine": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no header with numbers"),
+        ("method,seed,score\n", "no header with numbers"),
+        ("1,2\n3,4\n", "no header with numbers"),
+        (PLAIN.replace("-2.25", "12o"), r"scores.csv:3: '12o' under score is not a number"),
+        (PLAIN.replace("-2.25", '"2,25"'), r"scores.csv:3: '2,25' under score is not a number"),
+        (PLAIN.replace(".", ","), r"scores.csv:2: has 5 cells, but the header has 4"),
+        (PLAIN.replace("A,t,1", ",t,1"), r"scores.csv:3: has no method"),
+        (PLAIN.replace("B,t,0", 'B,"t,0'), r"scores.csv:4: has a quote that is not closed"),
+        ("method,seed,step,score\nA,0,,1\n", "scores.csv:2: has a score but no step"),
+        ("method,seed,x,y\nA,0,1,2\n", "Say which of x and y it is"),
+        ("Verfahren,seed,Punkte\nA,0,1\nB,1,2\n", "--column method="),
+        ("seed,A,A\n0,1,2\n", "two columns called 'A'"),
+        ("method,seed,score\nA,0,nan\n", "No seed has a score"),
+        (b"PK\3\4", "Save or unpack it"),
+        (b"PAR1 torn", "cannot be read as Parquet"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_cause(content, message):
+    with pytest.raises(InputError, match=message):
+        compare(content)
