@@ -6,6 +6,7 @@ ten seeds a task, such as the curves published with TD3. Any split of those seed
 
 import argparse
 import csv
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -28,37 +29,51 @@ def read_curves(folder):
     return {task: np.array([sorted(run) for run in runs.values()])[..., 1] for task, runs in points.items()}
 
 
-def claims(curves, rng, splits, seeds=5, shift=0.0, step=-1, methods=2, **options):
-    """Of random splits, how many give any claim and how many the right one. `shift` is in SDs between seeds."""
-    claimed = right = 0
-    for _ in range(splits):
-        sides = [{} for _ in range(methods)]
-        for task, runs in curves.items():
-            scores = rng.permutation(runs[:, rng.integers(1, runs.shape[1]) if step is None else step])
-            for i, side in enumerate(sides):
-                side[task] = scores[i * seeds : (i + 1) * seeds] + (i == 0) * shift * scores.std(ddof=1)
-        pairs = steeple.compare({f"side {i}": side for i, side in enumerate(sides)}, **options).pairs
-        claimed += any(pair.significant for pair in pairs)
-        right += pairs[0].better == "side 0"
-    return claimed / splits, right / splits
+def claims(cases, rng, splits, seeds=5, methods=2, shift=0.0, **options):
+    """The share of random splits with any claim or, after a `shift` in SDs between seeds, with the right one.
+
+    Each split is of one of the `cases`, which hold every seed's score by task.
+    """
+
+    @functools.cache  # Ten seeds split in only 252 ways.
+    def judged(case, hands):
+        sides = {i: {} for i in range(methods)}
+        for (task, scores), own in zip(cases[case].items(), hands, strict=True):
+            for i, hand in enumerate(own):
+                sides[i][task] = scores[list(hand)] + (i == 0) * shift * scores.std(ddof=1)
+        pairs = steeple.compare(sides, **options).pairs
+        return pairs[0].better == "0" if shift else any(pair.significant for pair in pairs)
+
+    def deal(scores):
+        hands = rng.permutation(len(scores))[: methods * seeds].reshape(methods, seeds)
+        return tuple(map(tuple, np.sort(hands).tolist()))
+
+    chosen = rng.integers(len(cases), size=splits).tolist()
+    return np.mean([judged(case, tuple(map(deal, cases[case].values()))) for case in chosen])
 
 
 def error_rates(curves, rng, splits):
-    header = "Task", "False claims", "at any step", "with 3 a side", "among 3 methods", "Finds 2 SD"
-    table(f"{splits:,} random splits a cell, five seeds a side, final scores", *header)
-    cases = {task: ({task: runs}, {}) for task, runs in curves.items()}
-    cases |= {"All tasks": (curves, {}), "All, `--normalize range`": (curves, {"normalize": "range"})}
-    for name, (own, options) in cases.items():
-        kinds = ({}, {"step": None}, {"seeds": 3}, {"seeds": 3, "methods": 3})
-        false = [f"{claims(own, rng, splits, **kind, **options)[0]:.1%}" for kind in kinds]
-        varies = any(np.ptp(runs[:, -1]) for runs in own.values())
-        row(name, *false, f"{claims(own, rng, splits, shift=2, **options)[1]:.1%}" if varies else "its SD is 0")
+    table(f"{splits:,} random splits a cell", "Scores", "Seeds", "False claims", "Finds 2 SD")
+    final = {task: runs[:, -1] for task, runs in curves.items()}
+    anywhere = [{task: scores} for task, runs in curves.items() for scores in runs.T if np.ptp(scores)]
+    rows = [(f"{task}, final", [{task: scores}], {}) for task, scores in final.items()]
+    rows += [("All tasks, final", [final], {}), ("The same, `--normalize range`", [final], {"normalize": "range"})]
+    rows += [("Any task and step", anywhere, more) for more in ({}, {"seeds": 3}, {"seeds": 3, "methods": 3})]
+    varying = [{task: scores} for task, scores in final.items() if np.ptp(scores)]
+    rows += [("Any task, final, `--test t`", varying, {"test": "t"})]
+    for name, cases, options in rows:
+        false = claims(cases, rng, splits, **options)
+        varies = any(np.ptp(scores) for scores in cases[0].values())
+        found = f"{claims(cases, rng, splits, shift=2, **options):.1%}" if varies else "no SD to shift by"
+        row(name, " v ".join([str(options.get("seeds", 5))] * options.get("methods", 2)), f"{false:.1%}", found)
 
 
 def estimates(first, second, intervals):
     found = stats.aggregate(first, intervals=intervals, resamples=2_000)
     chance = stats.probability_of_improvement(first, second, intervals=intervals)
-    return [*vars(found).values(), stats.welch_test(first, second).difference, chance]
+    permuted = first.shape[1] == 1 and 4 <= len(first) <= 8  # As `compare` chooses.
+    test = stats.permutation_test if permuted else stats.welch_test
+    return [*vars(found).values(), test(first, second).difference, chance]
 
 
 def covered(population, rng, seeds, draws, intervals):
@@ -78,7 +93,7 @@ def coverage(curves, rng, draws):
     late = (late - late.min(axis=0)) / np.ptp(late, axis=0)
     header = "Tasks", "Seeds", "Intervals", "Mean", "Median", "IQM", "Gap", "Difference", "P(better)"
     table(f"Coverage of 95% intervals in {draws:,} draws. One task: the mean over tasks, and the worst", *header)
-    for seeds, intervals in ((3, "auto"), (5, "auto"), (10, "auto"), (3, "bootstrap"), (5, "bootstrap"), (10, "t")):
+    for seeds, intervals in ((3, "auto"), (5, "auto"), (10, "auto"), (3, "bootstrap"), (5, "bootstrap")):
         each = np.array([covered(column[:, None], rng, seeds, draws, intervals) for column in late.T])
         row(
             "One",
@@ -92,8 +107,8 @@ def coverage(curves, rng, draws):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--splits", type=int, default=2_000)
-    parser.add_argument("--draws", type=int, default=1_000)
+    parser.add_argument("--splits", type=int, default=1_000)
+    parser.add_argument("--draws", type=int, default=500)
     args = parser.parse_args()
     curves = read_curves(args.folder)
     if args.splits:

@@ -35,9 +35,25 @@ def test_a_clear_difference():
     (pair,) = result.pairs
     assert result.verdict.startswith("good is better than poor. The mean score of good is 6 higher than that of poor")
     assert (pair.first, pair.better, pair.difference.value) == ("poor", "good", -6)
-    assert pair.p_value == pytest.approx(scipy.stats.ttest_ind(POOR, GOOD, equal_var=False).pvalue)
+    assert (pair.test, pair.p_value) == ("permutation", pytest.approx(2 / 252))
     assert (pair.effect_size, pair.probability_of_improvement.value) == (stats.hedges_g(POOR, GOOD), 0)
     assert result.warnings == []
+
+
+def test_the_test_is_chosen_by_the_sizes():
+    for first, second, options in (
+        (GOOD, POOR[:4], {}),
+        (GOOD[:3], POOR[:3], {}),
+        (GOOD * 2, POOR * 2, {}),
+        (GOOD, POOR, {"test": "t"}),
+    ):
+        pair = compare({"a": first, "b": second}, **options).pairs[0]
+        assert pair.p_value == pytest.approx(scipy.stats.ttest_ind(first, second, equal_var=False).pvalue)
+
+
+def test_a_seed_that_never_learns_does_not_hide_a_difference():
+    methods = {"a": [100, 101, 102, 103, 0], "b": [40, 41, 42, 43, 44]}
+    assert (compare(methods).pairs[0].better, compare(methods, test="t").pairs[0].better) == ("a", None)
 
 
 def test_an_unclear_one_says_how_many_seeds_it_would_take():
@@ -187,9 +203,9 @@ def test_methods_need_a_task_in_common():
 
 def test_false_claims_are_rare_and_a_large_shift_is_found():
     rng = np.random.default_rng(0)
-    skewed = {"task": rng.lognormal(0, 0.5, (10, 50))}
-    assert calibration.claims(skewed, rng, 300, step=None)[0] <= 0.07
-    assert calibration.claims(skewed, rng, 100, step=None, shift=2)[1] >= 0.7
+    skewed = [{"task": rng.lognormal(0, 0.5, 10)}]
+    assert calibration.claims(skewed, rng, 5000) <= 0.06
+    assert calibration.claims(skewed, rng, 60, shift=2) >= 0.7
 
 
 def test_the_command():

@@ -32,6 +32,15 @@ def test_sampled_permutations_approach_the_exact_ones(paired):
     assert sampled.p_value == pytest.approx(exact.p_value, abs=0.04)
 
 
+@pytest.mark.parametrize(("paired", "tasks"), [(False, 1), (False, 2), (True, 2)])
+def test_a_permutation_interval_holds_what_the_test_would_not_reject(paired, tasks):
+    first, second = np.random.default_rng(0).lognormal(size=(2, 5, tasks))
+    found = stats.permutation_test(first, second, paired=paired).difference
+    for bound, outward in ((found.low, -1e-6), (found.high, 1e-6)):
+        inside, outside = (stats.permutation_test(first - x, second, paired=paired) for x in (bound, bound + outward))
+        assert outside.p_value < 0.05 <= inside.p_value
+
+
 def test_what_sets_tasks_apart_is_not_noise():
     offsets = np.array([0, 1000])
     first, second = np.column_stack([A, A[::-1]]), np.column_stack([B, B])

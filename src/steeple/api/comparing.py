@@ -26,7 +26,7 @@ def compare(
     at: float | None = None,
     last: int | None = None,
     failed_score: float | None = None,
-    test: Test = "t",
+    test: Test = "auto",
     paired: bool | None = None,
     confidence: float = 0.95,
     intervals: Kind = "auto",
@@ -51,7 +51,7 @@ def compare(
         at: Take each run's score at this step.
         last: Take the mean of so many of each run's last evaluations.
         failed_score: What a failed seed counts as. By default it is shown, and has no score.
-        test: `"t"` or `"permutation"`.
+        test: `"t"`, `"permutation"`, or `"auto"`, which takes the exact permutation test for a few seeds on one task.
         paired: Whether to test seed by seed. By default, only the methods of one search or ablation are.
         intervals: `"t"`, `"bootstrap"`, or `"auto"`, which resamples from ten seeds a task.
         resamples: By default 10,000 for aggregates, 2,000 for shares and 20,000 for permutations.

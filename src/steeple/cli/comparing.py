@@ -37,7 +37,7 @@ def compare(
     at: Annotated[str | None, _option("STEP", "Take each run's score at this step, as in 500k.")] = None,
     last: Annotated[int | None, _option("N", "Take the mean of each run's last N evaluations.")] = None,
     failed_score: Annotated[float | None, _option("SCORE", "What a failed seed counts as.")] = None,
-    test: Annotated[str, _option("t|permutation", "The test of a difference; t by default.")] = "t",
+    test: Annotated[str, _option("auto|t|permutation", "auto permutes a few seeds on one task.")] = "auto",
     paired: Annotated[
         bool | None,
         typer.Option("--paired/--unpaired", help="Test seed by seed, as is the default within a search or ablation."),

@@ -162,7 +162,7 @@ def _idle_options(methods: Mapping[str, MethodResult], pairs: int, options: Opti
             f"{'--resamples' if options.resamples else '--seed'} has no effect, because these intervals are t "
             "intervals. For a bootstrap, pass --intervals bootstrap."
         )
-    if not pairs and (options.baseline or options.paired is not None or options.test != "t"):
+    if not pairs and (options.baseline or options.paired is not None or options.test != "auto"):
         idle.append("--baseline, --paired and --test have no effect on a single method.")
     if few := [n for n, m in methods.items() if m.mean and m.intervals == "bootstrap" and m.mean.n < FEWEST_SEEDS]:
         idle.append(f"{few[0]} has under {FEWEST_SEEDS} seeds, and with so few a bootstrap's intervals are too narrow.")

@@ -10,7 +10,7 @@ from steeple.errors import InputError, suggest
 from steeple.stats.bootstrap import Kind
 
 Direction = Literal["maximize", "minimize"]
-Test = Literal["t", "permutation"]
+Test = Literal["auto", "t", "permutation"]
 Normalize = str | os.PathLike[str] | Mapping[str, Sequence[float]]
 ROLES = ("method", "task", "seed", "step", "score")
 
@@ -28,7 +28,7 @@ class Options:
     at: float | None = None
     last: int | None = None
     failed_score: float | None = None
-    test: Test = "t"
+    test: Test = "auto"
     paired: bool | None = None
     confidence: float = 0.95
     intervals: Kind = "auto"

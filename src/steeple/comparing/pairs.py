@@ -1,6 +1,7 @@
 """Method against method."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from steeple.stats.strata import Floats
 ByTask = dict[str, Floats]
 _MOST_METHODS = 8
 """With more, only the leader's pairs are listed."""
+_MOST_PERMUTED = 8
+"""Seeds a side, up to which the permutation test is exact."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,14 @@ class Contest:
 
         tasks = list(self.scores[names[0]])
         matched = [self._matches(*pair) for pair in chosen]
-        tests = [self._test(*(self.scores[name] for name in pair), m) for pair, m in zip(chosen, matched, strict=True)]
+        tests = [
+            self._test(*(self.scores[name] for name in pair), m, family)
+            for pair, m in zip(chosen, matched, strict=True)
+        ]
         own = {
-            (pair, task): self._test(*({task: self.samples[name][task].scores} for name in pair), m)
+            (pair, task): self._test(
+                *({task: self.samples[name][task].scores} for name in pair), m, family * len(tasks)
+            )
             for pair, m in zip(chosen, matched, strict=True)
             for task in (tasks if len(tasks) > 1 else ())
         }
@@ -85,14 +93,26 @@ class Contest:
             matches[task] = [[own[seed] for seed in shared] for own in places]
         return matches
 
-    def _test(self, a: ByTask, b: ByTask, matches: Mapping[str, list[list[int]]] | None) -> stats.Significance:
+    def _test(
+        self, a: ByTask, b: ByTask, matches: Mapping[str, list[list[int]]] | None, family: int
+    ) -> stats.Significance:
         options = self.options
         if matches:
             a, b = ({task: each[matches[task][i]] for task, each in side.items()} for i, side in enumerate((a, b)))
         if options.test == "permutation":
             count = {"resamples": options.resamples} if options.resamples else {}
             return stats.permutation_test(a, b, options.confidence, paired=bool(matches), seed=options.seed, **count)
+        if options.test == "auto" and not matches and self._suits_permutation(a, b, family):
+            return stats.permutation_test(a, b, options.confidence)
         return (stats.paired_test if matches else stats.welch_test)(a, b, options.confidence)
+
+    def _suits_permutation(self, a: ByTask, b: ByTask, family: int) -> bool:
+        """One seed that never learns blinds a t test of five. The choice goes by sizes alone, never by scores.
+
+        With unequal sizes, a permutation test would take a difference in spread for one in the mean.
+        """
+        n, m, *more = (len(each) for side in (a, b) for each in side.values())
+        return not more and n == m <= _MOST_PERMUTED and self._is_clear(2 / math.comb(2 * n, n) * family)
 
     def _fails_more(self, name: str, pair: tuple[str, str], tasks: Sequence[str] = ()) -> bool:
         shares = {}
@@ -113,7 +133,7 @@ class Contest:
                 f"With {counted(difference.n, 'seed')} a permutation test cannot reach significance at the "
                 f"{percent(alpha)} level{among}: its smallest p-value is {test.smallest_p:.2g}. It needs more seeds."
             )
-        if note and test.se is not None and self.options.test == "t":
+        if note and test.se is not None and self.options.test != "permutation":
             note = f"The seeds do not vary, so there is no t test. {note}"
         if held_back := significant and self._fails_more(ahead, pair):
             note = f"{ahead} has lost a larger share of its seeds, so it cannot be called better."

@@ -58,7 +58,7 @@ class Pair:
     first: str
     second: str
     difference: Interval
-    """Of the means, first less second, with its own t interval."""
+    """Of the means, first less second, with its interval by the same test."""
     test: str
     p_value: float | None
     """With Holm's correction over all pairs."""

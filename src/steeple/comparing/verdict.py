@@ -147,13 +147,14 @@ def procedure(
             f"({options.resamples or 10_000:,} resamples, seed {options.seed})."
         )
         single = "that of the mean, and " * (tasks == 1 and options.intervals == "auto")
-        sentences.append(
-            f"Student's t gives {single}those of differences, metrics and curves{', and the rest' * bool(whose)}."
-        )
+        sentences.append(f"Student's t gives {single}those of metrics and curves{', and the rest' * bool(whose)}.")
     else:
-        sentences.append(f"The {level} intervals are from Student's t, and score intervals for shares.")
+        sentences.append(
+            f"The {level} intervals of scores are from Student's t, and those of shares are Wilson's or Newcombe's."
+        )
     if tests := list(dict.fromkeys(_TESTS[pair.test] for pair in pairs if pair.test in _TESTS)):
         corrected = f", with Holm's correction for {family:,} comparisons" * (family > 1)
         alpha = percent(1 - options.confidence)
         sentences.append(f"Means are compared by {' or '.join(tests)}, two-sided at the {alpha} level{corrected}.")
+        sentences.append("The interval of a difference is that test's, without correction.")
     return " ".join(sentences)

@@ -3,14 +3,15 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from steeple.errors import InputError
 from steeple.stats.bootstrap import check_resamples
 from steeple.stats.intervals import Interval
-from steeple.stats.strata import Estimate, Floats, Scores, Strata
+from steeple.stats.strata import Estimate, Floats, Places, Scores, Strata
 
 _ROUNDING = 1e-13
 
@@ -20,7 +21,7 @@ class Significance:
     test: str
     """`welch`, `paired`, `permutation` or `paired permutation`. One seed allows `none`."""
     difference: Interval
-    """First less second, with its t interval."""
+    """First less second. Its interval holds the differences that the test would not reject, or failing that is t's."""
     se: float | None
     p_value: float
     smallest_p: float
@@ -102,18 +103,22 @@ def _permuted(a: Strata, b: Strata, paired: bool, confidence: float, resamples: 
     sizes = list(zip(a.sizes.tolist(), b.sizes.tolist(), strict=True))
     log_ways = sum(n * math.log(2) if paired else _log_choose(n, m) for n, m in sizes)
     exact = log_ways <= math.log(resamples + 0.5)
-    rng, null = None if exact else np.random.default_rng(seed), np.zeros(1)
+    rng, ways = None if exact else np.random.default_rng(seed), np.zeros((2, 1))
     for x, y in zip(a.tasks, b.tasks, strict=True):
         part = (_swapped(x - y, resamples, rng) if paired else _dealt(x, y, resamples, rng)) / len(sizes)
-        null = np.add.outer(null, part).ravel() if exact else null + part
-    noise, own = _noise(a, b), 0 if exact else 1  # What was seen is one of the ways.
-    tail = min(int(np.sum(null >= found.value - noise)), int(np.sum(null <= found.value + noise)))
-    p, smallest = min(1.0, 2 * (tail + own) / (len(null) + own)), 2 / (len(null) + own)
-    note = None
-    if smallest > 1 - confidence:
+        ways = (ways[:, :, None] + part[:, None]).reshape(2, -1) if exact else ways + part
+    # Each other way ties with what was seen at one true difference. Those rank it, and they bound its interval.
+    moved = ways[:, ways[1] < 1 - 1e-9]
+    ties, count = np.sort((found.value - moved[0]) / (1 - moved[1])), ways.shape[1] + (not exact)
+    unmoved, noise, alpha = count - len(ties), _noise(a, b) * len(a.values), 1 - confidence
+    tail = min(int(np.sum(ties <= noise)), int(np.sum(ties >= -noise)))
+    p, smallest, note = min(1.0, 2 * (unmoved + tail) / count), 2 / count, None
+    if (outside := math.ceil(alpha * count / 2 - 1e-9) - unmoved) > 0:
+        interval = replace(interval, low=float(ties[outside - 1]), high=float(ties[-outside]))
+    else:
         size, more = (f"{found.n} seeds", "seeds") if exact else (f"{resamples} resamples", "resamples")
         note = (
-            f"With {size} a permutation test cannot reach significance at the {(1 - confidence) * 100:g}% level: "
+            f"With {size} a permutation test cannot reach significance at the {alpha * 100:g}% level: "
             f"its smallest p-value is {smallest:.2g}. It needs more {more}."
         )
     return Significance("paired permutation" if paired else "permutation", interval, found.se, p, smallest, note)
@@ -129,23 +134,32 @@ def _blocks(count: int, width: int) -> list[int]:
 
 
 def _swapped(differences: Floats, count: int, rng: np.random.Generator | None) -> Floats:
-    """Their mean under `count` random choices of signs or, with no generator, under all."""
-    n = len(differences)
+    """[2, ways]: the mean under `count` random choices of signs or, with no generator, under all.
+
+    The second row says how much of a true difference each way would keep: 1 if it changes nothing.
+    """
+    n, both = len(differences), np.column_stack([differences, np.ones_like(differences)])
     if rng is None:
-        return np.asarray(np.array(list(itertools.product((1, -1), repeat=n))) @ differences / n)
+        return np.asarray(np.array(list(itertools.product((1, -1), repeat=n))) @ both).T / n
     if not np.ptp(differences):
-        return np.asarray((2 * rng.binomial(n, 0.5, count) - n) * differences[0] / n)
-    return np.concatenate([rng.choice((1.0, -1.0), (rows, n)) @ differences for rows in _blocks(count, n)]) / n
+        return np.outer(both[0], 2 * rng.binomial(n, 0.5, count) - n) / n
+    return np.concatenate([rng.choice((1.0, -1.0), (rows, n)) @ both for rows in _blocks(count, n)]).T / n
 
 
 def _dealt(x: Floats, y: Floats, count: int, rng: np.random.Generator | None) -> Floats:
     """The difference of the means in the same way."""
-    pool, n = np.concatenate([x, y]) - x[0], len(x)
+    n, places = len(x), np.arange(len(x) + len(y))
+    pool = np.array([np.concatenate([x, y]) - y[0], places < n])
     if rng is None:
-        sums = np.array([sum(hand) for hand in itertools.combinations(pool.tolist(), n)])
+        sums = pool[:, _hands(n, len(y))].sum(axis=2)
     elif not np.ptp(x) and not np.ptp(y):  # Where a t test ends up, with however many seeds.
-        sums = rng.hypergeometric(len(y), n, n, count) * pool[-1]
+        sums = np.outer(pool[:, 0], rng.hypergeometric(n, len(y), n, count))
     else:
-        hands = (rng.permuted(np.tile(pool, (rows, 1)), axis=1)[:, :n] for rows in _blocks(count, len(pool)))
-        sums = np.concatenate([each.sum(axis=1) for each in hands])
-    return np.asarray(sums / n - (pool.sum() - sums) / len(y))
+        hands = (rng.permuted(np.tile(places, (rows, 1)), axis=1)[:, :n] for rows in _blocks(count, len(places)))
+        sums = np.concatenate([pool[:, each].sum(axis=2) for each in hands], axis=1)
+    return np.asarray(sums / n - (pool.sum(axis=1, keepdims=True) - sums) / len(y))
+
+
+@lru_cache(maxsize=4)
+def _hands(n: int, m: int) -> Places:
+    return np.array(list(itertools.combinations(range(n + m), n)))
