@@ -15,7 +15,7 @@ def scenarios(table: ScenarioTable, colours: Mapping[str, str], xlabel: str) -> 
     data = []
     for i, (policy, colour) in enumerate(zip(policies, itertools.cycle(SERIES), strict=False)):
         own = [each for each in table.scores if each.policy == policy]
-        places = [names.index(each.scenario) - 0.2 + 0.6 * (i + 0.5) / len(policies) for each in own]
+        places = [names.index(each.scenario) - 0.22 + 0.58 * (i + 0.5) / len(policies) for each in own]
         colour = colours.get(policy.lower(), colour)
         data.append(estimates([each.score for each in own], places, colour, name=label(policy)))
     labels = [name if use == "nominal" else f"{name} ({use})" for name, use in table.scenarios.items()]

@@ -32,11 +32,15 @@ def figure(data: list[Figure], xaxis: Figure, ylabel: str, legend: bool = True) 
 def rows(data: list[Figure], labels: Sequence[str], xlabel: str, *, height: int = 52, legend: bool = False) -> Figure:
     """Row `i` lies at `y = i`, from the top. Its label is above it, which leaves a phone the whole width."""
     drawn = figure(data, {"title": {"text": xlabel}}, "", legend)
-    place = {"xref": "paper", "x": 0, "xanchor": "left", "yanchor": "top", "showarrow": False, "bgcolor": "#fff"}
+    place = {"xref": "paper", "x": 0, "xanchor": "left", "yanchor": "top", "showarrow": False}
+    stripe = {"type": "rect", "xref": "paper", "x0": 0, "x1": 1, "layer": "below", "line": {"width": 0}}
     drawn["layout"] |= {
-        "yaxis": {"range": [len(labels) - 0.5, -0.65], "visible": False, "fixedrange": True},
-        "annotations": [place | {"y": i - 0.62, "text": label(text)} for i, text in enumerate(labels)],
-        "margin": {"l": 14, "r": 14, "t": 30 if legend else 4, "b": 44},
+        "yaxis": {"range": [len(labels) - 0.6, -0.6], "visible": False, "fixedrange": True},
+        "annotations": [place | {"y": i - 0.58, "text": f"<b>{label(text)}</b>"} for i, text in enumerate(labels)],
+        "shapes": [
+            stripe | {"y0": i - 0.6, "y1": i + 0.4, "fillcolor": faint(TRIAL, 0.1)} for i in range(0, len(labels), 2)
+        ],
+        "margin": {"l": 4, "r": 14, "t": 30 if legend else 4, "b": 44},
         "height": 70 + 30 * legend + height * len(labels),
     }
     return drawn

@@ -53,7 +53,7 @@ def score_meaning(study: Study) -> str:
         what = "what your hook returns" if study.hooked else f"what {evaluate['objective']} returns"
     else:
         what = "the total reward of" if study.metric == RETURN else f"the {study.metric} of"
-        what += f" an episode (one attempt at the task), averaged over {evaluate['episodes']:,} that chose nothing"
+        what += f" an episode (one attempt at the task), averaged over {count(evaluate['episodes'], 'fresh episode')}"
     better = f", and {'higher' if study.goal.sign > 0 else 'lower'} is better" * (study.metric == study.goal.objective)
     return f"The score is {what}{better}."
 

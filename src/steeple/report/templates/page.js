@@ -1,20 +1,28 @@
-// A hidden plot has no width, so it is drawn when it is first shown.
+function draw(plot, figure) {
+  // On a touch screen, a drag must scroll the page.
+  const dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom";
+  const layout = { ...figure.layout, height: undefined, dragmode };
+  Plotly.newPlot(plot, figure.data, layout, { responsive: true, displayModeBar: false });
+}
+
+// A hidden plot has no width, so it waits until it is shown. One at a time, which keeps the page usable meanwhile.
 function drawShown() {
-  for (const [id, figure] of Object.entries(figures)) {
-    const plot = document.getElementById(id);
-    if (plot.data || plot.closest("details:not([open])")) continue;
-    if (figure.layout.height) plot.style.height = `${figure.layout.height}px`;
-    // On a touch screen, a drag must scroll the page.
-    const dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom";
-    const layout = { ...figure.layout, height: undefined, dragmode };
-    Plotly.newPlot(plot, figure.data, layout, { responsive: true, displayModeBar: false });
-    const save = Object.assign(document.createElement("button"), { className: "save", textContent: "Save as SVG" });
-    save.dataset.plot = id;
-    save.onclick = () => Plotly.downloadImage(plot, {
-      format: "svg", filename: id, width: Math.max(plot.clientWidth, 480), height: plot.clientHeight,
-    });
-    plot.after(save);
-  }
+  const waiting = Object.keys(figures).map(id => document.getElementById(id));
+  const plot = waiting.find(each => !each.data && !each.closest("details:not([open])"));
+  if (!plot) return;
+  draw(plot, figures[plot.id]);
+  setTimeout(drawShown);
+}
+
+for (const [id, figure] of Object.entries(figures)) {
+  const plot = document.getElementById(id);
+  if (figure.layout.height) plot.style.height = `${figure.layout.height}px`;
+  const save = Object.assign(document.createElement("button"), { className: "save", textContent: "Save as SVG" });
+  save.dataset.plot = id;
+  save.onclick = () => Plotly.downloadImage(plot, {
+    format: "svg", filename: id, width: Math.max(plot.clientWidth, 480), height: plot.clientHeight,
+  });
+  plot.after(save);
 }
 
 function revealTarget() {

@@ -87,9 +87,11 @@ def _gap(run: History) -> Sign | None:
         returns = run.series(lambda point: point.figures[RETURN])
         parted = returns.trend()[0] > (late - early) / 2 and moved <= max(2 * error, _LEVEL * abs(run.level))
     else:
-        score = run.sign * run.level
+        score = max(run.sign * run.level, last.score)
         alike = last.objective == RETURN or (run.sign > 0 and abs(score - early) < (late - early) / 2)
-        parted = alike and late - score > (late - early) / 2 and moved < 2 * _LEVEL * (late - early)
+        parted = (
+            alike and late - score > max((late - early) / 2, SURE * run.noise) and moved < 2 * _LEVEL * (late - early)
+        )
     if not parted or late - early <= max(SURE * training.jitter, _LEVEL * abs(late)):
         return None
     if last.objective != RETURN:

@@ -1,6 +1,5 @@
 """A stored run as the checks see it: its curves with their noise, and how far it is from the best that is known."""
 
-import statistics
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -110,6 +109,11 @@ class History:
         merits = self.episode_merits(point)
         return float(merits.std(ddof=1) / len(merits) ** 0.5) if len(merits) > 1 else self.merits.jitter
 
+    @cached_property
+    def noise(self) -> float:
+        """How far chance moves its last score."""
+        return max(self.error(self.curve[-1]), self.merits.jitter)
+
     @property
     def scored_as_trained(self) -> bool:
         """Whether a scored episode's return can be set beside a training episode's."""
@@ -134,14 +138,14 @@ class History:
 
     @cached_property
     def improved(self) -> bool:
-        """Whether its score, or failing that its training return, is clearly better than it was."""
-        noise = max(self.error(self.curve[-1]), self.merits.jitter)
-        if self.level - self.start > max(SURE * noise, 0.1 * abs(self.start)):
+        """Whether its score or its training return has ever been clearly better than at first."""
+        first, returns = float(self.merits.values[0]), self.training.values
+        if self.level - first > max(SURE * self.noise, 0.1 * abs(first)):
             return True
-        if len(returns := self.training.values) < 4:
+        if len(returns) < 4:
             return False
-        gain = float(np.median(returns[-len(returns) // 4 :]) - returns[0])
-        return gain > max(SURE * self.training.jitter, 0.1 * abs(float(returns[0])))
+        gain = max(float(np.median(quarter)) for quarter in np.array_split(returns, 4)) - returns[0]
+        return bool(gain > max(SURE * self.training.jitter, 0.02 * abs(returns[0])))
 
     @cached_property
     def solved(self) -> bool:
@@ -157,13 +161,14 @@ class History:
             return None
         if self._bound:
             return f"it must be {self._bound}"
-        noise = SURE * max(self.error(self.curve[-1]), self.merits.jitter)
         for merit, words in filter(None, (self.aim, self._rival())):
-            if merit - self.level > max(noise, _WORTH_HAVING * (merit - self.start), 0.05 * abs(merit)):
+            if merit - self.level > max(SURE * self.noise, _WORTH_HAVING * (merit - self.start), 0.05 * abs(merit)):
                 return words
-        if not self.improved and not self.settings["train"]["init_from"]:
-            return "that is no better than at the start"
-        return None
+        # An easy task can be solved before the log's first point. Every episode then earns the same full reward.
+        full = self.level > 0 and not self.noise and self.training.values[-1:].max(initial=0) >= 0.9 * self.level
+        if self.improved or full or len(self.training.values) < 4 or self.settings["train"]["init_from"]:
+            return None
+        return "training has brought no gain"
 
     @cached_property
     def action(self) -> Leaf | None:
@@ -202,11 +207,6 @@ class History:
         others = [each for each in self.seeds if each is not self and each.curve]
         best = max(others, key=lambda each: each.level, default=None)
         return best and (best.level, f"seed {best.seed} reaches {self.score(best.level)}")
-
-    @cached_property
-    def episode_length(self) -> float | None:
-        lengths = [each.length for point in self.curve for each in point.episodes]
-        return statistics.fmean(lengths) if lengths else None
 
 
 def figure(value: float) -> str:

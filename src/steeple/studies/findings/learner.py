@@ -9,7 +9,7 @@ from steeple.studies.findings.history import Check, History, Series, Sign, figur
 _EARLY = 1 / 3
 _NO_ENTROPY, _NO_SPREAD = 0.05, 0.05
 """In nats, where a choice of two is made one way 99 times in 100; and as a standard deviation."""
-_SATURATED, _ENOUGH_ACTIONS = 0.9, 30
+_SATURATED, _ENOUGH_ACTIONS = 0.8, 30
 _EXPLODED = 10
 _ON_POLICY_LAG, _OFF_POLICY_LAG = 4, 0.05
 """In updates, which the default `max_lag` keeps within; and as a share of the training."""
@@ -89,9 +89,14 @@ def _largest_value(run: History) -> float:
     """Roughly the most that the rewards seen could add up to. A time limit does not end that sum."""
     agent, env = run.settings["agent"], run.settings["env"]
     horizon = 1 / max(1 - agent.get("gamma", 0.99), 1 / run.record.span.total)
-    returns = [*run.training.values, *(each.score for point in run.curve for each in point.episodes)]
-    largest = max(map(abs, returns), default=math.inf) * max(1, horizon / (run.episode_length or 1))
-    if env["normalize"] in (True, "rewards") or not run.episode_length:
+    episodes = [each for point in run.curve for each in point.episodes]
+    largest = max(map(abs, [*run.training.values, *(each.score for each in episodes)]), default=math.inf)
+    paid = max((float(np.abs(rewards).max()) for rewards in run.traces("reward")), default=0)
+    if largest <= paid * max((each.length for each in episodes), default=0):  # No rare reward is missing from those.
+        largest = min(largest, paid * horizon)
+    if any(each.ending != "terminated" for each in episodes) or logged(run.run, "truncated_fraction").values.any():
+        largest = max([largest, *(abs(each.score) / each.length * horizon for each in episodes)])
+    if env["normalize"] in (True, "rewards") or not episodes:
         largest = max(largest, 10 * horizon)  # Normalised rewards are clipped at 10.
     bonus = logged(run.run, "ent_coef").values.max(initial=0) * (run.action.size if run.action else 1) * horizon
     return float(max(largest + bonus, 1))
