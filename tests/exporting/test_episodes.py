@@ -70,7 +70,10 @@ def test_minari_loads_the_test_episodes_and_its_environment_replays_them(walked,
     dataset, tested = minari.load_dataset("walk/ppo-v0"), record["evaluations"][-1]["episodes"]
     assert {each["ending"] for each in tested} == {"terminated", "truncated"}
     sys.path.append(str(walked.folder.parent))
-    env, sample = dataset.recover_environment(), np.load(walked.policy.with_name("test-episodes.npz"))
+    env, sample = (
+        dataset.recover_environment(disable_env_checker=True),
+        np.load(walked.policy.with_name("test-episodes.npz")),
+    )
     assert (dataset.observation_space, dataset.action_space) == (env.observation_space, env.action_space)
 
     for episode, told, wanted in zip(dataset, dataset.storage.get_episode_metadata(range(6)), tested, strict=True):

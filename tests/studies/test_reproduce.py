@@ -112,7 +112,7 @@ def test_code_that_is_lost_altogether_is_named(trained):
         steeple.reproduce("bare")
 
 
-def test_a_member_of_a_population_is_reproduced_through_its_ancestors():
+def test_members_of_a_population_are_reproduced_as_far_as_they_got_and_through_their_ancestors():
     search = {"method": "pbt", "budget": 2, "population": 2, "rounds": 4, "replace": 0.5, "confirm_seeds": 1}
     data = small(aim_in(Path.cwd()), agent__learning_rate={"tune": [1e-4, 1e-2], "log": True}, search=search)
     steeple.tune(data, out="pbt", progress=False)
@@ -124,6 +124,9 @@ def test_a_member_of_a_population_is_reproduced_through_its_ancestors():
     assert result.same, describe(result)
     assert (result.curve.points, result.weights) == (len(member["evaluations"]), None)
     assert result.warnings[-1].startswith("prizes.py has changed since")
+    replaced = next(each for each in records("pbt") if each["status"] == "pruned" and not each["span"][0])
+    result = steeple.reproduce(Path("pbt/runs", replaced["id"]), progress=False)
+    assert (result.same, result.rerun.steps) == (True, replaced["usage"]["steps"])
     for record in records("pbt"):
         if record["id"] != member["id"]:
             shutil.rmtree(Path("pbt/runs", record["id"]))

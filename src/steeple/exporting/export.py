@@ -1,5 +1,6 @@
 """Choosing the kind of export, and the options that it takes."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -33,7 +34,7 @@ def kind_of(out: str, to: str | None) -> str:
         raise InputError(f"--to cannot be {to!r}. {suggest(to, KINDS)}")
     if out.lower().startswith((*mlflow_store.SERVER, mlflow_store.SQLITE)):
         implied: str | None = "mlflow"
-    elif "://" in out:
+    elif "://" in out or re.match(r"[^/\\]+:[^/\\]+@", out):
         raise InputError("Of addresses, only those of MLflow are taken: https://host, or sqlite:///mlflow.db.")
     elif minari_set.NAME.fullmatch(Path(out).name):
         implied = "minari"

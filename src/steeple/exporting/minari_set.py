@@ -130,7 +130,7 @@ def _spec_json(env: gym.Env[Any, Any], recipe: Recipe) -> str | None:
         return None
     if not spec or any(wrapper.kwargs is None for wrapper in spec.additional_wrappers):
         return None
-    if any(_NOT_IMPORTABLE.search(str(each.entry_point)) for each in (spec, *spec.additional_wrappers)):
+    if _NOT_IMPORTABLE.search(str([spec.entry_point, *(each.entry_point for each in spec.additional_wrappers)])):
         return None
     try:
         return spec.to_json()

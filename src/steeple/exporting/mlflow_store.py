@@ -181,7 +181,6 @@ def _new_experiment(client: Any, name: str) -> str:
 
 def _add(client: Any, place: str, run: StoredRun, checksum: str, warnings: list[str], *, local: bool) -> Any:
     from mlflow.entities import Metric, Param
-    from mlflow.utils.uri import is_local_uri
 
     record, began = run.record, round(datetime.fromisoformat(run.started).timestamp() * 1000)
     tags = {f"steeple.{name}": FIELDS[name](run) for name in _TAGGED}
@@ -191,7 +190,7 @@ def _add(client: Any, place: str, run: StoredRun, checksum: str, warnings: list[
     params = _texts(settings | {"seed": record.seed, "experiment_seed": settings["seed"]})
     metrics = [Metric(_key(name), value, began + round(1000 * at), step) for name, value, step, at in _metrics(run)]
     client.log_batch(info.run_id, metrics, [Param(*each) for each in params.items()], synchronous=True)
-    if local and not is_local_uri(info.artifact_uri, is_tracking_or_registry_uri=False):
+    if local and not re.match(r"/|file:///|[A-Za-z]:[/\\]", info.artifact_uri):
         said = "The experiment keeps its files on another machine, so none were sent. Name its server to send them."
         warnings.extend({said} - set(warnings))
     else:

@@ -106,7 +106,7 @@ def _staged(request: Request) -> Iterator[tuple[Stage, StoredRun | None, bool, l
         return
     if run.settings["agent"]["algorithm"].startswith(SB3) and (problem := lacking("sb3")):
         raise InputError(f"A run that SB3 has trained {problem}")
-    with restored(run, request.code and Path(request.code), request.overrides) as (experiment, changes, notes):
+    with restored(run, Path(request.code) if request.code else None, request.overrides) as (experiment, changes, notes):
         stage = Stage(policy, experiment.code, experiment.settings.plain())
         told = [f"Unlike in the run, {each.text}." for each in changes]
         yield stage, run, all(each.kind != "settings" for each in changes), notes + told
@@ -117,13 +117,13 @@ def _policy_of(run: StoredRun) -> Path:
         return path
     record = run.record
     if record.failed or record.status == "interrupted":
-        why = f"it is {record.status}. Name a run that has finished"
+        why = f"it is {record.status}. Name a run that has finished."
     elif record.span.first:
-        why = "a search keeps none. Name the folder of results, for the winner's"
+        why = "a search keeps none. Name the folder of results, for the winner's."
     else:
         lost = "a search keeps none" if record.purpose == "search" else f"{path} is gone"
         why = f"{lost}. This trains it again, and keeps it: steeple reproduce {run.path}"
-    raise InputError(f"{record.id} has no policy to play, since {why}.")
+    raise InputError(f"{record.id} has no policy to play, since {why}")
 
 
 # The rest runs in that child.
@@ -157,8 +157,9 @@ def _play(job: _Job) -> _Done:
                 )
                 episodes = envs.record(policy, seeds, actions == "sampled", sink)
                 compared, differing = _against(job.recorded, episodes)
-                played = {"env": settings.scored_on().model_dump(), "scenario": job.scenario, "actions": actions}
-                played |= {"seeds": seeds, "compared_with_test": compared, "differing_from_test": differing}
+                played: dict[str, Any] = {"env": settings.scored_on().model_dump(), "scenario": job.scenario}
+                played |= {"actions": actions, "seeds": seeds}
+                played |= {"compared_with_test": compared, "differing_from_test": differing}
                 told = {key: value for key, value in about.items() if key != "scored_on"} | {"sha256": checksum}
                 sink.finish(episodes, job.provenance | {"policy": told, "played": played})
             except OSError as error:

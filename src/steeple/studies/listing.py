@@ -97,7 +97,8 @@ class Condition(NamedTuple):
                 "the shell, as in 'score>=100'."
             )
         condition = cls(found[1], found[2].replace("==", "="), found[3])
-        for value in condition._options() if (known := _CHOICES.get(condition.field)) else ():
+        known = _CHOICES.get(condition.field, [])
+        for value in condition._options() if known else ():
             if not any(fnmatchcase(each, value.lower()) for each in known):
                 raise InputError(f"No {condition.field} is {value!r}. {suggest(value, known)}")
         return condition

@@ -134,7 +134,8 @@ def rerun(coordinator: Coordinator, line: Sequence[StoredRun], changes: Sequence
     old, new = run.record, again.record
     scores, curve, weights = _scores(run, new), _curve(old, new), _weights(run, again, coordinator)
     parts = {"scores": scores, "curve": curve, "weights": weights}
-    same = _ends_alike(old, new) and all(part.same for part in parts.values() if part)
+    compared = [part.same for part in parts.values() if part]
+    same = _ends_alike(old, new) and all(compared) and (bool(compared) or old.failed)
     found = [*changes, *_inexact(line, again), *_surroundings(run, again)]
     if not same and all(each.kind == "other packages" for each in found):
         found.insert(0, Change("environment", _UNEXPLAINED))
@@ -327,7 +328,9 @@ def _verdict(old: RunRecord, new: RunRecord, parts: Mapping[str, Scores | Curve 
         return f"Not reproduced: the recorded run is {old.status}, and the rerun {how}."
     alike, unlike = ([name for name, part in parts.items() if part and part.same is wanted] for wanted in (True, False))
     if same:
-        return f"Reproduced exactly: there is no difference in the {_listed(alike)}."
+        return f"Reproduced{' exactly' * ('weights' in alike)}: there is no difference in the {_listed(alike)}."
+    if not unlike:
+        return "Not reproduced: the two runs were never validated at the same step, so nothing can be compared."
     scores, scale = parts["scores"], ""
     if (
         isinstance(scores, Scores)
