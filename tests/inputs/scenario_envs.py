@@ -10,7 +10,7 @@ from awkward_envs import Match
 
 
 class Weather(Match):
-    """Pays `wind` less at each step, whatever is done. Each episode leaves its wind and its seed in `diary`."""
+    """Pays `wind` less at each step, whatever is done. Each episode leaves its wind and its seed in a diary."""
 
     def __init__(self, wind: float = 0.0, diary: str | None = None, fault: str | None = None, cues: int = 3):
         if wind < 0:
@@ -20,7 +20,7 @@ class Weather(Match):
 
     def reset(self, *, seed=None, options=None):
         if self.diary:
-            with Path(self.diary).open("a") as file:
+            with Path(f"{self.diary}.txt").open("a") as file:
                 file.write(f"{self.wind} {seed}\n")
         self.testing = seed is not None and seed > 1000
         return super().reset(seed=seed)

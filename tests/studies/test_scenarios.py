@@ -23,7 +23,7 @@ def by_scenario(table, policy="Your values"):
 
 def diary():
     """The winds that each stream has met, with their counts."""
-    lines = [line.split() for line in Path("diary").read_text().splitlines()]
+    lines = [line.split() for line in Path("diary.txt").read_text().splitlines()]
     streams = [[float(wind) for wind, seed in lines if int(seed) > 1000 and int(seed) % 3 == i] for i in range(3)]
     return [{wind: winds.count(wind) for wind in winds} for winds in streams]
 
@@ -118,7 +118,7 @@ def test_nothing_that_chooses_reads_a_test_scenario_so_one_can_be_added_afterwar
     data["search"] = {"method": "random", "budget": 3, "confirm_seeds": 2}
     first = steeple.tune(data | {"scenarios": {"storm": {"env_args": {"wind": 3}}}}, out="out", progress=False)
     assert [3 in winds for winds in diary()] == [False, False, True]
-    written = Path("diary").read_text().splitlines()
+    written = Path("diary.txt").read_text().splitlines()
     storms = [i for i, line in enumerate(written) if line.startswith("3") and int(line.split()[1]) > 1000]
     assert all(int(line.split()[1]) % 3 == 2 for line in written[storms[0] :]), "only tests come after it"
     before = records("out")
@@ -164,7 +164,7 @@ def test_a_shaped_reward_comes_with_the_original_one_which_can_be_the_objective(
     assert {name: each.value for name, each in shaped.figures.items()} == {"return": 60, "original_return": 10}
     idle = quick(WEATHER, env__wrappers=[{"id": BONUS, "args": {"size": 0}}], train__steps=256)
     assert list(steeple.train(idle, progress=False).figures) == ["return"]
-    assert trained(quick(WEATHER, env__wrappers=[BONUS], evaluate__objective="original_return"))[1] == 10
+    assert trained(quick(WEATHER, env__wrappers=[{"id": BONUS}], evaluate__objective="original_return"))[1] == 10
 
 
 def test_no_violation_in_any_seed_does_not_make_a_rate_certain():

@@ -11,10 +11,11 @@ from typing import Any
 
 from sqlalchemy import URL
 
-from steeple.files import json_text, write
+from steeple.files import json_text, strict_json, write
 from steeple.policy.file import POLICY_FILE
 from steeple.spec.experiment import Experiment
 from steeple.spec.settings import Settings
+from steeple.spec.yaml_text import dump
 from steeple.store.database import Database
 from steeple.store.folder import Folder, default_folder
 from steeple.store.link import Link
@@ -122,6 +123,8 @@ class Archive:
         record["warnings"] = [*self._experiment.warnings, *record["warnings"]]
         trial, task = self.trials[run.trial], self._experiment.task or settings["env"]["id"]
         record |= {"params": trial.params, "label": trial.label, "task": task, "span": run.span}
+        if strict_json(settings) != settings:
+            record["settings_yaml"] = dump(settings)
         record |= {"provenance": self.provenance, "policy_sha256": policy and digest(policy)}
         write(folder / "record.json", json_text(record, indent=None if run.purpose == "search" else 1))
         self.trials[run.trial].runs[run.purpose, run.seed] = run

@@ -1,11 +1,14 @@
 """Reading a folder of results from its files. That needs no database and no lock, so a command may be at work there."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from steeple.errors import InputError
+from steeple.spec.document import Document
+from steeple.spec.yaml_text import parse
 from steeple.store.folder import Folder
 from steeple.store.records import Ending, RunRecord, Span, Usage
 from steeple.store.tables import FORMAT
@@ -74,6 +77,14 @@ def read_run(path: Path) -> StoredRun:
         ) from None
 
 
+def _settings(data: dict[str, Any]) -> dict[str, Any]:
+    """JSON makes text of every key and of infinity. Where that has happened, the record also has them as YAML."""
+    exact = None
+    with suppress(InputError):  # Arguments from Python may be larger than a file is let to be.
+        exact = parse(data["settings_yaml"], Document()) if "settings_yaml" in data else None
+    return dict(exact or data["settings"])
+
+
 def _stored(data: dict[str, Any], path: Path) -> StoredRun:
     ending = Ending(data["status"], data["reason"], Usage(**data["usage"]), tuple(data["warnings"]), data["exact"])
     evaluations = tuple(Evaluation.from_dict(each) for each in data["evaluations"])
@@ -86,7 +97,7 @@ def _stored(data: dict[str, Any], path: Path) -> StoredRun:
         data["params"],
         data["label"],
         data["task"],
-        data["settings"],
+        _settings(data),
         log,
         data["provenance"],
         data["jobs"][0]["started"],
