@@ -43,8 +43,8 @@ def test_a_training_ends_with_its_table(result):
     late = rows["=late"]
     assert 3 < late.score.value < 5, "the first cue, and then chance"
     assert late.worst.score <= late.worst_tenth < late.score.value
-    assert "loses most in =late" in result.scenarios.verdict
-    assert "misses the requirements in windy" in result.scenarios.verdict
+    assert "largest drop is in =late" in result.scenarios.verdict
+    assert "requirements are missed in windy" in result.scenarios.verdict
 
 
 def test_the_command_that_it_prints_replays_the_worst_episode(result):

@@ -22,11 +22,12 @@ def scenario_rows(result: ScenarioTable, policy: str) -> list[list[str]]:
     """For the terminal, with a header."""
     scores = [each for each in result.scores if each.policy == policy]
     others = _other_figures(scores, result.objective)
-    header = [policy, "use", result.objective, "drop", "worst tenth", "worst", *others]
+    header = ["scenario", "use", result.objective, "drop", "worst tenth", "worst", *others]
     rows = [
         [
             *(each.scenario, result.scenarios[each.scenario], brief(each.score), brief(each.drop)),
-            *("" if value is None else number(value) for value in (each.worst_tenth, each.worst and each.worst.score)),
+            "" if each.worst_tenth is None else number(each.worst_tenth),
+            number(each.worst.score) if each.worst else "",
             *(brief(each.figures.get(name)) for name in others),
         ]
         for each in scores

@@ -152,13 +152,14 @@ def evaluation_text(result: ScenarioTable | SuiteResult, env: str | None) -> str
 def _scenarios(result: ScenarioTable | None, env: str | None = None) -> str:
     if not (result and result.scores):
         return ""
+    names = dict.fromkeys(each.policy for each in result.scores)
     units = " or ".join(dict.fromkeys(f"{each.unit}s" for each in result.scores))
     worst = [each for each in result.scores if each.worst and each.policy == result.scores[0].policy]
     last = max(worst, key=lambda each: each.drop.value if each.drop else -math.inf)
     replay = f"To replay the worst episode in {last.scenario}:\n  {replay_command(last, env)}"
     return paragraphs(
         _wrapped(result.verdict),
-        *(_columns(scenario_rows(result, name)) for name in dict.fromkeys(each.policy for each in result.scores)),
+        *(f"{name}\n" * (len(names) > 1) + _columns(scenario_rows(result, name)) for name in names),
         f"Intervals are 95%, over {units}. {replay}" * (result.episodes > 1),
     )
 
@@ -168,7 +169,8 @@ def _findings(findings: Sequence[Finding]) -> str:
 
 
 def _wrapped(text: str) -> str:
-    return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
+    lines = text.splitlines()
+    return "\n".join(textwrap.fill(line, 110, break_long_words=False, break_on_hyphens=False) for line in lines)
 
 
 def _columns(rows: list[list[str]]) -> str:

@@ -60,7 +60,7 @@ class Change:
 
 def read_changes(section: AblateSettings, document: Document) -> list[Change]:
     """Those that are well formed. The others are reported."""
-    changes = []
+    changes: list[Change] = []
     for key, given in section.changes.items():
         short = key.split(".")[0] in _SECTIONS and "." in key
         if not (short or (isinstance(given, dict) and given)):

@@ -48,7 +48,7 @@ _SEARCH = {
 
 def experiment_schema() -> dict[str, Any]:
     agents: dict[str, Any] = {name: (kind, None) for name, kind in ALGORITHMS.items()}
-    more = agents | {"ablate": (AblateSettings, None)}
+    more: dict[str, Any] = agents | {"ablate": (AblateSettings, None)}
     schema = create_model("Experiment", __base__=Settings, __doc__=Settings.__doc__, **more).model_json_schema()
     sections: list[type] = [EnvSettings, WrapperSettings, PolicySettings, *ALGORITHMS.values()]
     searchable = [kind.__name__ for kind in sections]

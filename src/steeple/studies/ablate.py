@@ -31,8 +31,8 @@ def train_variants(coordinator: Coordinator) -> AblateResult:
         trial = coordinator.trials.get(place) or coordinator.add_trial(variant.params)
         trial.params, trial.label = variant.params, variant.name
     coordinator.watcher.note(
-        f"Training the baseline and {len(experiment.variants) - 1} variant(s) on {len(seeds)} seed(s), "
-        f"{coordinator.workers} at a time."
+        f"Training the baseline and these variants on {len(seeds)} seed(s), {coordinator.workers} at a time: "
+        f"{'; '.join(f'{i}. {each.name}' for i, each in enumerate(experiment.variants) if i)}."
     )
     try:
         for seed, trial in itertools.product(seeds, coordinator.trials.values()):  # So that a stop leaves whole seeds.

@@ -87,8 +87,9 @@ def scenario_table(rows: Rows, plan: Plan, workers: int, *, strict: bool) -> Sce
     uses = {name: NOMINAL if name == NOMINAL else settings.scenarios[name].use for name in names}
     conditions = {name: str(settings.scenarios.get(name, "as the file has them")) for name in names}
     described = goal.objective, _episode_figure(goal), episodes, uses, conditions, scores
-    verdict = " ".join([*(_verdict(row, scores) for row in rows), *["Some could not be scored."] * bool(failures)])
-    return ScenarioTable(*described, verdict.strip(), list(dict.fromkeys(warnings)), errors=failures)
+    told = (f"{row}: " * (len(rows) > 1) + text for row in rows if (text := _verdict(row, scores)))
+    verdict = "\n".join([*told, *["Some policies could not be scored."] * bool(failures)])
+    return ScenarioTable(*described, verdict, list(dict.fromkeys(warnings)), errors=failures)
 
 
 def _episode_figure(goal: Goal) -> str:
@@ -124,11 +125,11 @@ def _verdict(row: str, scores: list[ScenarioScore]) -> str:
     own = [each for each in scores if each.policy == row]
     drops: list[tuple[ScenarioScore, Interval]] = [(each, each.drop) for each in own if each.drop]
     unmet = [each.scenario for each in own if each.unmet]
-    missed = f" It misses the requirements in {', '.join(unmet)}." * bool(unmet)
+    missed = f" The requirements are missed in {', '.join(unmet)}." * bool(unmet)
     if not drops:
-        return f"{row} scores {interval_text(own[0].score, own[0].unit)}.{missed}" if own else ""
+        return f"The score is {interval_text(own[0].score, own[0].unit)}.{missed}" if own else ""
     worst, drop = max(drops, key=lambda each: each[1].value)
     if drop.value <= 0:
-        return f"{row} does no worse in any scenario than in nominal conditions.{missed}"
+        return f"No scenario scores worse than the nominal conditions.{missed}"
     doubt = ", which could be chance" * (drop.low is None or drop.low <= 0)
-    return f"{row} loses most in {worst.scenario}: {interval_text(drop, worst.unit)}{doubt}.{missed}"
+    return f"The largest drop is in {worst.scenario}, by {interval_text(drop, worst.unit)}{doubt}.{missed}"

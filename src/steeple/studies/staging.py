@@ -131,7 +131,7 @@ def stage_for(policy: str, named: Named | None) -> Stage:
     run = _run_of(path) if home else None
     only_its_own = named and run and named.plain == {"env": {"id": run.settings["env"]["id"]}}
     code = named.code if named and not only_its_own else Code(home or Path.cwd())
-    return Stage(policy, code, run and run.settings, named, bool(home), Path.cwd())
+    return Stage(policy, code, run.settings if run else None, named, bool(home), Path.cwd())
 
 
 def under(settings: Settings, scenario: str | None) -> Settings:
