@@ -75,7 +75,8 @@ def test_one_seed_gives_no_interval_and_no_claim():
 
 def test_a_test_that_cannot_reach_significance_says_so():
     assert "cannot reach significance" in compare({"a": GOOD[:3], "b": POOR[:3]}, test="permutation").verdict
-    assert "The seeds do not vary" in compare({"a": [500] * 3, "b": [9] * 3}).verdict
+    still = compare({"a": [500] * 3, "b": [9] * 3})
+    assert ("The seeds do not vary" in still.verdict, "has no width" in still.warnings[0]) == (True, True)
     four = {"a": GOOD[:4], "b": POOR[:4]}
     assert compare(four, test="permutation").pairs[0].better == "a"
     assert "among 3 comparisons" in compare(four | {"c": [0, 0, 0, 0.5]}, test="permutation").pairs[0].note
@@ -86,7 +87,7 @@ def test_several_methods_are_corrected_for():
     result = compare(methods)
     assert [each.p_value for each in result.pairs] == stats.holm([each.p_uncorrected for each in result.pairs])
     assert result.verdict.startswith(
-        "good has the best mean score. It is better than poor, but not clearly than close."
+        "good has the best mean score. It is better than poor, but not clearly better than close."
     )
     against = compare(methods, baseline="close")
     assert against.verdict == "poor is worse than close. good is not clearly different from close."

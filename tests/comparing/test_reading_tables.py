@@ -42,6 +42,9 @@ SAVED = {
     "pandas index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(PLAIN.splitlines())),
     "joined files": PLAIN.replace("B,t,0", "\ufeffmethod,task,seed,score\nB,t,0"),
     "typographic minus": PLAIN.replace("-", "−"),
+    "accounting minus": PLAIN.replace("-2.25", "(2.25)"),
+    "full width": PLAIN.replace("0.125", "\uff10\uff0e\uff11\uff12\uff15"),
+    "every column summed": PLAIN + "Total,,2,1239.375\n",
     "notes and totals": PLAIN + "Mean,,,309.8\nExported on Monday\n# done, at last\n",
     "Markdown": "".join(
         f"| {line.replace(',', ' | ')} |\n" for line in PLAIN.replace("\nA", "\n-,-,-,-\nA", 1).splitlines()
@@ -82,6 +85,17 @@ def test_a_number_that_could_be_read_two_ways_is_not_guessed():
     assert scores(compare(table, decimal=",")) == {"A": [950, 1234]}
     assert scores(compare(table, decimal=".")) == {"A": [950, 1.234]}
     assert scores(compare("method;seed;score;cost\nA;0;950;0,5\nA;1;1.234;1\n")) == {"A": [950, 1234]}
+
+
+def test_a_method_may_be_called_mean():
+    assert scores(compare("seed,method,score\n0,mean,1\n1,mean,3\nMean,mean,2\n")) == {"mean": [1, 3]}
+
+
+def test_names_that_may_be_slips_are_pointed_out():
+    result = compare("method,seed,score,cost\nZo\u00eb,0,1,\nZoe\u0308,1,2,\nPPO,0,3,\nppo.,1,4,\n")
+    assert scores(result) == {"Zoë": [1, 2], "PPO": [3], "ppo.": [4]}
+    assert "PPO and ppo. count as different methods" in " ".join(result.warnings)
+    assert "scores.csv has nothing under cost." in result.warnings
 
 
 def test_steps_may_have_thousands_and_suffixes():

@@ -51,6 +51,7 @@ def analyse(found: Sequence[Runs], options: Options, warnings: list[str]) -> tup
     unfair = fairness.differences(samples, tasks)
     doubts = [*unfair.values(), *fairness.failure_warnings(samples, options), *fairness.lone_seeds(samples, tasks)]
     doubts += [] if scale else fairness.lopsided(scores)
+    doubts += fairness.agreeing_seeds(scores)
     doubts += _idle_options(methods, len(pairs), options)
     kinds = {kind for own in samples.values() for each in own.values() for kind in each.facts.get(SCORED_BY, [""])}
     comparison = Comparison(
@@ -62,7 +63,7 @@ def analyse(found: Sequence[Runs], options: Options, warnings: list[str]) -> tup
         metric,
         "maximize" if own_sign > 0 else "minimize",
         scale,
-        target,
+        target if scale else options.target,
         thresholds.tolist(),
         options.confidence,
         procedure(methods, pairs, family, len(tasks), kinds, options),

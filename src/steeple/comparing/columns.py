@@ -85,10 +85,14 @@ def lay_out(sheet: Sheet, options: Options) -> Layout:
         free = (i for name in names for i, each in enumerate(keys) if each == name and i not in roles.values())
         if role not in asked and (column := next(free, None)) is not None:
             roles[role] = column
-    _drop_summaries(sheet, {0, *(roles[role] for role in ("method", "task", "seed") if role in roles)})
+    _drop_summaries(sheet, roles)
     if not sheet.lines:
         raise sheet.error("has a header but no rows. Add one for each seed.")
 
+    if empty := [
+        heading for heading, cells in zip(sheet.header, sheet.columns, strict=True) if heading and not any(cells)
+    ]:
+        sheet.warnings.append(f"{sheet.file} has nothing under {listed(empty)}.")
     rest = [i for i in range(len(keys)) if i not in roles.values() and any(sheet.columns[i])]
     rest = [i for i in rest if not (_UNNAMED.fullmatch(keys[i]) and (i == 0 or _counts(sheet.columns[i])))]
     rest = [i for i in rest if keys[i] not in (*_HEADINGS["seed"], *_HEADINGS["episode"])]
@@ -137,15 +141,18 @@ def _select(sheet: Sheet, where: Mapping[str, str]) -> None:
         sheet.keep([cell == wanted for cell in cells])
 
 
-def _drop_summaries(sheet: Sheet, labels: set[int]) -> None:
-    """A row of means under the seeds would count as one more. A method may be called `mean`, but has a seed."""
-    found = {i: {cell for cell in set(sheet.columns[i]) if _SUMMARY.fullmatch(cell)} for i in labels}
-    if not any(found.values()):
+def _drop_summaries(sheet: Sheet, roles: Mapping[str, int]) -> None:
+    """A row of means under the seeds would count as one more. A method may be called `mean`, but has a seed and a task."""
+    labels = {0, *(roles[role] for role in ("method", "task", "seed") if role in roles)}
+    words = {i: {cell for cell in set(sheet.columns[i]) if _SUMMARY.fullmatch(cell)} for i in labels}
+    if not any(words.values()):
         return
-    seeds = [sheet.columns[i] for i in labels if is_numeric(sheet.columns[i]) and not found[i] and i]
+    seeds = sheet.columns[roles["seed"]] if "seed" in roles else [""] * len(sheet.lines)
+    tasks = sheet.columns[roles["task"]] if "task" in roles else seeds
     summary = [
-        any(sheet.columns[i][row] in words for i, words in found.items()) and not any(each[row] for each in seeds)
-        for row in range(len(sheet.lines))
+        any(sheet.columns[i][row] in words[i] for i in labels)
+        and (not seed.strip() or not task.strip() or seed in words[roles["seed"]])
+        for row, (seed, task) in enumerate(zip(seeds, tasks, strict=True))
     ]
     if lines := list(itertools.compress(sheet.lines, summary)):
         sheet.warnings.append(f"In {sheet.file}, a row that sums up others is left out: line {listed(lines)}.")

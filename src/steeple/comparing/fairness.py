@@ -9,6 +9,7 @@ from steeple.comparing.runs import ENVIRONMENT
 from steeple.comparing.samples import UNNAMED, Sample, Samples
 from steeple.comparing.wording import counted, listed, number
 from steeple.errors import InputError
+from steeple.stats.strata import Floats
 
 _SLACK = 1.05  # Runs end a rollout late, or an episode early.
 _LOPSIDED = 10
@@ -95,7 +96,17 @@ def lone_seeds(samples: Samples, tasks: Sequence[str]) -> Iterator[str]:
         )
 
 
-def lopsided(scores: Mapping[str, Mapping[str, np.ndarray]]) -> Iterator[str]:
+def agreeing_seeds(scores: Mapping[str, Mapping[str, Floats]]) -> Iterator[str]:
+    """As when all reach a task's highest score."""
+    still = [m for m, own in scores.items() if all(len(each) > 1 and not np.ptp(each) for each in own.values())]
+    if still:
+        yield (
+            f"The seeds of {listed(still)} all score the same, so their interval has no width. "
+            "That does not rule out a failure that is too rare for so few seeds to show."
+        )
+
+
+def lopsided(scores: Mapping[str, Mapping[str, Floats]]) -> Iterator[str]:
     """For scores by method and task that are not normalised."""
     tasks = next(iter(scores.values()))
     sizes = {task: max(float(np.abs(own[task]).max()) for own in scores.values()) for task in tasks}

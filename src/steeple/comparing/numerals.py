@@ -14,10 +14,11 @@ FAILED = {"failed", "fail", "diverged", "crashed", "crash", "error", "timeout", 
 _BROKEN = {"#div/0!", "#num!", "#value!", "∞", "-∞"}
 _FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _POWERS = {"%": "e-2", "k": "e3", "m": "e6"}
-_MINUS = str.maketrans("−–", "--")
+_PLAIN = str.maketrans("−–", "--") | {0xFEE0 + ord(each): ord(each) for each in "0123456789.,+-%"}  # And full width.
 # The last form is what a no-break space becomes in a file that is not Unicode.
 _SPACED = re.compile(r"(?<=\d)(?:[ '’\u00a0\u202f\u2009]|\\xa0)(?=\d{3}(?!\d))")
-_LIKE_ONE = re.compile(r"\s*[-+−–]?[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?\s*[%km]?\s*", re.IGNORECASE)
+_EITHER = re.compile(r"\s*[-+−–(]?[1-9]\d{0,2}[.,]\d{3}\s*[%kKmM)]?\s*")
+_LIKE_ONE = re.compile(r"\s*[-+−–(]?[.,]?\d[\d.,\uff0e'’\s]*(e[-+]?\d+)?\s*[%km)]?\s*", re.IGNORECASE)
 
 
 class NotANumber(Exception):
@@ -41,14 +42,10 @@ def is_numeric(cells: Sequence[str]) -> bool:
 
 def decimal_mark(cells: Sequence[str]) -> str | None:
     """The one that a cell proves: 1,5 and 0,125 and 1.234.567 show a comma, but 1,234 shows nothing."""
-    text = "\n".join(cells)
-    for mark, other in (".,", ",."):
-        m, o = re.escape(mark), re.escape(other)
-        own = rf"{m}(?:\d{{1,2}}(?!\d)|\d{{4}}|\d+[eE]|(?<=\d{{4}}{m})|(?<!\d{m})\d|(?<=0{m})(?<!\d0{m})(?<!{o}0{m}))"
-        if (mark in text and re.search(own, text)) or (other in text and re.search(rf"{o}\d{{3}}[.,](?<={o})\d", text)):
-            return mark
-        if mark in text and other in text and re.search(rf"{o}\d{{3}}{m}", text):
-            return mark
+    for cell in cells:
+        if ("." in cell or "," in cell) and not _EITHER.fullmatch(cell) and is_number(cell):
+            other, last = sorted(".,", key=cell.rfind)
+            return last if cell.count(last) == 1 else other
     return None
 
 
@@ -56,7 +53,9 @@ def to_numbers(cells: Sequence[str], decimal: str) -> Floats:
     """A blank is NaN. A value that tells of a failure, such as `nan` or `diverged`, is infinite."""
     text, grouping = "\0".join(cells), "," if decimal == "." else "."
     if not text.isascii():
-        text = text.translate(_MINUS)
+        text = text.translate(_PLAIN)
+    if "(" in text:
+        text = re.sub(r"\(([\d.,]+)\)", r"-\1", text)  # A spreadsheet's accounting format.
     if not text.isascii() or any(each in text for each in " '\\"):
         text = _SPACED.sub("", text)
     if grouping in text:

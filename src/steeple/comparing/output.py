@@ -51,7 +51,7 @@ def _parts(cell: Cell | Interval, wide: bool) -> list[Cell]:
 
 def grids(result: Comparison) -> dict[str, Grid]:
     """Those for reading that have any rows, by name."""
-    methods, gap = result.methods, result.has_target
+    methods, gap = result.methods, result.target is not None
     own = [(task, name, each) for name, method in methods.items() for task, each in method.tasks.items()]
     order = {task: i for i, task in enumerate(dict.fromkeys(task for task, _, _ in own))}
     quantile = f"{10 if result.direction == 'maximize' else 90}% quantile"

@@ -89,8 +89,8 @@ class Comparison:
     direction: str
     normalization: dict[str, list[float]] | None
     """By task, the scores that count as 0 and as 1."""
-    target: float
-    """Of the optimality gap."""
+    target: float | None
+    """Of the optimality gap. Without one, the gap is to a score of 1 and the tables leave it out."""
     thresholds: list[float]
     confidence: float
     procedure: str
@@ -101,11 +101,6 @@ class Comparison:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return dict(_plain(self))
-
-    @property
-    def has_target(self) -> bool:
-        """Without one, the gap is to a score of 1 and means nothing."""
-        return self.normalization is not None or self.target != 1
 
 
 def _plain(value: Any) -> Any:

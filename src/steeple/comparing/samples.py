@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -65,13 +66,17 @@ def gather(found: Sequence[Runs], options: Options, warnings: list[str]) -> Samp
     for each in found:
         if not options.tasks or each.task in options.tasks:
             parts.setdefault(names[each.name], {}).setdefault(str(each.task), []).append(each)
-    for _, alike in itertools.groupby(sorted(parts, key=str.casefold), key=str.casefold):
+    for _, alike in itertools.groupby(sorted(parts, key=_loosely), key=_loosely):
         if len(spellings := list(alike)) > 1:
             warnings.append(f"{listed(spellings)} count as different methods. If they are one, spell them alike.")
     return {
         method: {task: _joined(method, [_sample(each, options) for each in runs]) for task, runs in by_task.items()}
         for method, by_task in parts.items()
     }
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _same_tasks(found: Sequence[Runs], warnings: list[str]) -> list[Runs]:
@@ -91,7 +96,11 @@ def _same_tasks(found: Sequence[Runs], warnings: list[str]) -> list[Runs]:
     tasks = list(dict.fromkeys(same.values()))
     alone = len({(each.name, each.task) for each in found}) == len({each.name for each in found})
     if len(tasks) > 1 and alone and all(ENVIRONMENT in each.facts for each in found):
-        # An environment and a changed copy of it may be what is compared. The fact will draw a warning.
+        # An environment and a changed copy of it may be what is compared.
+        warnings.append(
+            "Each method has one environment, so they are compared as if on one task. "
+            "If several folders are the tasks of one method, give them one name, as in NAME=PATH."
+        )
         same, tasks = dict.fromkeys(same, " / ".join(tasks)), [" / ".join(tasks)]
     if len(tasks) > 1 and (unnamed := [each.source for each in found if not each.task]):
         raise InputError(

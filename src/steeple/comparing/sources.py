@@ -31,7 +31,11 @@ def read_sources(sources: Sequence[Source], options: Options, warnings: list[str
         reader.read(name, source)
     for name, files in reader.logs.items():
         reader.found += log_runs(files, name, None, options, warnings)
-    unused = {"--column": options.columns, "--where": options.where, "--decimal": options.decimal}
+    unused = {
+        "--column": options.columns,
+        "--where": options.where,
+        "--decimal": options.decimal and not options.normalize,
+    }
     if not reader.tables and (given := [name for name, value in unused.items() if value]):
         raise InputError(f"{given[0]} is for tables, and none is among the sources. Leave it out.")
     return reader.found

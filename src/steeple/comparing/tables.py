@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +34,7 @@ class Labels:
     @classmethod
     def of(cls, cells: Sequence[str]) -> "Labels":
         distinct = dict.fromkeys(cells)
-        names = {cell: cell.strip() for cell in distinct}
+        names = {cell: unicodedata.normalize("NFC", cell.strip()) for cell in distinct}
         if ".0" in "".join(distinct) and all(re.fullmatch(r"\d+(\.0+)?|", name) for name in names.values()):
             names = {cell: name.partition(".")[0] for cell, name in names.items()}  # A spreadsheet's whole numbers.
         places = {name: i for i, name in enumerate(dict.fromkeys(names.values()))}

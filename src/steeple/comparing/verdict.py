@@ -76,8 +76,9 @@ def _duel(pair: Pair, leader: str, metric: str, sign: int, level: str, opening: 
         )
     elif not pair.significant:
         sentences.insert(0, f"There is no clear difference between {leader} and {other}." * opening)
-        if not pair.note:
-            sentences.append("That could be chance, but it does not show that they are equal." * bool(gap))
+        if gap and not pair.note:
+            among = "Among so many comparisons that" if low > 0 else "That"
+            sentences.append(f"{among} could be chance, which does not show that they are equal.")
     if pair.tasks:
         ahead = sum(flip * sign * each.difference.value > 0 for each in pair.tasks.values())
         sentences.append(f"{leader} is ahead on {ahead} of {len(pair.tasks)} tasks.")
@@ -96,7 +97,7 @@ def _lead(leader: str, rivals: Mapping[str, Pair], metric: str) -> str:
         return f"{leader} is the best: it is better than {listed(beaten)}."
     close = listed(name for name in rivals if name not in beaten)
     if beaten:
-        return f"{leader} has the best mean {metric}. It is better than {listed(beaten)}, but not clearly than {close}."
+        return f"{leader} has the best mean {metric}. It is better than {listed(beaten)}, but not clearly better than {close}."
     return (
         f"No method is clearly the best. {leader} has the best mean {metric}, but is not clearly better than {close}."
     )

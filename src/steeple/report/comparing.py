@@ -36,10 +36,10 @@ def render_methods(result: Comparison, samples: Samples) -> str:
 
     figures, panels = {"profile": _profiles(result, colours, metric, sign)}, []
     for key, (title, caption) in _AGGREGATES.items():
-        if key != "optimality_gap" or result.has_target:
+        if key != "optimality_gap" or result.target is not None:
             figures[key] = _aggregate(result, key, colours, metric)
             unit = "task" if len(result.tasks) > 1 else "seed"
-            panels.append((key, title, caption.format(unit=unit, target=wording.number(result.target))))
+            panels.append((key, title, caption.format(unit=unit, target=shown(result.target))))
     tasks = list(dict.fromkeys(task for name in drawn for task, each in samples[name].items() if each.curves))
     lines = min(10, _MOST_LINES // max(1, len(drawn) * len(tasks[:_MOST_TASKS])))
     curves = {f"curve{i}": task for i, task in enumerate(tasks[:_MOST_TASKS])}
