@@ -1,3 +1,5 @@
+const AT_ONCE = 6;
+
 function draw(plot, figure) {
   // On a touch screen, a drag must scroll the page.
   const dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom";
@@ -5,13 +7,12 @@ function draw(plot, figure) {
   Plotly.newPlot(plot, figure.data, layout, { responsive: true, displayModeBar: false });
 }
 
-// A hidden plot has no width, so it waits until it is shown. One at a time, which keeps the page usable meanwhile.
+// A hidden plot has no width, so it waits until it is shown. A few at a time, which keeps the page usable meanwhile.
 function drawShown() {
-  const waiting = Object.keys(figures).map(id => document.getElementById(id));
-  const plot = waiting.find(each => !each.data && !each.closest("details:not([open])"));
-  if (!plot) return;
-  draw(plot, figures[plot.id]);
-  setTimeout(drawShown);
+  const plots = Object.keys(figures).map(id => document.getElementById(id));
+  const waiting = plots.filter(each => !each.data && !each.closest("details:not([open])"));
+  for (const plot of waiting.slice(0, AT_ONCE)) draw(plot, figures[plot.id]);
+  if (waiting.length > AT_ONCE) setTimeout(drawShown);
 }
 
 for (const [id, figure] of Object.entries(figures)) {

@@ -10,7 +10,7 @@ _EARLY = 1 / 3
 _NO_ENTROPY, _NO_SPREAD = 0.05, 0.05
 """In nats, where a choice of two is made one way 99 times in 100; and as a standard deviation."""
 _SATURATED, _ENOUGH_ACTIONS = 0.8, 30
-_EXPLODED = 10
+_EXPLODED = 5
 _ON_POLICY_LAG, _OFF_POLICY_LAG = 4, 0.05
 """In updates, which the default `max_lag` keeps within; and as a share of the training."""
 
