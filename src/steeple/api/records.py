@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from steeple.api.working import Place, _working_on
+from steeple.api.working import Place, working_on
 from steeple.errors import InputError
 from steeple.exporting.export import export_as_asked, kind_of
 from steeple.exporting.request import ExportResult, Request
@@ -63,7 +63,7 @@ def reproduce(
     folder = fresh_folder(recorded, Path(out) if out else None)
     with (
         restored(recorded, Path(code) if code else None, overrides) as (experiment, changes, notes),
-        _working_on(experiment, "reproduce", folder, progress) as coordinator,
+        working_on(experiment, "reproduce", folder, progress) as coordinator,
     ):
         coordinator.warn(notes)
         return rerun(coordinator, line, changes)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from steeple.api.working import Place
 from steeple.errors import InputError
 from steeple.files import write
 from steeple.report.evidence_text import scenario_sheet
@@ -16,8 +17,6 @@ from steeple.studies.evidence import SuiteResult
 from steeple.studies.results import ScenarioTable
 from steeple.studies.staging import Named
 from steeple.tabular import FORMATS, Table
-
-Place = str | os.PathLike[str]
 
 
 def evaluate(

@@ -172,19 +172,19 @@ def _on_every_task(
 
 
 def _train(experiment: Experiment, out: Place | None, progress: bool) -> TrainResult:
-    with _working_on(experiment, "train", out, progress) as coordinator:
+    with working_on(experiment, "train", out, progress) as coordinator:
         return _published(train_seeds(coordinator), coordinator.folder)
 
 
 def _tune(experiment: Experiment, out: Place | None, progress: bool) -> TuneResult:
     from steeple.search.tune import search_and_confirm  # With Optuna, half a second that `train` can skip.
 
-    with _working_on(experiment, "tune", out, progress) as coordinator:
+    with working_on(experiment, "tune", out, progress) as coordinator:
         return _published(search_and_confirm(coordinator), coordinator.folder)
 
 
 def _ablate(experiment: Experiment, out: Place | None, progress: bool) -> AblateResult:
-    with _working_on(experiment, "ablate", out, progress) as coordinator:
+    with working_on(experiment, "ablate", out, progress) as coordinator:
         result = train_variants(coordinator)
         for suffix in FORMATS:
             effect_sheet(result).write(coordinator.folder.path / f"effects{suffix}")
@@ -210,7 +210,7 @@ def _published(result: P, folder: Folder) -> P:
 
 
 @contextmanager
-def _working_on(experiment: Experiment, command: str, out: Place | None, progress: bool) -> Iterator[Coordinator]:
+def working_on(experiment: Experiment, command: str, out: Place | None, progress: bool) -> Iterator[Coordinator]:
     with (
         Display() if progress else nullcontext(Watcher()) as watcher,
         Coordinator(experiment, command, out, watcher) as coordinator,

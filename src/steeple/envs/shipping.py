@@ -31,16 +31,16 @@ def arrive(code: Code, search_path: list[Path]) -> Code:
     here = replace(code, root=Path.cwd())
     sys.path[:0] = [str(here.moved(entry)) for entry in search_path]
     (folder := here.moved(code.folder)).mkdir(parents=True, exist_ok=True)
-    _fill_in(folder, code.folder)
+    fill_in(folder, code.folder)
     return replace(here, folder=folder)
 
 
-def _fill_in(copy: Path, original: Path) -> None:
+def fill_in(copy: Path, original: Path) -> None:
     """Link to whatever this machine has in the user's folder that was not shipped."""
     with suppress(OSError):
         for entry in original.iterdir():
             if (place := copy / entry.name).is_dir() and not place.is_symlink():
-                _fill_in(place, entry)
+                fill_in(place, entry)
             elif entry.name != "__pycache__":
                 with suppress(FileExistsError):
                     place.symlink_to(entry)

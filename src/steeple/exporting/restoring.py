@@ -14,19 +14,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from steeple.envs.recipe import live_object
-from steeple.envs.shipping import _fill_in
+from steeple.envs.shipping import fill_in
 from steeple.errors import InputError
 from steeple.files import strict_json
-from steeple.policy.file import POLICY_FILE, read_description
-from steeple.spec.document import Document, entries, flatten
+from steeple.spec.document import flatten
 from steeple.spec.experiment import Experiment
 from steeple.spec.load import load_experiment
 from steeple.spec.source import Overrides
-from steeple.spec.yaml_text import parse
 from steeple.store.reading import StoredRun
 from steeple.studies.reproduce import Change
 
-_NOT_FINITE = ("Infinity", "-Infinity", "NaN")
 _NOT_OF_ONE_RUN = re.compile(r"seed|train\.seeds|search(\.(?!timeout).*)?|(ablate|tasks)(\..*)?")
 _MAIN = "__main__:"
 
@@ -100,8 +97,7 @@ def _settings(run: StoredRun, folder: Path) -> dict[str, Any]:
     original = run.provenance["folder"]
     paths = {os.path.normpath(Path(original, _path(name))): _path(name) for name in run.provenance["files"]}
     moved = {old: new.as_posix() for old, new in paths.items() if str(folder) != original and (folder / new).exists()}
-    data: dict[str, Any] = _mended(run.settings, moved)
-    _mend_keys(run, data)
+    data: dict[str, Any] = _relative(run.settings, moved)
     data.pop("storage", None)
     data["search"] = {"timeout": data["search"]["timeout"]}
     data["runtime"] |= {"cluster": None, "workers": 1}
@@ -111,30 +107,15 @@ def _settings(run: StoredRun, folder: Path) -> dict[str, Any]:
     return data
 
 
-def _mended(value: Any, moved: Mapping[str, str]) -> Any:
-    """With numbers for those that JSON has made text, and with the absolute paths of the user's files made relative."""
+def _relative(value: Any, moved: Mapping[str, str]) -> Any:
+    """With the absolute paths of the user's files made relative."""
     if isinstance(value, dict):
-        return {key: _mended(item, moved) for key, item in value.items()}
+        return {key: _relative(item, moved) for key, item in value.items()}
     if isinstance(value, list):
-        return [_mended(item, moved) for item in value]
-    if value in _NOT_FINITE:
-        return float(value)
+        return [_relative(item, moved) for item in value]
     for old, new in moved.items() if isinstance(value, str) else ():
         value = value.replace(old, new)
     return value
-
-
-def _mend_keys(run: StoredRun, data: dict[str, Any]) -> None:
-    """JSON has made every key text. A policy holds its environment's arguments as YAML, which has not."""
-    for path in (run.path / POLICY_FILE, run.folder.policy()):
-        with suppress(InputError, LookupError, TypeError):
-            exact = parse(read_description(path)["about"]["scored_on"], Document())
-            calls = zip([data["env"], *data["env"]["wrappers"]], [exact, *exact.get("wrappers", [])], strict=False)
-            for args, known in [(data["evaluate"]["env_args"], exact), *((call["args"], each) for call, each in calls)]:
-                for name, value in entries(known.get("args")):
-                    if name in args and strict_json(value) == strict_json(args[name]):
-                        args[name] = value
-            return
 
 
 def _lay_out(run: StoredRun, scratch: Path) -> Path:
@@ -147,7 +128,7 @@ def _lay_out(run: StoredRun, scratch: Path) -> Path:
         if (place := (folder / _path(name)).resolve()).is_relative_to(scratch):
             place.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(run.folder.source / name, place)
-    _fill_in(folder, Path(original))
+    fill_in(folder, Path(original))
     return folder
 
 
