@@ -142,7 +142,7 @@ def _select(sheet: Sheet, where: Mapping[str, str]) -> None:
 
 
 def _drop_summaries(sheet: Sheet, roles: Mapping[str, int]) -> None:
-    """A row of means under the seeds would count as one more. A method may be called `mean`, but has a seed and a task."""
+    """A row of means would count as one more seed. A method may be called `mean`, but has a seed and a task."""
     labels = {0, *(roles[role] for role in ("method", "task", "seed") if role in roles)}
     words = {i: {cell for cell in set(sheet.columns[i]) if _SUMMARY.fullmatch(cell)} for i in labels}
     if not any(words.values()):

@@ -8,7 +8,7 @@ from pathlib import Path
 from steeple.comparing.results import Comparison
 from steeple.comparing.wording import number
 from steeple.errors import InputError
-from steeple.stats import Interval
+from steeple.stats import Interval, Summary
 from steeple.tabular import FORMATS, Cell, Table
 
 PAGE, RESULT = "compare.html", "compare.json"
@@ -49,6 +49,10 @@ def _parts(cell: Cell | Interval, wide: bool) -> list[Cell]:
     return [cell.value, cell.low, cell.high] if isinstance(cell, Interval) else [cell] * (3 if wide else 1)
 
 
+def _spread(s: Summary | None) -> list[Cell | Interval]:
+    return [s.mean, s.sd, s.se, s.median, s.iqr, s.quantile, s.cvar] if s else [None] * 7
+
+
 def grids(result: Comparison) -> dict[str, Grid]:
     """Those for reading that have any rows, by name."""
     methods, gap = result.methods, result.target is not None
@@ -73,11 +77,7 @@ def grids(result: Comparison) -> dict[str, Grid]:
         ),
         "tasks": Grid(
             ["Task", "Method", "Seeds", "Mean", "SD", "SE", "Median", "IQR", quantile, "CVaR"],
-            [
-                [task, name, len(each.seeds)]
-                + ([s.mean, s.sd, s.se, s.median, s.iqr, s.quantile, s.cvar] if (s := each.summary) else [None] * 7)
-                for task, name, each in own
-            ],
+            [[task, name, len(each.seeds), *_spread(each.summary)] for task, name, each in own],
         ),
         "task-pairs": Grid(
             ["Task", "First", "Second", "Difference", "p", "Better"],

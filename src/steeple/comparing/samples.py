@@ -86,7 +86,7 @@ def _same_tasks(found: Sequence[Runs], warnings: list[str]) -> list[Runs]:
         if each.task:
             family = re.sub(r"-v\d+$", "", each.task.casefold())
             owners.setdefault(family, {}).setdefault(each.task, set()).add(each.name)
-    same, versioned = {}, set()
+    same, versioned = dict[str, str](), set[str]()
     for spellings in owners.values():
         merge = sum(map(len, spellings.values())) == len(set().union(*spellings.values()))
         versions = merge and len({name.casefold() for name in spellings}) > 1
@@ -126,7 +126,7 @@ def _sample(runs: Runs, options: Options) -> Sample:
         reached = np.bincount(runs.owners[runs.steps >= options.at], minlength=count) > 0
         short = ("too short", f"Its curve does not cover step {options.at:,.0f}.")
         # A run that failed only later had a score at that step.
-        failures = {int(run): failures.get(run, short) for run in np.flatnonzero(~reached | (usable == 0))}
+        failures = {run: failures.get(run, short) for run in np.flatnonzero(~reached | (usable == 0)).tolist()}
     if runs.tested and options.at is None and not options.last:
         finals = runs.tested
     else:

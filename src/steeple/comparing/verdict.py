@@ -97,7 +97,8 @@ def _lead(leader: str, rivals: Mapping[str, Pair], metric: str) -> str:
         return f"{leader} is the best: it is better than {listed(beaten)}."
     close = listed(name for name in rivals if name not in beaten)
     if beaten:
-        return f"{leader} has the best mean {metric}. It is better than {listed(beaten)}, but not clearly better than {close}."
+        rest = f"It is better than {listed(beaten)}, but not clearly better than {close}."
+        return f"{leader} has the best mean {metric}. {rest}"
     return (
         f"No method is clearly the best. {leader} has the best mean {metric}, but is not clearly better than {close}."
     )

@@ -140,10 +140,11 @@ def _swapped(differences: Floats, count: int, rng: np.random.Generator | None) -
     """
     n, both = len(differences), np.column_stack([differences, np.ones_like(differences)])
     if rng is None:
-        return np.asarray(np.array(list(itertools.product((1, -1), repeat=n))) @ both).T / n
+        return np.asarray((np.array(list(itertools.product((1, -1), repeat=n))) @ both).T / n)
     if not np.ptp(differences):
         return np.outer(both[0], 2 * rng.binomial(n, 0.5, count) - n) / n
-    return np.concatenate([rng.choice((1.0, -1.0), (rows, n)) @ both for rows in _blocks(count, n)]).T / n
+    sums = [rng.choice((1.0, -1.0), (rows, n)) @ both for rows in _blocks(count, n)]
+    return np.asarray(np.concatenate(sums).T / n)
 
 
 def _dealt(x: Floats, y: Floats, count: int, rng: np.random.Generator | None) -> Floats:
