@@ -88,7 +88,7 @@ class Chapter:
             "seeds": len(pairs),
             "better": sum(self.study.goal.sign * each > 0 for each in differences),
             "size": statistics.fmean(differences) / spread if spread else None,
-            "p": paired_test(*zip(*pairs, strict=True)).p_value if spread else None,
+            "p": paired_test(differences, [0] * len(pairs)).p_value if spread else None,
         }
 
     @property

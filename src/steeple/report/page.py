@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from steeple.envs.faults import summary
 from steeple.files import write
 from steeple.report import prose, run_plots, search_plots
 from steeple.report.chapter import Chapter
@@ -68,6 +69,7 @@ def _templates() -> jinja2.Environment:
         "latest_params": latest_params,
         "abridged": _abridged,
         "address": _address,
+        "summary": summary,
         "latex": latex_text,
     }
     templates.globals |= {

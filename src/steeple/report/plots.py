@@ -11,7 +11,7 @@ Figure = dict[str, Any]
 TUNED, OWN, FAILED, TRIAL = "#0b6bcb", "#c2680a", "#b3261e", "#8a94a0"
 SERIES = (TUNED, OWN, "#1a7f4b", "#7a3fb0", FAILED, "#39424e", "#0a8f9c")
 STEPS = {"title": {"text": "Environment steps"}, "rangemode": "tozero"}
-_LABEL = 44
+_LABEL = 40
 
 
 def figure(data: list[Figure], xaxis: Figure, ylabel: str, legend: bool = True) -> Figure:
@@ -31,14 +31,14 @@ def figure(data: list[Figure], xaxis: Figure, ylabel: str, legend: bool = True) 
 
 def rows(data: list[Figure], labels: Sequence[str], xlabel: str, *, height: int = 52, legend: bool = False) -> Figure:
     """Row `i` lies at `y = i`, from the top. Its label is above it, which leaves a phone the whole width."""
-    drawn = figure(data, {"title": {"text": xlabel}}, "", legend)
+    drawn = figure(data, {"title": {"text": xlabel}, "gridcolor": "#e2e6ea"}, "", legend)
     place = {"xref": "paper", "x": 0, "xanchor": "left", "yanchor": "top", "showarrow": False}
     stripe = {"type": "rect", "xref": "paper", "x0": 0, "x1": 1, "layer": "below", "line": {"width": 0}}
     drawn["layout"] |= {
         "yaxis": {"range": [len(labels) - 0.6, -0.6], "visible": False, "fixedrange": True},
         "annotations": [place | {"y": i - 0.58, "text": f"<b>{label(text)}</b>"} for i, text in enumerate(labels)],
         "shapes": [
-            stripe | {"y0": i - 0.6, "y1": i + 0.4, "fillcolor": faint(TRIAL, 0.1)} for i in range(0, len(labels), 2)
+            stripe | {"y0": i - 0.6, "y1": i + 0.4, "fillcolor": faint(TRIAL, 0.07)} for i in range(0, len(labels), 2)
         ],
         "margin": {"l": 4, "r": 14, "t": 30 if legend else 4, "b": 44},
         "height": 70 + 30 * legend + height * len(labels),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from steeple.report.contract import listed
-from steeple.report.study import Study, Suite
+from steeple.report.study import Outcome, Study, Suite
 from steeple.report.text import duration
 from steeple.spec.goals import RETURN
 from steeple.stats import Interval
@@ -73,12 +73,13 @@ def verdict(study: Study) -> str:
             f"Over {score.n} trainings, the policy scores {number(score.value)} on average{_beginning(study)}."
         )
         luck = f"The average of many more would likely lie between {number(score.low)} and {number(score.high)}."
-        luck = luck if score.low < score.high else "They all score the same."
+        luck = luck if score.low < score.high else "All the trainings score the same."
+    sentences += [*_against_the_task(study, score), luck]
     if study.goal.bounds and not result.unmet:
-        sentences.append("It meets the requirements.")
+        sentences.append("The requirements are met.")
     if failed := len(result.runs) - score.n:
-        sentences.append(f"That leaves out {count(failed, 'training')} that did not finish.")
-    return " ".join([*sentences, *_against_the_task(study, score), luck])
+        sentences.append(f"This leaves out {count(failed, 'training')} that did not finish.")
+    return " ".join(sentences)
 
 
 def suite_verdict(suite: Suite) -> str:
@@ -93,7 +94,7 @@ def suite_verdict(suite: Suite) -> str:
             n for n, each in results.items() if isinstance(each, AblateResult) and any(e.clear for e in each.effects)
         ]
         sentences.append(f"A change has a clear effect on {joined(clear) or 'none of them'}.")
-    if unmet := [name for name, each in results.items() if getattr(each, "unmet", ())]:
+    if unmet := [name for name, each in results.items() if _misses(each)]:
         sentences.append(f"The requirements are not met on {joined(unmet)}.")
     if troubled := [name for name, each in studies.items() if each.main and each.main.findings]:
         sentences.append(f"Read the findings for {joined(troubled)} before you rely on the scores.")
@@ -103,9 +104,13 @@ def suite_verdict(suite: Suite) -> str:
 def tone(study: Study) -> str:
     """The class of the verdict's box."""
     result = study.result
-    if not any(arm.score for arm in study.arms) or getattr(result, "unmet", ()):
+    if not any(arm.score for arm in study.arms) or _misses(result):
         return "missed"
     return "helped" if isinstance(result, TuneResult) and result.helped else ""
+
+
+def _misses(result: Outcome) -> bool:
+    return not isinstance(result, AblateResult) and bool(result.unmet)
 
 
 def _beginning(study: Study) -> str:

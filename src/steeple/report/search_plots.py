@@ -91,7 +91,7 @@ def trial_curves(study: Study, result: TuneResult) -> Figure | None:
 
 def importance(found: Importance) -> Figure:
     """By group, and within a group by size."""
-    ordered = sorted(found.shares, key=lambda each: list(GROUPS).index(each.path[0]))
+    ordered = sorted(found.shares, key=lambda each: list(GROUPS).index(str(each.path[0])))
     data: list[Figure] = []
     for group, name in GROUPS.items():
         if own := {i: each for i, each in enumerate(ordered) if each.path[0] == group}:
@@ -100,7 +100,7 @@ def importance(found: Importance) -> Figure:
             data.append(bars | style | {"hoverinfo": "x", "offset": -0.08})
     drawn = rows(data, [each.label for each in ordered], "Share of the importance", height=40, legend=True)
     chance = {"type": "line", "x0": found.chance, "x1": found.chance, "yref": "paper", "y0": 0, "y1": 1}
-    drawn["layout"]["shapes"] += [chance | {"line": {"color": "#57616d", "width": 1, "dash": "dash"}}]
+    drawn["layout"]["shapes"] += [chance | {"line": {"color": TRIAL, "width": 1, "dash": "4px,3px"}}]
     drawn["layout"]["xaxis"] |= {"tickformat": ".0%", "range": [0, 1.05 * max(found.chance, *found.shares.values())]}
     return drawn
 

@@ -1,5 +1,7 @@
 """Findings in the scores: how they moved, how they differ between seeds, and what their episodes are worth."""
 
+import math
+
 import numpy as np
 
 from steeple.spec.goals import RETURN
@@ -16,7 +18,7 @@ def _collapse(run: History) -> Sign | None:
     gain, drop = merits[peak] - min(run.start, merits[: peak + 1].min()), merits[peak] - merits[-1]
     typical = float(np.median([run.error(point) for point in run.curve]))
     errors = (max(run.error(run.curve[i]), typical, run.merits.jitter) for i in (peak, -1))
-    least = max(SURE * float(np.hypot(*errors)), 0.2 * float(np.abs(merits[[peak, -1]]).max()))
+    least = max(SURE * math.hypot(*errors), 0.2 * float(np.abs(merits[[peak, -1]]).max()))
     if drop <= least or drop < gain / 2:
         return None
     kept = run.settings["evaluate"]["keep"] == "best"

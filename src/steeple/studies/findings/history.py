@@ -102,7 +102,7 @@ class History:
         """Empty if the score is not a mean over known episodes."""
         if point.objective in point.extra:
             return np.zeros(0)
-        return self.sign * np.array([each.figure(point.objective) for each in point.episodes])
+        return np.array([self.sign * each.figure(point.objective) for each in point.episodes])
 
     def error(self, point: Evaluation) -> float:
         """The standard error of its score."""
@@ -206,7 +206,7 @@ class History:
     def _rival(self) -> tuple[float, str] | None:
         others = [each for each in self.seeds if each is not self and each.curve]
         best = max(others, key=lambda each: each.level, default=None)
-        return best and (best.level, f"seed {best.seed} reaches {self.score(best.level)}")
+        return (best.level, f"seed {best.seed} reaches {self.score(best.level)}") if best else None
 
 
 def figure(value: float) -> str:

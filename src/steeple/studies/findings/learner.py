@@ -137,7 +137,7 @@ def _lag(run: History) -> Sign | None:
 
 
 CHECKS = (
-    Check("entropy_gone", "Entropy gone early", _entropy, _has_entropy, "a policy whose entropy is logged"),
+    Check("entropy_gone", "Entropy gone early", _entropy, _has_entropy, "6 logged points of entropy"),
     Check(
         "saturated_actions",
         "Saturated actions",
