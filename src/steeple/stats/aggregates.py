@@ -50,9 +50,14 @@ class _Ranked:
         means = self.strata.means(drawn)
         units = np.sort(means if means.shape[1] > 1 else drawn)
         median = (units[:, (units.shape[1] - 1) // 2] + units[:, units.shape[1] // 2]) / 2
-        iqm = self.middle(places) @ self.ordered / (self.total - 2 * self.cut)
-        gap = np.maximum(target - drawn, 0) @ self.strata.weights / self.total
-        return np.stack([means.mean(axis=1), median, iqm, gap], axis=1)
+        shortfall = target - drawn
+        gap = shortfall.clip(0, np.inf, out=shortfall) @ self.strata.weights / self.total
+        if self.strata.even:  # Faster than weighing the values.
+            drawn.sort()
+            middle = drawn[:, self.cut : self.total - self.cut].sum(axis=1)
+        else:
+            middle = self.middle(places) @ self.ordered
+        return np.stack([means.mean(axis=1), median, middle / (self.total - 2 * self.cut), gap], axis=1)
 
 
 def aggregate(

@@ -51,6 +51,7 @@ class Strata:
         self.sizes = np.array([len(each) for each in tasks])
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.n = int(self.sizes.min())
+        self.even = self.n * len(tasks) == len(self.values)
 
     @classmethod
     def of(cls, scores: Scores) -> "Strata":
@@ -88,6 +89,8 @@ class Strata:
 
     def means(self, values: Floats) -> Floats:
         """[..., values] to [..., tasks]."""
+        if self.even:
+            return (values.reshape(-1, self.n) @ np.ones(self.n) / self.n).reshape(*values.shape[:-1], -1)
         return np.asarray(np.add.reduceat(values, self.starts, axis=-1) / self.sizes)
 
     def variances(self, values: Floats) -> Floats:
