@@ -50,13 +50,10 @@ class Contest:
         tasks = list(self.scores[names[0]])
         matched = [self._matches(*pair) for pair in chosen]
         tests = [
-            self._test(*(self.scores[name] for name in pair), m, family)
-            for pair, m in zip(chosen, matched, strict=True)
+            self._test([self.scores[name] for name in pair], m, family) for pair, m in zip(chosen, matched, strict=True)
         ]
         own = {
-            (pair, task): self._test(
-                *({task: self.samples[name][task].scores} for name in pair), m, family * len(tasks)
-            )
+            (pair, task): self._test([{task: self.samples[name][task].scores} for name in pair], m, family * len(tasks))
             for pair, m in zip(chosen, matched, strict=True)
             for task in (tasks if len(tasks) > 1 else ())
         }
@@ -94,9 +91,9 @@ class Contest:
         return matches
 
     def _test(
-        self, a: ByTask, b: ByTask, matches: Mapping[str, list[list[int]]] | None, family: int
+        self, sides: Sequence[ByTask], matches: Mapping[str, list[list[int]]] | None, family: int
     ) -> stats.Significance:
-        options = self.options
+        options, (a, b) = self.options, sides
         if matches:
             a, b = ({task: each[matches[task][i]] for task, each in side.items()} for i, side in enumerate((a, b)))
         if options.test == "permutation":

@@ -3,7 +3,7 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,7 +61,7 @@ def table_runs(sheet: Sheet, path: Path, name: str | None, options: Options) -> 
     else:
         methods = table.labels("method") or Labels.same("", len(sheet.lines))
         names, parts = methods.names, [(methods, table.figures())]
-    called = {each: (f"{name}/{each}" if name else each,) for each in names}
+    called: dict[str, tuple[str, ...]] = {each: (f"{name}/{each}" if name else each,) for each in names}
     if len(names) == 1 and (name or not names[0]):
         called[names[0]] = (name,) if name else table.origin.name
     return [runs for methods, figures in parts for runs in table.runs(methods, figures, called)]
@@ -134,7 +134,7 @@ class _Table:
                 sheet.warnings.append(f"The column {sheet.header[column]} is left out. {error}")
         return figures
 
-    def runs(self, methods: Labels, figures: dict[str, Floats], names: dict[str, tuple[str, ...]]) -> Iterator[Runs]:
+    def runs(self, methods: Labels, figures: dict[str, Floats], names: Mapping[str, tuple[str, ...]]) -> Iterator[Runs]:
         score = next(iter(figures))
         rows = np.flatnonzero(~np.isnan(figures[score])) if self.layout.methods else np.arange(len(methods.codes))
         if self.steps is None and (gaps := len(methods.codes) - len(rows)):

@@ -17,13 +17,14 @@ def describe(result: Comparison) -> str:
     normalised = "normalised " * bool(result.normalization)
     lower = ", and lower is better" * (result.direction == "minimize" and not normalised)
     title = f"{normalised}{result.metric}{over}, with {percent(result.confidence)} intervals over seeds{lower}"
-    metrics = [[metric, name, value] for name, m in result.methods.items() for metric, value in m.metrics.items()]
+    metrics = [(metric, name, value) for name, m in result.methods.items() for metric, value in m.metrics.items()]
+    metrics.sort(key=lambda row: row[0])
     parts = [
         shown(result.verdict),
         f"{shown(title[0].upper() + title[1:])}:\n{_columns(tables['methods'])}",
         _columns(tables["pairs"]) if result.pairs else "",
         _columns(_by_task(result)) if len(result.tasks) > 1 and len(result.methods) <= 5 else "",
-        _columns(Grid(["Metric", "Method", "Mean"], sorted(metrics, key=lambda row: str(row[0])))) if metrics else "",
+        _columns(Grid(["Metric", "Method", "Mean"], metrics)) if metrics else "",
         "\n".join(f"Warning: {shown(warning)}" for warning in result.warnings),
     ]
     if result.report:

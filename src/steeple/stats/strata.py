@@ -90,7 +90,7 @@ class Strata:
     def means(self, values: Floats) -> Floats:
         """[..., values] to [..., tasks]."""
         if self.even:
-            return (values.reshape(-1, self.n) @ np.ones(self.n) / self.n).reshape(*values.shape[:-1], -1)
+            return np.asarray(values.reshape(-1, self.n) @ np.ones(self.n) / self.n).reshape(*values.shape[:-1], -1)
         return np.asarray(np.add.reduceat(values, self.starts, axis=-1) / self.sizes)
 
     def variances(self, values: Floats) -> Floats:
