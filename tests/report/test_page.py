@@ -255,7 +255,7 @@ def test_an_ablation_shows_its_interaction_and_its_plots_export_as_svg(show):
 
     svg = ElementTree.fromstring(saved(page, "[data-plot=effects]"))
     assert svg.tag == "{http://www.w3.org/2000/svg}svg"
-    assert MARKUP[:20] in "".join(svg.itertext())
+    assert "</script><img src=x…" in "".join(svg.itertext()), "shortened, and still text"
     assert page.locator(".save").count() == page.locator(".plot").count()
 
 
