@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tuners
+.PHONY: demo test lint benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tuners benchmark-aggregates
 
 demo: .venv/core
 	$(BIN)/steeple tune examples/forager.yaml
@@ -30,6 +30,9 @@ benchmark-runtime: .venv/dev .venv-rllib/ready
 
 benchmark-tuners: .venv/dev .venv-peers/ready
 	$(BIN)/python benchmarks/tuners.py --peers .venv-peers/bin/python $(ARGS)
+
+benchmark-aggregates: .venv/dev .venv-rliable/ready
+	$(BIN)/python benchmarks/aggregates.py --rliable .venv-rliable/bin/python $(ARGS)
 
 .venv/core: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Steeple needs Python 3.11 or later. Try: make PYTHON=python3.11")'

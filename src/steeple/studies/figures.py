@@ -2,38 +2,35 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from steeple.envs.original import ORIGINAL_RETURN
 from steeple.spec.goals import RETURN, Goal
-from steeple.stats import Interval, mean_interval, wilson_interval
+from steeple.stats import Interval, mean_interval, rate_over_tasks, wilson_interval
 from steeple.training.evaluation import Evaluation, mean_figures
 
 
 def figures_over_seeds(tests: Sequence[Evaluation], goal: Goal) -> dict[str, Interval]:
-    """From one evaluation a training seed, with t intervals.
+    """From one evaluation a training seed, with t intervals. That of a rate also allows for its episodes' luck."""
 
-    Seeds that happen to agree on a rate, as when none has a violation, do not make it certain. So its interval is
-    never narrower than Wilson's over all the episodes.
-    """
-    figures = {}
-    for name in _names(tests, goal):
-        figures[name] = over = mean_interval([each.figures[name] for each in tests])
-        if (rate := _rate(tests, name)) and not (over.low is None or over.high is None):
-            assert rate.low is not None
-            assert rate.high is not None
-            low, high = max(0.0, min(over.low, rate.low)), min(1.0, max(over.high, rate.high))
-            figures[name] = Interval(over.value, low, high, over.n)
-    return figures
+    def interval(name: str) -> Interval:
+        values = [each.figures[name] for each in tests]
+        plain = mean_interval(values)
+        if not _is_rate(tests, name):
+            return plain
+        return replace(rate_over_tasks(values, len(tests[0].episodes)), value=plain.value)
+
+    return {name: interval(name) for name in _names(tests, goal)}
 
 
 def figures_over_episodes(test: Evaluation, goal: Goal) -> dict[str, Interval]:
     """Of one policy. They say nothing of what another training would give."""
-    return {
-        name: mean_interval([test.extra[name]])
-        if name in test.extra
-        else _rate([test], name) or mean_interval([each.figure(name) for each in test.episodes])
-        for name in _names([test], goal)
-    }
+
+    def interval(name: str) -> Interval:
+        values = [test.extra[name]] if name in test.extra else [each.figure(name) for each in test.episodes]
+        return wilson_interval(int(sum(values)), len(values)) if _is_rate([test], name) else mean_interval(values)
+
+    return {name: interval(name) for name in _names([test], goal)}
 
 
 def _names(tests: Sequence[Evaluation], goal: Goal) -> list[str]:
@@ -46,9 +43,8 @@ def _names(tests: Sequence[Evaluation], goal: Goal) -> list[str]:
     return names
 
 
-def _rate(tests: Sequence[Evaluation], name: str) -> Interval | None:
-    """Wilson's interval, if it is a metric that is 0 or 1 in every episode."""
+def _is_rate(tests: Sequence[Evaluation], name: str) -> bool:
+    """Whether it is a metric that is 0 or 1 in every episode."""
     if name in (RETURN, ORIGINAL_RETURN, *tests[0].extra):
-        return None
-    values = [each.metrics[name] for test in tests for each in test.episodes]
-    return wilson_interval(int(sum(values)), len(values)) if set(values) <= {0, 1} else None
+        return False
+    return all(each.metrics[name] in (0, 1) for test in tests for each in test.episodes)
