@@ -1,9 +1,12 @@
+import json
+
 import numpy as np
 import pytest
 
 from steeple.report.importance import weigh
 from steeple.spec.goals import Bound, Goal
 from steeple.spec.space import Choice, Dimension, Range
+from steeple.store.folder import Outline
 from steeple.studies.results import TrialResult
 
 VIEW = Dimension(("env", "args", "view"), Range(1, 9, log=False, integer=True), 3)
@@ -72,3 +75,11 @@ def test_own_values_outside_the_search_are_left_out():
     made = trials(lambda p, _: p[VIEW.name])
     made[0].params[RATE.name] = 0
     assert weigh(SPACE, made, MAXIMIZE).trials == 79
+
+
+def test_a_folders_outline_keeps_the_space_with_its_conditions():
+    space = Outline.from_json(json.loads(Outline("a", {}, SPACE).to_json())).space
+    assert [(each.label, each.domain, each.default) for each in space] == [
+        (d.label, d.domain, d.default) for d in SPACE
+    ]
+    assert [space[-1].applies({ACTIVATION.name: name}) for name in ("tanh", "relu")] == [False, True]

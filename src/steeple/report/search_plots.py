@@ -127,7 +127,8 @@ def against(dimension: Dimension, result: TuneResult) -> Figure:
         names = [label(setting_text(each)) for each in domain.options]
         axis: Figure = {"tickvals": list(range(len(names))), "ticktext": names, "range": [-0.5, len(names) - 0.5]}
     else:
-        axis = {"type": "log", "exponentformat": "e", "nticks": 4} if domain.log else {}
+        ticks = domain.grid(3)  # Plotly would label a logarithmic axis with bare digits.
+        axis = {"type": "log", "tickvals": ticks, "ticktext": [f"{each:.3g}" for each in ticks]} if domain.log else {}
     return figure(data, axis | {"title": {"text": label(dimension.label)}}, "Validation score", legend=False)
 
 
