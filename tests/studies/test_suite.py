@@ -27,6 +27,9 @@ def test_every_task_is_trained_evaluated_and_compared():
     tables = steeple.evaluate("ours", episodes=2, out="all.md").tasks
     assert {name: each.scores[1].drop.value for name, each in tables.items()} == {"calm": 50, "windy": 30}
     assert Path("all.md").read_text().count("| windy") == 2
+    assert "tempest" not in result.report.read_text()
+    steeple.evaluate("ours", env=data | {"scenarios": {"tempest": {"env_args": {"wind": 9}}}}, episodes=1)
+    assert "tempest" in result.report.read_text()
     with pytest.raises(steeple.InputError, match="holds a single experiment"):
         steeple.train(data, out="ours/calm", progress=False)
 

@@ -10,6 +10,7 @@ from steeple.api.working import Place
 from steeple.errors import InputError
 from steeple.files import write
 from steeple.report.evidence_text import scenario_sheet
+from steeple.report.page import write_page
 from steeple.spec.source import Source
 from steeple.store.folder import Folder
 from steeple.studies.evaluate import evaluate_sources, names_by_task, tasks_in
@@ -61,19 +62,19 @@ def evaluate(
     if out is not None:
         _joined({task: scenario_sheet(each) for task, each in tables.items()}).write(out)
     errors = {task: " ".join(each.errors) for task, each in tables.items() if each.errors}
-    return SuiteResult("evaluate", dict(tables), errors, Path(sources[0]).absolute())
+    suite = Folder(Path(sources[0]))
+    redrawn = suite.result.exists() and any(each.report for each in tables.values())
+    return SuiteResult("evaluate", dict(tables), errors, suite.path, write_page(suite.path) if redrawn else None)
 
 
 def _kept(result: ScenarioTable, folder: Folder) -> ScenarioTable:
     """In the folder and its report, unless another command is at work there or it cannot be written to."""
-    from steeple.report.page import write_page
-
     try:
         folder.acquire()
     except InputError as error:
         return replace(result, warnings=[*result.warnings, f"The report is left as it was. {error}"])
     try:
-        write(folder.path / "scenarios.json", json.dumps(result.to_dict(), indent=1))
+        write(folder.scenarios, json.dumps(result.to_dict(), indent=1))
         return replace(result, report=write_page(folder.path)) if folder.result.exists() else result
     finally:
         folder.release()

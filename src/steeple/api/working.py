@@ -203,7 +203,7 @@ def _published(result: P, folder: Folder) -> P:
     result = replace(result, report=folder.report)
     text = json.dumps(result.to_dict(), indent=1)
     if not folder.result.exists() or folder.result.read_bytes() != text.encode():
-        (folder.path / "scenarios.json").unlink(missing_ok=True)
+        folder.scenarios.unlink(missing_ok=True)
     write(folder.result, text)
     write_page(folder.path)
     return result

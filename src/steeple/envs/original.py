@@ -24,7 +24,7 @@ class Tap:
         return tap
 
     def __call__(self, action: Any) -> Any:
-        result = self._step(action)
+        result: Any = self._step(action)
         try:
             self.total += float(np.sum(result[1]))
         except (TypeError, ValueError, LookupError):

@@ -124,7 +124,7 @@ def _verdict(found: list[Effect], variants: list[VariantResult], metric: str, st
     if unclear:
         sentences.append(
             f"No effect on the {metric} could be shown for {', '.join(unclear)}. That does not mean that there is "
-            "none: more ablate.seeds would narrow the intervals."
+            "none: more ablate.seeds could settle it."
         )
     for variant in variants:
         if failed := sum(run.status not in ("finished", "interrupted") for run in variant.runs):
