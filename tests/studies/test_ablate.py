@@ -37,6 +37,9 @@ def test_a_planted_interaction_is_found_and_more_seeds_go_on_from_there():
     more = steeple.ablate(recipe(["salt", "sugar"], design="factorial", seeds=4), progress=False)
     after = records(more.folder)
     assert (len(after), all(run in after for run in before), more.effects[2].difference.n) == (16, True, 4)
+    steeple.export(more.folder, "episodes.csv")
+    means = {name: each.mean.value for name, each in steeple.compare("episodes.csv").methods.items()}
+    assert means == pytest.approx({each.name: each.score.value for each in more.variants})
     assert "salt × sugar" in (more.folder / "effects.csv").read_text()
     with pytest.raises(steeple.InputError, match=r"ablate\.metric was"):
         steeple.ablate(recipe(["salt", "sugar"], design="factorial", metric="return"), out=more.folder, progress=False)
@@ -104,6 +107,17 @@ def test_changes_may_be_dotted_nested_short_or_a_return_to_the_default():
         0.85,
         2,
     )
+
+
+def test_the_seeds_are_those_of_train_unless_given():
+    assert variants("agent.gamma: 0.9", "train: {seeds: 10}").ablate.seeds == 10
+    assert variants("agent.gamma: 0.9\n  seeds: 3", "train: {seeds: 10}").ablate.seeds == 3
+
+
+def test_a_scenario_that_cannot_be_scored_shows_in_the_exit_status():
+    data = recipe(["salt"], seeds=1) | {"scenarios": {"fire": {"env_args": {"burnt": True}}}}
+    done = steeple_command("ablate", write("a.yaml", data), "--json")
+    assert (done.returncode, len(json.loads(done.stdout)["scenarios"]["errors"])) == (1, 2)
 
 
 def test_a_change_of_the_task_or_with_no_effect_draws_a_warning():

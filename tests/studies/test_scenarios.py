@@ -63,7 +63,15 @@ def test_new_scenarios_need_no_new_training_and_reach_the_report(result):
     file = write("more.yaml", {"env": WEATHER, "scenarios": {"gale": {"env_args": {"wind": 2}}}})
     table = steeple.evaluate("copy", env=file, episodes=3)
     assert (table.episodes, by_scenario(table)["gale"].drop.value) == (3, 20)
-    assert "gale" in table.report.read_text()
+    assert f"--env {file.absolute()} --scenario gale" in table.report.read_text()
+
+
+def test_another_task_stays_out_of_the_report_and_what_is_not_used_of_the_file_is_named(result):
+    shutil.copytree(result.folder, "copy")
+    data = {"env": {"id": WEATHER, "max_episode_steps": 3}, "evaluate": {"env_args": {"wind": 1}}}
+    table = steeple.evaluate("copy", env=data | {"scenarios": {"calm": SCENARIOS["calm"]}}, episodes=1)
+    assert (table.scores[0].score.value, table.report, Path("copy/scenarios.json").exists()) == (0, None, False)
+    assert "keeps the env.max_episode_steps that" in table.warnings[0]
 
 
 def test_one_policy_has_intervals_over_episodes_and_runs_only_code_that_is_named(result):
@@ -128,6 +136,7 @@ def test_nothing_that_chooses_reads_a_test_scenario_so_one_can_be_added_afterwar
         before,
         ["nominal", *SCENARIOS],
     )
+    assert steeple.evaluate(second.policy, episodes=1).scenarios == second.scenarios.scenarios
     with pytest.raises(steeple.InputError, match="a different experiment"):
         steeple.tune(data | {"scenarios": {"a": {"use": "validation", "action_noise": 0.1}}}, out="out", progress=False)
 

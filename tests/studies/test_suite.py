@@ -56,6 +56,12 @@ def test_a_task_has_the_shared_settings_under_its_own_and_an_override_holds_for_
     assert (agent.gamma, agent.n_steps, train.steps, train.envs) == (0.5, 64, 4000, 4)
 
 
+def test_an_override_for_one_task_wins_over_one_for_all():
+    file = write("a.yaml", "tasks: {a: CartPole-v1, b: CartPole-v1}")
+    tasks = load_tasks(file, ["tasks.a.train.steps=200", "train.steps=100"])
+    assert [each.settings.train.steps for each in tasks] == [200, 100]
+
+
 def test_problems_are_told_once_and_at_their_lines():
     text = "agent: {gama: 1}\ntasks:\n  a: CartPole-v1\n  b:\n    env: Acrobot-v1\n    train: {steps: -1}"
     with pytest.raises(steeple.InputError) as caught:

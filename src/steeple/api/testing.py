@@ -13,10 +13,10 @@ from steeple.report.evidence_text import scenario_sheet
 from steeple.report.page import write_page
 from steeple.spec.source import Source
 from steeple.store.folder import Folder
-from steeple.studies.evaluate import evaluate_sources, names_by_task, tasks_in
+from steeple.studies.evaluate import evaluate_sources, names_by_task, task_of, tasks_in
 from steeple.studies.evidence import SuiteResult
 from steeple.studies.results import ScenarioTable
-from steeple.studies.staging import Named
+from steeple.studies.staging import Named, is_experiment
 from steeple.tabular import FORMATS, Table
 
 
@@ -46,11 +46,12 @@ def evaluate(
     names, tasks = names_by_task(env), tasks_in(sources[0]) if len(sources) == 1 else {}
 
     def table(sources: list[str], task: str | None) -> ScenarioTable:
-        named: Named | None = names.get(None) or names.get(task)
+        named: Named | None = names.get(None) or names.get(task or task_of(sources[0]))
         if names and not named:
-            raise InputError(f"--env is a suite of {', '.join(map(str, names))}, so name a folder of that suite.")
-        result = evaluate_sources(sources, named, only, episodes, seed)
-        whole = len(sources) == 1 and not only and seed is None and len(result.scenarios) > 1
+            raise InputError(f"--env is a suite of {', '.join(map(str, names))}, so name a folder or a policy of that.")
+        result, as_tested = evaluate_sources(sources, named, only, episodes, seed)
+        result = replace(result, env=_for_a_command(env))
+        whole = as_tested and len(sources) == 1 and not only and seed is None and len(result.scenarios) > 1
         return _kept(result, folder) if whole and (folder := Folder(Path(sources[0]))).is_ours() else result
 
     if not tasks:
@@ -65,6 +66,13 @@ def evaluate(
     suite = Folder(Path(sources[0]))
     redrawn = suite.result.exists() and any(each.report for each in tables.values())
     return SuiteResult("evaluate", dict(tables), errors, suite.path, write_page(suite.path) if redrawn else None)
+
+
+def _for_a_command(env: Source | None) -> str | None:
+    """An experiment from Python would have to be written to a file first."""
+    if not isinstance(env, str | os.PathLike):
+        return None if env is None else "YOUR_EXPERIMENT.yaml"
+    return str(Path(env).expanduser().absolute() if is_experiment(env) else env)
 
 
 def _kept(result: ScenarioTable, folder: Folder) -> ScenarioTable:

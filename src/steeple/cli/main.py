@@ -121,14 +121,8 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score policies in each scenario: drops from nominal, and the worst episodes."""
-
-    def describe(result: Any) -> str:
-        from steeple.report.text import evaluation_text
-
-        return evaluation_text(result, env)
-
     options: dict[str, Any] = {"scenarios": scenarios or (), "episodes": episodes, "seed": seed, "out": out}
-    run(lambda: steeple.evaluate(policies, env=env, **options), as_json, describe)
+    run(lambda: steeple.evaluate(policies, env=env, **options), as_json)
 
 
 @app.command()

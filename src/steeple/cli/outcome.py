@@ -57,7 +57,7 @@ def _is_whole(result: dict[str, Any]) -> bool:
     parts = [
         *tasks,
         *result.get("variants", ()),
-        *filter(None, [result.get("scenarios") if "runs" in result else None]),
+        *filter(None, [result.get("scenarios") if "folder" in result else None]),
     ]
     finished = all(run["status"] == "finished" for run in result.get("runs", ()))
     return finished and not result.get("errors") and all(map(_is_whole, parts))

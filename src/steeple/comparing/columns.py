@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from steeple.comparing.numerals import is_numeric
 from steeple.comparing.options import Options
+from steeple.comparing.own_tables import tidy_own
 from steeple.comparing.runs import ENVIRONMENT
 from steeple.comparing.sheets import Sheet
 from steeple.comparing.wording import listed
@@ -78,6 +79,7 @@ def find_column(sheet: Sheet, name: str) -> int:
 def lay_out(sheet: Sheet, options: Options) -> Layout:
     """Also takes the rows out of `sheet` that are not runs, or that `--where` does not want."""
     _select(sheet, options.where)
+    tidy_own(sheet, [*options.columns.values(), options.metric])
     keys = [key(heading) for heading in sheet.header]
     asked = {**options.columns, **({"score": options.metric} if options.metric else {})}
     roles = {role: find_column(sheet, name) for role, name in asked.items() if name}

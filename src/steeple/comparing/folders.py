@@ -51,7 +51,7 @@ def folder_runs(folder: Folder, name: str | None, options: Options, warnings: li
 
 
 def _in_suite(path: Path, run: StoredRun) -> bool:
-    return path.name == run.task
+    return path.name == run.task or (path.name.endswith(f"-{run.task}") and Folder(path.parent).result.exists())
 
 
 def _runs(

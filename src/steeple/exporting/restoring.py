@@ -21,7 +21,7 @@ from steeple.spec.document import flatten
 from steeple.spec.experiment import Experiment
 from steeple.spec.load import load_experiment
 from steeple.spec.source import Overrides
-from steeple.store.reading import StoredRun
+from steeple.store.reading import StoredRun, present_settings
 from steeple.studies.reproduce import Change
 
 _NOT_OF_ONE_RUN = re.compile(r"seed|train\.seeds|search(\.(?!timeout).*)?|(ablate|tasks)(\..*)?")
@@ -97,7 +97,7 @@ def _settings(run: StoredRun, folder: Path) -> dict[str, Any]:
     original = run.provenance["folder"]
     paths = {os.path.normpath(Path(original, _path(name))): _path(name) for name in run.provenance["files"]}
     moved = {old: new.as_posix() for old, new in paths.items() if str(folder) != original and (folder / new).exists()}
-    data: dict[str, Any] = _relative(run.settings, moved)
+    data: dict[str, Any] = _relative(present_settings(run), moved)
     data.pop("storage", None)
     data["search"] = {"timeout": data["search"]["timeout"]}
     data["runtime"] |= {"cluster": None, "workers": 1}

@@ -125,7 +125,8 @@ class Chapter:
         assert score.worst
         within = Path(*Path(score.worst.policy).parts[-3:]).as_posix()
         policy = within if (self.study.folder.path / within).is_file() else score.worst.policy
-        return replay_command(replace(score, worst=replace(score.worst, policy=policy)))
+        env = self.study.scenarios.env if self.study.scenarios else None
+        return replay_command(replace(score, worst=replace(score.worst, policy=policy)), env)
 
     def _figures(self) -> Iterator[tuple[str, Figure | None]]:
         study, arms, result = self.study, self.study.arms, self.study.result

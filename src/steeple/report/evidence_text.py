@@ -35,7 +35,7 @@ def scenario_rows(result: ScenarioTable, policy: str) -> list[list[str]]:
     return [header, *rows]
 
 
-def replay_command(score: ScenarioScore, env: str | None = None) -> str:
+def replay_command(score: ScenarioScore, env: str | None) -> str:
     """Of its worst episode."""
     assert score.worst
     policy = score.worst.policy.removeprefix(f"{Path.cwd()}/")

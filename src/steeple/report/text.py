@@ -134,29 +134,26 @@ def _suite(result: SuiteResult) -> str:
     def outcome(task: Any) -> str:
         return interval_text(task.score) if isinstance(task, TrainResult | TuneResult) else str(task.verdict)
 
-    if result.command == "check":
+    if result.command in ("check", "evaluate"):
         return paragraphs(*(f"{name}\n{describe(task)}" for name, task in result.tasks.items()))
     rows = [(name, _wrapped(result.errors.get(name) or outcome(task))) for name, task in result.tasks.items()]
     return paragraphs(table(rows), table([("Report", short(result.report))]))
 
 
-def evaluation_text(result: ScenarioTable | SuiteResult, env: str | None) -> str:
-    """`env` is what the command was given as that."""
-    if isinstance(result, SuiteResult):
-        tables = {name: each for name, each in result.tasks.items() if isinstance(each, ScenarioTable)}
-        return paragraphs(*(f"{name}\n{evaluation_text(each, env)}" for name, each in tables.items()))
+@describe.register
+def _evaluation(result: ScenarioTable) -> str:
     report = table([("Report", short(result.report))]) if result.report else ""
-    return paragraphs(_scenarios(result, env), "\n".join(result.errors), warning_lines(result.warnings), report)
+    return paragraphs(_scenarios(result), "\n".join(result.errors), warning_lines(result.warnings), report)
 
 
-def _scenarios(result: ScenarioTable | None, env: str | None = None) -> str:
+def _scenarios(result: ScenarioTable | None) -> str:
     if not (result and result.scores):
         return ""
     names = dict.fromkeys(each.policy for each in result.scores)
     units = " or ".join(dict.fromkeys(f"{each.unit}s" for each in result.scores))
     worst = [each for each in result.scores if each.worst and each.policy == result.scores[0].policy]
     last = max(worst, key=lambda each: each.drop.value if each.drop else -math.inf)
-    replay = f"To replay the worst episode in {last.scenario}:\n  {replay_command(last, env)}"
+    replay = f"To replay the worst episode in {last.scenario}:\n  {replay_command(last, result.env and short(Path(result.env)))}"
     return paragraphs(
         _wrapped(result.verdict),
         *(f"{name}\n" * (len(names) > 1) + _columns(scenario_rows(result, name)) for name in names),

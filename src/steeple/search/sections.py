@@ -94,10 +94,12 @@ def _verdict(ranked: list[str], pairs: list[Contrast]) -> str:
         return f"Only the search {ranked[0]!r} has a winner." if ranked else "No search has a winner."
     sure = {repr(pair.second): _is_sure(pair.difference) for pair in pairs if pair.first == ranked[0]}
     beaten, level = ([name for name in sure if sure[name] == wanted] for wanted in (True, False))
+    first = [pair.difference for pair in pairs if pair.first == ranked[0]]
+    best = "shares the best mean" if any(each and not each.value for each in first) else "has the best mean"
     parts = [f"is better than that of {' and of '.join(beaten)}"] * bool(beaten)
     parts += [f"cannot be told from that of {' or of '.join(level)}"] * bool(level)
     return (
-        f"On unseen seeds, the winner of the search {ranked[0]!r} has the best mean. It {', and '.join(parts)}. "
+        f"On unseen seeds, the winner of the search {ranked[0]!r} {best}. It {', and '.join(parts)}. "
         "Each search was run once, and another seed may find other winners."
     )
 

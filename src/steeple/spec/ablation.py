@@ -33,7 +33,7 @@ class AblateSettings(Section):
     design: Annotated[Literal["one_at_a_time", "factorial"], BeforeValidator(_spelling)] = "one_at_a_time"
     """Make each change alone, or make every combination of them."""
     seeds: Annotated[Count, Field(le=MAX_SEEDS)] = 5
-    """Every variant is trained on the same ones."""
+    """Every variant is trained on the same ones. By default 5, or `train.seeds` if that is more than 1."""
     metric: str | None = None
     """The figure that effects are judged on. By default, the objective."""
 

@@ -74,6 +74,8 @@ def _load(draft: Draft, searching: bool, ablating: bool) -> Experiment:
     with Inspector(folder, draft.objects) as inspector:
         marked, settings = vet(document, inspector, searching=searching)
         space, own = marked.dimensions(), marked.filled()
+        if ablate and "seeds" not in ablate.model_fields_set and settings.train.seeds > 1:
+            ablate = ablate.model_copy(update={"seeds": settings.train.seeds})
         variants = vet_variants(ablate, changes, own, settings, document, inspector) if ablate and ablating else ()
         values = [value for each in space for value in each.domain.examples()]
         for each in [variant.settings for variant in variants] or [settings]:

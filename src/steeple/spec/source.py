@@ -112,6 +112,10 @@ def expand_shorthand(data: dict[Any, Any]) -> None:
     for section in (*SECTIONS, "metrics", "require", "scenarios"):
         if section in data and data[section] is None:
             data[section] = {}
+    for name, task in entries(data.get("tasks")):
+        data["tasks"][name] = task = {"env": task} if isinstance(task, str) else task
+        if isinstance(task, dict):
+            expand_shorthand(task)
     env = data.get("env")
     if not isinstance(env, dict):
         return

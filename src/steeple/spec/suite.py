@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from steeple.spec.document import Document, KeyPath, entries, get, put
-from steeple.spec.source import Draft, expand_shorthand
+from steeple.spec.source import Draft
 from steeple.spec.space import is_marker
 
 TASKS = "tasks"
@@ -22,11 +22,10 @@ def split_tasks(draft: Draft) -> dict[str, Draft]:
     if not (isinstance(listed, dict | list) and listed):
         document.report((TASKS,), "must list environments, as in [CartPole-v1, Acrobot-v1], or hold settings by name.")
     for key, own in entries(listed):
-        own, place = {"env": own} if isinstance(own, str) else copy.deepcopy(own), (TASKS, key)
+        own, place = copy.deepcopy(own), (TASKS, key)
         if not isinstance(own, dict) or TASKS in own:
             document.report(place, "must be an environment's id, or that task's settings, as in {env: CartPole-v1}.")
             continue
-        expand_shorthand(own)
         name = str(key) if isinstance(listed, dict) else re.split(r"[:/]", str(get(own, ("env", "id")) or key))[-1]
         if not _NAME.fullmatch(name):
             document.report(place, "names a folder, so it must be up to 60 letters, digits, spaces and any of _.+-")
@@ -39,13 +38,13 @@ def split_tasks(draft: Draft) -> dict[str, Draft]:
 
 
 def _merged(shared: Document, own: dict[Any, Any], place: KeyPath) -> Document:
-    """What `--set` gives outside `tasks` holds for all of them."""
+    """What `--set` gives outside `tasks` holds for all of them, unless it also gives a task its own."""
     document = Document(copy.deepcopy(shared.data), shared.file, dict(shared.lines), set(shared.overridden))
     document.overridden |= {path[len(place) :] for path in shared.overridden if path[: len(place)] == place}
 
     def merge(value: Any, path: KeyPath) -> None:
         there = get(document.data, path)
-        if path in shared.overridden:
+        if path in shared.overridden and not any(key[: len(place + path)] == place + path for key in shared.overridden):
             return
         if all(isinstance(each, dict) and not is_marker(each) for each in (value, there)):
             for key, item in value.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steeple.errors import InputError
+from steeple.files import strict_json
 from steeple.spec.document import Document
 from steeple.spec.yaml_text import parse
 from steeple.store.folder import Folder
@@ -41,6 +42,15 @@ class StoredRun:
     def folder(self) -> Folder:
         """Its experiment's."""
         return Folder(self.path.parent.parent)
+
+
+def present_settings(run: StoredRun) -> dict[str, Any]:
+    """With the scenarios and requirements of the latest command in its folder, which may have changed them since."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        latest, own = json.loads(run.folder.outline.read_bytes())["settings"], run.settings["scenarios"]
+        same = {name: each for name, each in own.items() if strict_json(each) == latest["scenarios"].get(name)}
+        return run.settings | {"scenarios": latest["scenarios"] | same, "require": latest["require"]}
+    return run.settings
 
 
 def find_folders(path: Path) -> list[Folder]:

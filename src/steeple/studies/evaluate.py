@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from steeple.errors import InputError
-from steeple.policy.file import POLICY_FILE, SB3
+from steeple.policy.file import POLICY_FILE, SB3, model_paths
 from steeple.processes.resources import usable_cores
+from steeple.spec.document import flatten
 from steeple.spec.load import load_tasks
+from steeple.spec.settings import Settings
 from steeple.spec.source import Source
 from steeple.store.folder import Folder
 from steeple.store.reading import StoredRun, find_folders, read_runs
@@ -29,6 +31,13 @@ def names_by_task(env: Source | None) -> dict[str | None, Named]:
     return {each.task: Named.of(each) for each in load_tasks(env)}
 
 
+def task_of(source: str) -> str | None:
+    """Of a folder of results, or of a policy that lies in one."""
+    path = model_paths(source)[0].absolute()
+    home = next((each for each in (path, *path.parents[:3]) if Folder(each).is_ours()), None)
+    return next((run.task for run in _delivered(Folder(home))), None) if home else None
+
+
 def tasks_in(source: str) -> dict[str, Folder]:
     """By name, if it is a suite's folder."""
     path = Path(source).expanduser()
@@ -41,8 +50,8 @@ def tasks_in(source: str) -> dict[str, Folder]:
 
 def evaluate_sources(
     sources: Sequence[str], named: Named | None, only: Sequence[str], episodes: int | None, seed: int | None
-) -> ScenarioTable:
-    """Each source is a policy or a folder of results."""
+) -> tuple[ScenarioTable, bool]:
+    """Each source is a policy or a folder of results. Also says whether the nominal task is the one of their tests."""
     if (episodes is not None and episodes < 1) or (seed or 0) < 0:
         raise InputError("--episodes must be at least 1, and --seed at least 0.")
     if not sources:
@@ -62,15 +71,24 @@ def evaluate_sources(
             )
     if not (shared.scenarios or only):
         warnings.append("There are no scenarios. Add `scenarios:` to an experiment file, and pass that to --env.")
-    if named and (given := named.plain["env"]).get("args") and given["id"] == shared.env.id:
-        differing = [key for key, value in given["args"].items() if shared.scored_on().args.get(key, value) != value]
-        if differing := [key for key in differing if key not in shared.evaluate.env_args]:
+    if named:
+        given, used = (
+            flatten(named.scored_on.model_dump(exclude_defaults=True)),
+            flatten(shared.scored_on().model_dump()),
+        )
+        if differing := [f"env.{key}" for key, value in given.items() if used.get(key) != value]:
             warnings.append(
-                f"{first} keeps the {', '.join(differing)} that it was scored with, and not the file's. To change "
-                "that, pin it with evaluate.env_args, or make it a scenario."
+                f"{first} keeps the {', '.join(differing)} that it was scored with, and not the file's. An argument "
+                "or a time limit can be set with evaluate.env_args or evaluate.max_episode_steps, or in a scenario."
             )
     table = scenario_table(rows, Plan(shared, only, episodes, seed), usable_cores(), strict=True)
-    return replace(table, warnings=warnings + table.warnings)
+    stage = rows[first][0]
+    as_tested = bool(stage.own) and _task(replace(stage, named=None).settings({})) == _task(shared)
+    return replace(table, warnings=warnings + table.warnings), as_tested
+
+
+def _task(settings: Settings) -> tuple[object, ...]:
+    return settings.scored_on(), settings.evaluate.objective, settings.goal.sign, settings.evaluate.actions
 
 
 def _policies(source: str, warnings: list[str]) -> dict[str, list[str]]:
@@ -92,6 +110,8 @@ def _policies(source: str, warnings: list[str]) -> dict[str, list[str]]:
             warnings.append(f"{name} has no policy for {', '.join(lacking)}, so its scores may flatter.")
         if policies := [os.fspath(run.path / POLICY_FILE) for run in runs if run.record.test]:
             finished[name] = policies
+    if not finished and tasks_in(source):
+        raise InputError(f"{source} is a suite's folder, and those go one at a time. Name it alone, or its tasks.")
     if not finished:
         raise InputError(f"{source} holds no finished policy. Name a policy, or a folder of train, tune or ablate.")
     return finished

@@ -95,6 +95,8 @@ class ScenarioTable(Result):
     report: Path | None = None
     errors: list[str] = field(default_factory=list)
     """Why some policies could not be scored in some scenarios."""
+    env: str | None = None
+    """What to pass as `--env` for the same conditions, if they are not the policies' own."""
 
 
 @dataclass(frozen=True)

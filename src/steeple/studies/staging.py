@@ -27,7 +27,7 @@ from steeple.spec.source import Source
 from steeple.spec.yaml_text import parse
 from steeple.store.folder import Folder, code_folder
 from steeple.store.provenance import digest
-from steeple.store.reading import RECORD, StoredRun, read_run, read_runs
+from steeple.store.reading import RECORD, StoredRun, present_settings, read_run, read_runs
 from steeple.training.seeds import EpisodeSeeds, Stream
 
 _BUNDLED = "steeple.tasks:"
@@ -42,6 +42,10 @@ class Named(NamedTuple):
     code: Code
     references: frozenset[str]
     """The code that it names, which a policy may therefore run."""
+
+    @property
+    def scored_on(self) -> EnvSettings:
+        return _scoring(self.plain).scored_on()
 
     @classmethod
     def of(cls, experiment: Experiment) -> "Named":
@@ -131,7 +135,7 @@ def stage_for(policy: str, named: Named | None) -> Stage:
     run = _run_of(path) if home else None
     only_its_own = named and run and named.plain == {"env": {"id": run.settings["env"]["id"]}}
     code = named.code if named and not only_its_own else Code(home or Path.cwd())
-    return Stage(policy, code, run.settings if run else None, named, bool(home), Path.cwd())
+    return Stage(policy, code, present_settings(run) if run else None, named, bool(home), Path.cwd())
 
 
 def under(settings: Settings, scenario: str | None) -> Settings:
