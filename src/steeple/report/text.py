@@ -153,7 +153,8 @@ def _scenarios(result: ScenarioTable | None) -> str:
     units = " or ".join(dict.fromkeys(f"{each.unit}s" for each in result.scores))
     worst = [each for each in result.scores if each.worst and each.policy == result.scores[0].policy]
     last = max(worst, key=lambda each: each.drop.value if each.drop else -math.inf)
-    replay = f"To replay the worst episode in {last.scenario}:\n  {replay_command(last, result.env and short(Path(result.env)))}"
+    command = replay_command(last, result.env and short(Path(result.env)))
+    replay = f"To replay the worst episode in {last.scenario}:\n  {command}"
     return paragraphs(
         _wrapped(result.verdict),
         *(f"{name}\n" * (len(names) > 1) + _columns(scenario_rows(result, name)) for name in names),
