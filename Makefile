@@ -41,7 +41,7 @@ benchmark-aggregates: .venv/dev .venv-rliable/ready
 	touch $@
 
 .venv/dev: .venv/core
-	$(INSTALL) --editable '.[dev,atari,box2d,minari,mlflow,mysql,parquet,postgres,ray,sb3,tensorboard,video]'
+	$(INSTALL) --editable '.[dev,atari,box2d,minari,mlflow,mysql,parquet,postgres,ray,sb3,serve,tensorboard,video]'
 	touch $@
 
 # SBX brings nightly packages and RLlib pins an older Gymnasium, so the peers get environments of their own.

@@ -11,6 +11,9 @@ _PACKAGES = {
     "postgres": {"psycopg": '"psycopg[binary]"'},
     "ray": {"ray": "ray"},
     "sb3": {"stable_baselines3": "stable-baselines3", "sb3_contrib": "sb3-contrib"},
+    "serve": {
+        name: name.replace("_", "-") for name in ("fastapi", "uvicorn", "prometheus_client", "onnx", "onnxruntime")
+    },
     "tensorboard": {"tensorboardX": "tensorboardX"},
     "video": {"av": "av", "PIL": "pillow", "pygame": "pygame-ce"},
 }

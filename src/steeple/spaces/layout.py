@@ -29,6 +29,11 @@ class Leaf:
         return math.prod(self.shape)
 
     @property
+    def name(self) -> str:
+        """Of an observation's part, for ONNX and the server: `observation`, or `observation.key.0`."""
+        return ".".join(map(str, ("observation", *self.path)))
+
+    @property
     def categorical(self) -> bool:
         return self.kind in ("Discrete", "MultiDiscrete")
 

@@ -100,9 +100,13 @@ class Observations:
         return raw, True
 
     def rebuild(self, raw: Array) -> Any:
-        """The batch of observations in raw rows, for a space that is one array or a flat Dict of them."""
-        parts = {leaf.path: raw[:, span].reshape(-1, *leaf.shape).astype(leaf.dtype) for leaf, span in self._parts}
-        return parts[()] if () in parts else {path[0]: part for path, part in parts.items()}
+        """The observation in a raw row, or the batch of them in several."""
+        return nest({leaf.path: part for leaf, part in self.split(raw).items()})
+
+    def split(self, raw: Array) -> dict[Leaf, Array]:
+        """A copy of each leaf's values in a raw row or in several, with that leaf's own shape and type."""
+        rows = raw.shape[:-1]
+        return {leaf: raw[..., span].reshape(rows + leaf.shape).astype(leaf.dtype) for leaf, span in self._parts}
 
     def features(self, raw: Array, masks: Array | None = None) -> Array:
         """Check raw rows and return their frames, possibly in the same memory."""
@@ -159,6 +163,15 @@ class Observations:
         element = tuple(map(int, np.unravel_index(index - span.start, leaf.shape or (1,))))
         suffix = f" element {element if len(element) > 1 else element[0]}" if leaf.shape else ""
         return f"observation{subscripts(leaf.path)}{suffix}"
+
+
+def nest(parts: dict[tuple[str | int, ...], Any]) -> Any:
+    """Values by their paths as one observation. Where the keys count from 0 it is a tuple, and otherwise a dict."""
+    if () in parts:
+        return parts[()]
+    keys = list(dict.fromkeys(path[0] for path in parts))
+    inner = {key: nest({path[1:]: part for path, part in parts.items() if path[0] == key}) for key in keys}
+    return tuple(inner[i] for i in range(len(keys))) if set(keys) == set(range(len(keys))) else inner
 
 
 def _holds_pixels(leaf: Leaf) -> bool:

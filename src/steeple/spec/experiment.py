@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import URL
@@ -13,6 +13,7 @@ from steeple.spec.ablation import AblateSettings, Variant
 from steeple.spec.document import Document, put
 from steeple.spec.explain import validate
 from steeple.spec.pairing import pairing_problems
+from steeple.spec.release import ReleaseSettings
 from steeple.spec.settings import Settings
 from steeple.spec.space import Dimension, Params, own_params
 
@@ -45,6 +46,7 @@ class Experiment:
     ablate: AblateSettings | None = None
     variants: tuple[Variant, ...] = ()
     """If it was loaded for an ablation. The baseline is first."""
+    release: ReleaseSettings = field(default_factory=ReleaseSettings)
 
     @property
     def searched(self) -> list[Dimension]:

@@ -14,13 +14,14 @@ from steeple.fields import Section
 from steeple.spec.ablation import AblateSettings
 from steeple.spec.document import Document, KeyPath, get
 from steeple.spec.goals import MetricSettings
+from steeple.spec.release import Card, MonitorSettings, ReleaseSettings, Rule, Step
 from steeple.spec.scenarios import Scenario
 from steeple.spec.sections import Change, WrapperSettings
 from steeple.spec.settings import Settings, agent_model
 
 S = typing.TypeVar("S", bound=Section)
 SECTIONS = ("env", "agent", "policy", "train", "evaluate", "search", "runtime")
-_BESIDE_THE_SETTINGS = ("ablate", "tasks")
+_BESIDE_THE_SETTINGS = ("ablate", "release", "tasks")
 
 # What people bring from other tools, and where it goes here.
 _ELSEWHERE = {
@@ -48,7 +49,15 @@ _ELSEWHERE = {
     "env_kwargs": "env.args",
     "kwargs": "env.args",
 }
-_EXAMPLES = {"per_episode": "sum", "step": "50k", "agent": "{learning_rate: 1e-4}", "changes": "{agent.gamma: 0.9}"}
+_EXAMPLES = {
+    "stage": "shadow",
+    "window": "200",
+    "require": '"< 2%"',
+    "per_episode": "sum",
+    "step": "50k",
+    "agent": "{learning_rate: 1e-4}",
+    "changes": "{agent.gamma: 0.9}",
+}
 _BOUNDS = {
     "greater_than": "above",
     "greater_than_equal": "at least",
@@ -93,6 +102,16 @@ def model_at(path: KeyPath, data: Any) -> type[Section] | None:
             return Scenario
         case ("ablate",):
             return AblateSettings
+        case ("release",):
+            return ReleaseSettings
+        case ("release", "card"):
+            return Card
+        case ("release", "rollout", int()):
+            return Step
+        case ("release", "monitor"):
+            return MonitorSettings
+        case ("release", "monitor", "rules", _):
+            return Rule
         case (str(name),) if name in SECTIONS:
             return typing.cast(type[Section], Settings.model_fields[name].annotation)
     return None
@@ -142,7 +161,7 @@ def _where_it_belongs(path: KeyPath, data: Any) -> str:
         for section in reversed(SECTIONS)
         for name in typing.cast(type[Section], model_at((section,), data)).model_fields
     }
-    if path[0] in ("scenarios", "ablate"):
+    if path[0] in ("scenarios", "ablate", "release") and len(path) > 1:
         return "An argument of the environment goes under env_args. " * (path[0] == "scenarios") + suggest(key, here)
     if key in (*Settings.model_fields, *_BESIDE_THE_SETTINGS):
         return "It belongs at the top level, so remove its indentation."

@@ -11,6 +11,7 @@ from steeple.spec.cautions import training_cautions
 from steeple.spec.document import Document, flatten, get
 from steeple.spec.experiment import Experiment
 from steeple.spec.inspector import Inspector
+from steeple.spec.release_checks import check_release, take_release
 from steeple.spec.source import Draft, Overrides, Sections, Source, read_source
 from steeple.spec.storage import read_url, without_passwords
 from steeple.spec.suite import split_tasks
@@ -68,11 +69,13 @@ def _told(new: Problem, problems: list[Problem]) -> bool:
 def _load(draft: Draft, searching: bool, ablating: bool) -> Experiment:
     document = draft.document
     storage, (ablate, changes) = _take_storage(document, draft.folder), take_ablation(document)
-    folder = get(document.data, ("env", "folder"))
+    release, folder = take_release(document), get(document.data, ("env", "folder"))
     folder = (draft.folder / Path(folder).expanduser()).resolve() if isinstance(folder, str) else draft.folder
 
     with Inspector(folder, draft.objects) as inspector:
         marked, settings = vet(document, inspector, searching=searching)
+        check_release(release, settings, document)
+        document.raise_problems()
         space, own = marked.dimensions(), marked.filled()
         if ablate and "seeds" not in ablate.model_fields_set and settings.train.seeds > 1:
             ablate = ablate.model_copy(update={"seeds": settings.train.seeds})
@@ -87,8 +90,8 @@ def _load(draft: Draft, searching: bool, ablating: bool) -> Experiment:
     usual = "suite" if draft.task else re.sub(r"[^\w.-]+", "", re.split(r"[:/]", settings.env.id)[-1])
     warnings = (*document.warnings, *training_cautions(settings, own))
     text = draft.text and without_passwords(draft.text)
-    found = inspector.code, text, files, inspector.checksums, warnings, storage
-    return Experiment(draft.name or usual, settings, space, marked.template, *found, draft.task, ablate, variants)
+    found = inspector.code, text, files, inspector.checksums, warnings, storage, draft.task
+    return Experiment(draft.name or usual, settings, space, marked.template, *found, ablate, variants, release)
 
 
 def _take_storage(document: Document, folder: Path) -> URL | None:

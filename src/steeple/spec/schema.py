@@ -10,6 +10,7 @@ from steeple.agents import ALGORITHMS
 from steeple.envs.metrics import REDUCTIONS
 from steeple.fields import NUMBER_PATTERN
 from steeple.spec.ablation import AblateSettings
+from steeple.spec.release import ReleaseSettings
 from steeple.spec.sections import EnvSettings, PolicySettings, WrapperSettings
 from steeple.spec.settings import Settings
 
@@ -48,7 +49,7 @@ _SEARCH = {
 
 def experiment_schema() -> dict[str, Any]:
     agents: dict[str, Any] = {name: (kind, None) for name, kind in ALGORITHMS.items()}
-    more: dict[str, Any] = agents | {"ablate": (AblateSettings, None)}
+    more: dict[str, Any] = agents | {"ablate": (AblateSettings, None), "release": (ReleaseSettings, None)}
     schema = create_model("Experiment", __base__=Settings, __doc__=Settings.__doc__, **more).model_json_schema()
     sections: list[type] = [EnvSettings, WrapperSettings, PolicySettings, *ALGORITHMS.values()]
     searchable = [kind.__name__ for kind in sections]
@@ -62,7 +63,7 @@ def experiment_schema() -> dict[str, Any]:
             key: _property(value, name in searchable and key != "folder")
             for key, value in section["properties"].items()
         }
-    del schema["$defs"]["Algorithm"]
+    del schema["$defs"]["Algorithm"], schema["$defs"]["Step"]["required"]
     schema["$defs"]["Search"] = _SEARCH
     del schema["required"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema} | {
@@ -105,8 +106,8 @@ def _forms(schema: dict[str, Any]) -> list[dict[str, Any]]:
     if "anyOf" in schema:
         return [form for option in schema["anyOf"] for form in _forms(option)]
     if reference := schema.get("$ref"):
-        short = reference.endswith(("EnvSettings", "WrapperSettings"))
-        return [schema, {"type": "null"}, *[{"type": "string"}] * short]
+        short = reference.endswith(("EnvSettings", "WrapperSettings", "Step"))
+        return [schema, {"type": "null"}, *[{"type": "string"}] * short, *[{"type": "number"}] * ("/Step" in reference)]
     if schema.get("type") == "array":
         return [schema | {"items": {"anyOf": [*_forms(schema["items"]), {"$ref": "#/$defs/Search"}]}}]
     if schema.get("type") in ("number", "integer") and "const" not in schema:
