@@ -87,12 +87,12 @@ def export(
     overrides: Overrides = (),
     experiment: str | None = None,
 ) -> ExportResult:
-    """Write episodes as CSV, Parquet or a Minari data set, or runs to MLflow.
+    """Write a policy as ONNX, episodes as CSV, Parquet or a Minari data set, or runs to MLflow.
 
     Args:
         source: A folder of results, a run, or a policy.
-        out: `x.csv`, `x.parquet`, a Minari folder `x-v0`, MLflow's `x.db`, or its server's address.
-        to: `csv`, `parquet`, `minari` or `mlflow`, if `out` does not say.
+        out: `x.onnx`, `x.csv`, `x.parquet`, a Minari folder `x-v0`, MLflow's `x.db`, or its server's address.
+        to: `onnx`, `csv`, `parquet`, `minari` or `mlflow`, if `out` does not say.
         force: Whether to replace what is there.
         where: Conditions on the runs, as in `list_runs`.
         stream: Which scored episodes a table has: `test` (the default), `validation` or `all`.

@@ -73,11 +73,11 @@ def export(
     out: Annotated[
         str,
         typer.Argument(
-            metavar="OUT", help="x.csv, x.parquet, a Minari folder x-v0, MLflow's x.db or its server's URL."
+            metavar="OUT", help="x.onnx, x.csv, x.parquet, a Minari folder x-v0, MLflow's x.db or its server's URL."
         ),
     ],
     to: Annotated[
-        str | None, typer.Option(metavar="KIND", help="csv, parquet, minari or mlflow, if OUT does not say.")
+        str | None, typer.Option(metavar="KIND", help="onnx, csv, parquet, minari or mlflow, if OUT does not say.")
     ] = None,
     where: Where = None,
     stream: Annotated[
@@ -105,7 +105,7 @@ def export(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Write episodes as CSV, Parquet or a Minari data set, or runs to MLflow."""
+    """Write a policy as ONNX, episodes as CSV, Parquet or a Minari data set, or runs to MLflow."""
     options: dict[str, Any] = {"to": to, "force": force, "where": where or (), "stream": stream, "steps": steps}
     options |= {"episodes": episodes, "seed": seed, "actions": actions, "scenario": scenario, "env": env}
     options |= {"code": code, "overrides": overrides or (), "experiment": experiment}

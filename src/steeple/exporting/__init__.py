@@ -1,1 +1,1 @@
-"""Taking things out of the records: a run's experiment, its episodes, and the run itself, for other tools."""
+"""Taking things out of the records: a run's experiment, policy and episodes, and the run itself, for other tools."""

@@ -26,6 +26,8 @@ class Kind(NamedTuple):
     extra: str | None
     suffixes: tuple[str, ...]
     write: Callable[[Request], ExportResult]
+    modules: tuple[str, ...] = ()
+    """Those of the extra that it needs, if not all."""
 
 
 def kind_of(out: str, to: str | None) -> str:
@@ -44,15 +46,15 @@ def kind_of(out: str, to: str | None) -> str:
         raise InputError(f"--to says {to}, but where it is to go is named like {implied}. Change one of the two.")
     if not (name := implied or (to and to.lower())):
         raise InputError(
-            f"The name {out} does not say what to write. End it in .csv or .parquet for a table, in -v0 for a Minari "
-            "data set or in .db for MLflow; or pass --to."
+            f"The name {out} does not say what to write. End it in .onnx for a model, in .csv or .parquet for a table, "
+            "in -v0 for a Minari data set or in .db for MLflow; or pass --to."
         )
     return name
 
 
 def export_as_asked(request: Request) -> ExportResult:
     kind = KINDS[request.kind]
-    if kind.extra and (problem := lacking(kind.extra)):
+    if kind.extra and (problem := lacking(kind.extra, *kind.modules)):
         raise InputError(f"Exporting to {request.kind} {problem}")
     return kind.write(request)
 
@@ -103,6 +105,14 @@ def _mlflow(request: Request) -> ExportResult:
     return mlflow_store.export_runs(request, *_selected(request))
 
 
+def _onnx(request: Request) -> ExportResult:
+    from steeple.exporting.onnx.export import export_model
+
+    unused = ["stream", "steps", "episodes", "seed", "actions", "scenario", "experiment"]
+    request.refuse(unused, "on an ONNX model, which is the policy with its greedy actions")
+    return export_model(request)
+
+
 def _selected(request: Request) -> Found:
     runs, warnings = find_runs([Path(request.source)])
     if not runs:
@@ -115,4 +125,5 @@ KINDS = {
     "parquet": Kind("parquet", (".parquet", ".pq"), _table),
     "minari": Kind("minari", (), _played),
     "mlflow": Kind("mlflow", mlflow_store.SUFFIXES, _mlflow),
+    "onnx": Kind("serve", (".onnx",), _onnx, ("onnx", "onnxruntime")),
 }

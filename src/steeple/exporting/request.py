@@ -50,6 +50,28 @@ class Request:
 
 
 @dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: str
+    shape: tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class ModelCheck:
+    """What an ONNX model was compared with its policy on."""
+
+    observations: dict[str, int]
+    """How many were `real`, or else `drawn` from the space, and how many `extreme`."""
+    batch_sizes: tuple[int, ...]
+    """Every observation was tried in each of these."""
+    largest_difference: dict[str, float] | None
+    """Between two actions, in their own units, on each kind of observation. None unless they are continuous."""
+    ties: int
+    """How often a discrete action was another, and as good but for rounding."""
+    onnxruntime: str
+
+
+@dataclass(frozen=True)
 class ExportResult(Result):
     kind: str
     out: str
@@ -69,6 +91,10 @@ class ExportResult(Result):
     """The ids of the runs that MLflow already had."""
     experiments: tuple[str, ...] = ()
     """In MLflow, the ones that runs were added to."""
+    inputs: tuple[TensorInfo, ...] = ()
+    """Of an ONNX model, as are `outputs` and `check`."""
+    outputs: tuple[TensorInfo, ...] = ()
+    check: ModelCheck | None = None
 
 
 def run_provenance(run: StoredRun) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from steeple.envs.faults import summary
 from steeple.exporting.minari_set import HOME_VARIABLE, minari_home
-from steeple.exporting.request import ExportResult
+from steeple.exporting.request import ExportResult, ModelCheck
 from steeple.report.text import describe as describe
 from steeple.report.text import paragraphs, short, table, warning_lines
 from steeple.studies.listing import RunList, as_cell
@@ -118,6 +118,11 @@ def _weights(weights: Weights) -> str:
 def _export(result: ExportResult) -> str:
     out = result.out if "://" in result.out else short(Path(result.out))
     warnings = warning_lines(result.warnings)
+    if result.check:
+        whose = "".join(f" of {each}" for each in result.exported)
+        return paragraphs(
+            warnings, f"Wrote the greedy policy{whose} to {out}.", _tensors(result), _checked(result.check)
+        )
     if result.kind == "mlflow":
         named = f", under {', '.join(result.experiments)}" * bool(result.experiments)
         had = f" It already had {len(result.skipped):,}." * bool(result.skipped)
@@ -133,6 +138,27 @@ def _export(result: ExportResult) -> str:
     which = "They are" if result.compared == result.episodes else f"The first {result.compared:,} are"
     agree = f"\n{which} its test episodes, and agree with the record." * bool(result.compared and not result.differing)
     return paragraphs(warnings, wrote + agree, _loading(result, out))
+
+
+def _tensors(result: ExportResult) -> str:
+    rows = [
+        (label, "\n".join(f"{each.name}: {each.dtype} [{', '.join(map(str, each.shape))}]" for each in tensors))
+        for label, tensors in (("Inputs", result.inputs), ("Outputs", result.outputs))
+    ]
+    if any(each.name == "state" for each in result.inputs):
+        rows.append(("State", "zeros at first, then the latest next_state; episode_start starts a row afresh"))
+    return table(rows)
+
+
+def _checked(check: ModelCheck) -> str:
+    counts = " and ".join(f"{count:,} {kind}" for kind, count in check.observations.items())
+    if check.largest_difference is not None:
+        gaps = " and ".join(f"{gap:.2g} on the {kind}" for kind, gap in check.largest_difference.items())
+        found = f"The largest difference from the policy's actions is {gaps} ones."
+    else:
+        found = f"Every action is the policy's{f', but for {check.ties:,} tie(s) within rounding' * bool(check.ties)}."
+    sizes = " and ".join(map(str, check.batch_sizes))
+    return f"Checked with onnxruntime {check.onnxruntime} on {counts} observations, in batches of {sizes}.\n{found}"
 
 
 def _loading(result: ExportResult, out: str) -> str:

@@ -1,0 +1,115 @@
+"""`export POLICY out.onnx`: build the model, check it, and only then write it."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import onnx
+
+from steeple.envs.faults import summary
+from steeple.errors import InputError, SteepleError
+from steeple.exporting.onnx import samples
+from steeple.exporting.onnx.check import ExportMismatch, check_model
+from steeple.exporting.onnx.model import build_model
+from steeple.exporting.request import ExportResult, ModelCheck, Request, TensorInfo
+from steeple.exporting.source import find_policy, patience, staged
+from steeple.files import write
+from steeple.policy.file import MODEL_FILE, SB3, model_paths, read_description
+from steeple.policy.policy import Policy
+from steeple.store.provenance import digest
+from steeple.store.reading import StoredRun
+from steeple.studies.playing import in_children
+from steeple.studies.staging import Stage, stage_for
+
+_CONVERTED = "PPO, A2C, TRPO, MaskablePPO, DQN, SAC, TD3 and DDPG, with their standard MLP or CNN"
+
+
+class _Job(NamedTuple):
+    stage: Stage
+    real: samples.Samples | None
+    checksum: str
+
+
+class _Made(NamedTuple):
+    content: bytes
+    check: ModelCheck
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+
+def export_model(request: Request) -> ExportResult:
+    request.guard(out := request.path)
+    if request.source.startswith(SB3):
+        raise InputError(
+            f"{request.source} is a model that only Stable-Baselines3 can run, and ONNX is written from Steeple's own "
+            f"policy file. Runs of {_CONVERTED}, have one: name the run, or start one from this model with "
+            "train.init_from. For any other, use torch.onnx.export on the model's policy."
+        )
+    policy, run = find_policy(request)
+    file = model_paths(policy)[0]
+    if "model" in (description := read_description(file)):
+        raise InputError(
+            f"This policy needs Stable-Baselines3 to act, because {description['why']}, so Steeple cannot write it as "
+            f"ONNX. It can for {_CONVERTED}. Train one of those, or use torch.onnx.export on the policy in "
+            f"{file.with_name(MODEL_FILE)}."
+        )
+    if out.exists() and out.samefile(file):
+        raise InputError(f"{out} is the policy itself. Choose another name.")
+    with ExitStack() as cleanup:
+        # What the user has asked for by name has to work. Anything else is only a better source of observations.
+        insisted = bool(request.env or request.code or request.overrides)
+        try:
+            stage, _, warnings = cleanup.enter_context(staged(request, policy, run))
+        except InputError:
+            if insisted:
+                raise
+            stage, warnings = stage_for(policy, None), []
+            if reference := description.get("needs_code"):
+                warnings.append(f"The run's code could not be restored, so this uses {reference} as it is now.")
+        real = None
+        try:
+            real, heard = _in_child(samples.played, stage, run)
+            warnings += heard
+        except SteepleError as error:
+            if insisted:
+                raise
+            warnings.append(
+                "The model was checked on samples from the observation space, and on no real observations, because "
+                f"the environment could not be played. {summary(str(error))}"
+            )
+        job = _Job(stage, real, digest(file.read_bytes()))
+        made: _Made = _in_child(_make, job, run) if description.get("needs_code") else _make(job)
+    write(out, made.content)
+    if run and (run.record.test.actions if run.record.test else run.settings["evaluate"]["actions"]) == "sampled":
+        warnings.append(
+            "This policy was scored with sampled actions, and the model takes greedy ones, so it may score otherwise. "
+            "To see how, pass steeple evaluate an experiment file with evaluate.actions: greedy."
+        )
+    ids = [run.record.id] if run else []
+    return ExportResult("onnx", str(out), ids, warnings, inputs=made.inputs, outputs=made.outputs, check=made.check)
+
+
+def _in_child(function: Callable[[Any], Any], item: Any, run: StoredRun | None) -> Any:
+    if isinstance(answer := in_children(function, [item], 1, patience(run))[0], SteepleError):
+        raise answer
+    return answer
+
+
+def _make(job: _Job) -> _Made:
+    """If the policy has the user's feature network, this runs it, and so belongs in a child."""
+    policy = job.stage.open()[0]
+    assert isinstance(policy, Policy)
+    model = build_model(policy, job.checksum)
+    content = model.SerializeToString(deterministic=True)
+    try:
+        onnx.checker.check_model(content, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise ExportMismatch(f"the model is not valid ONNX: {error}") from None
+    check = check_model(content, policy, [job.real or samples.drawn(policy), samples.extreme(policy)])
+    return _Made(content, check, tuple(map(_described, model.graph.input)), tuple(map(_described, model.graph.output)))
+
+
+def _described(value: onnx.ValueInfoProto) -> TensorInfo:
+    tensor = value.type.tensor_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    return TensorInfo(value.name, dtype, tuple(each.dim_param or each.dim_value for each in tensor.shape.dim))

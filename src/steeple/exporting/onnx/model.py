@@ -1,0 +1,161 @@
+"""A whole policy as one graph: from the leaves of a raw observation to a legal action."""
+
+import json
+from collections import Counter
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import onnx
+
+from steeple.errors import InputError
+from steeple.exporting.onnx.graph import Graph, Tensor
+from steeple.exporting.onnx.network import outputs_and_memory
+from steeple.policy.distributions import MASKED, Bernoulli, Categorical, Distribution, Gaussian, StateDependent
+from steeple.policy.inputs import CLIP, Inputs
+from steeple.policy.policy import Policy
+from steeple.spaces.actions import Actions
+from steeple.spaces.layout import Leaf
+from steeple.spaces.observations import Observations
+from steeple.version import __version__
+
+ACTION, MASK, STATE, START, NEXT_STATE = "action", "action_mask", "state", "episode_start", "next_state"
+_LARGEST_FILE = 2**31 - 2**24
+
+
+def state_size(inputs: Inputs) -> int:
+    """A state is 1 once an episode is under way; each part's earlier frames, not yet normalised; and the memory."""
+    kept = (inputs.frames - 1) * (inputs.vector + sum(image.size for image in inputs.images)) + inputs.memory
+    return kept and 1 + kept
+
+
+def build_model(policy: Policy, checksum: str) -> onnx.ModelProto:
+    """It takes greedy actions. `checksum` is that of the policy's file."""
+    _require_expressible(policy)
+    graph, inputs = Graph(), policy.network.inputs
+    parts = _frame(graph, policy.observations)
+    mask = graph.input(MASK, (inputs.mask,), bool) if inputs.mask else None
+    past = _Past(graph, inputs) if state_size(inputs) else None
+    if past:
+        parts = [past.stacked(part) for part in parts]
+    vector = parts.pop(0) if inputs.vector else None
+    if vector is not None and policy.normalizer:
+        vector = ((vector - policy.normalizer.mean) * policy.normalizer.scale).clip(-CLIP, CLIP)
+    memory = past.memory() if past and inputs.memory else None
+    outputs, memory = outputs_and_memory(graph, policy.network, policy.weights, vector, parts, memory)
+    if mask is not None:
+        outputs = graph.where(mask, outputs, MASKED)
+    graph.output(ACTION, _decode(policy.actions, _greedy(policy.network.distribution, outputs)))
+    if past:
+        graph.output(NEXT_STATE, past.next_state(memory))
+    model = graph.model(producer_name="steeple", producer_version=__version__)
+    onnx.helper.set_model_props(model, _metadata(policy, checksum))
+    return model
+
+
+def _require_expressible(policy: Policy) -> None:
+    leaves = policy.observations.leaves
+    for name, count in Counter(leaf.name for leaf in leaves).items():
+        if count > 1:
+            raise InputError(f"{count} parts of the observation would be the input {name}. Give them other keys.")
+    for leaf in (*leaves, policy.actions.leaf):
+        if np.dtype(leaf.dtype).itemsize > 8:
+            raise InputError(f"ONNX has no {leaf.dtype}, which one of the policy's spaces has. Declare it as float64.")
+    if 4 * policy.network.size > _LARGEST_FILE:
+        raise InputError(f"This policy's {policy.network.size:,} weights exceed ONNX's 2 GB. Train a smaller one.")
+
+
+def _frame(graph: Graph, observations: Observations) -> list[Tensor]:
+    """The vector, if there is one, and then each image. All are flat and float32."""
+    given = [graph.input(leaf.name, leaf.shape, leaf.dtype) for leaf in observations.leaves]
+    count = len(given) - len(observations.images)
+    encoded = [_encoded(leaf, x) for leaf, x in zip(observations.leaves[:count], given, strict=False)]
+    images = [x.astype(np.float32).reshape(len(x), -1) for x in given[count:]]
+    return [graph.concatenate(encoded), *images] if encoded else images
+
+
+def _encoded(leaf: Leaf, x: Tensor) -> Tensor:
+    if leaf.categorical:
+        values, counts = x.astype(np.int64).reshape(len(x), -1), leaf.counts()
+        options = [low + np.arange(count) for low, count in zip(leaf.bounds()[0], counts, strict=True)]
+        repeated = values[:, np.repeat(np.arange(leaf.size), counts)] if leaf.size > 1 else values
+        hot: Tensor = repeated == np.concatenate(options)
+        return hot.astype(np.float32)
+    values = x.astype(np.float32).reshape(len(x), -1)
+    # Pixels that no CNN reads are scaled as they are encoded.
+    scale = Observations((leaf,), images=False).features(np.ones((1, leaf.size), np.float32))[0, 0]
+    return values if scale == 1 else values * scale
+
+
+class _Past:
+    """Reads the state from left to right, and gathers the next one."""
+
+    def __init__(self, graph: Graph, inputs: Inputs) -> None:
+        self._graph, self._inputs, self._read = graph, inputs, 0
+        self._state = graph.input(STATE, (state_size(inputs),), np.float32)
+        start, under_way = graph.input(START, (), bool), self._next(1)
+        self._fresh = start[:, None] | (under_way < 0.5)
+        self._kept = [graph.where(self._fresh, 1, under_way)]
+
+    def stacked(self, newest: Tensor) -> Tensor:
+        """All the frames of one part, oldest first. An episode starts with its first frame repeated."""
+        if not (earlier := self._inputs.frames - 1):
+            return newest
+        graph, size = self._graph, newest.shape[1]
+        older = graph.where(self._fresh, graph.concatenate([newest] * earlier), self._next(earlier * size))
+        frames = graph.concatenate([older, newest])
+        self._kept.append(frames[:, size:])
+        return frames
+
+    def memory(self) -> Tensor:
+        return self._graph.where(self._fresh, 0, self._next(self._inputs.memory))
+
+    def next_state(self, memory: Tensor | None) -> Tensor:
+        return self._graph.concatenate(self._kept if memory is None else [*self._kept, memory])
+
+    def _next(self, size: int) -> Tensor:
+        self._read += size
+        return self._state[:, self._read - size : self._read]
+
+
+def _greedy(distribution: Distribution, outputs: Tensor) -> Tensor:
+    """`distribution.choose` without noise."""
+    graph = outputs.graph
+    if isinstance(distribution, Categorical):
+        parts = (outputs[:, start:stop] for start, stop in pairwise(accumulate(distribution.counts, initial=0)))
+        return graph.concatenate([graph.op("ArgMax", [part], (len(part), 1), np.int64, axis=1) for part in parts])
+    if isinstance(distribution, Bernoulli):
+        on: Tensor = outputs > 0
+        return on
+    mean = outputs[:, : distribution.size]
+    if isinstance(distribution, StateDependent):
+        return mean.clip(-2, 2).apply("Tanh") if distribution.squashed else mean
+    return mean if isinstance(distribution, Gaussian) else mean.apply("Tanh")
+
+
+def _decode(actions: Actions, choice: Tensor) -> Tensor:
+    """`actions.decode`. Not every runtime has float64, so it is used only for a Box that float32 cannot hold."""
+    leaf, dtype = actions.leaf, np.dtype(actions.leaf.dtype)
+    low, high = leaf.bounds()
+    if leaf.kind == "Box":
+        choice = choice.astype(np.promote_types(dtype, np.float32))
+        if (actions._reach != 1).any() or actions._centre.any():
+            choice = choice * actions._reach + actions._centre
+        if dtype.kind != "f":
+            choice = choice.apply("Round")
+            # The largest integers round up as floats, and would wrap around.
+            high = np.minimum(high, np.nextafter(2.0 ** (63 + (dtype.kind == "u")), 0))
+        choice = choice.clip(low, high)
+    elif low.any():
+        choice = choice + low
+    return choice.reshape(len(choice), *leaf.shape).astype(dtype)
+
+
+def _metadata(policy: Policy, checksum: str) -> dict[str, str]:
+    described: dict[str, Any] = {
+        "observation_space": {leaf.name: leaf.to_json() for leaf in policy.observations.leaves},
+        "action_space": policy.actions.leaf.to_json(),
+        "state_size": state_size(policy.network.inputs),
+        "about": {key: value for key, value in policy.about.items() if key != "scored_on"},
+    }
+    return {"policy_sha256": checksum} | {key: json.dumps(value) for key, value in described.items()}

@@ -1,0 +1,94 @@
+"""The observations that an exported model is checked on."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from steeple.envs.batch import EnvBatch
+from steeple.envs.randomness import borrowed_global_generators
+from steeple.errors import InputError
+from steeple.policy.policy import Policy
+from steeple.processes.serve import beating
+from steeple.spaces.extremes import FAR, extreme_masks, extreme_rows
+from steeple.spaces.layout import Array
+from steeple.studies.staging import Stage, episode_seeds, under
+from steeple.training.backend import collecting_warnings
+from steeple.training.players import fitted, new_player
+
+REAL, DRAWN, EXTREME = "real", "drawn", "extreme"
+_ORDINARY, _EXTREMES, _FEWEST, _BYTES = 512, 256, 16, 2**25
+_LONGEST_EPISODE, _SECONDS = 128, 20.0
+
+
+class Samples(NamedTuple):
+    """Steps that follow one another."""
+
+    kind: str
+    raw: Array
+    masks: Array | None
+    starts: Array
+    """Whether each is the first of an episode."""
+
+
+def played(stage: Stage) -> tuple[Samples, list[str]]:
+    """The beginnings of the policy's test episodes, and any warnings. This runs the environment, so only in a child."""
+    with collecting_warnings(warnings := list[str]()), borrowed_global_generators(0):
+        policy, about = stage.open()
+        assert isinstance(policy, Policy)
+        settings = under(stage.settings(about), None)
+        if settings.env.hooked:
+            raise InputError("AgentForge's hooks play this policy themselves. Pass an environment to --env.")
+        envs = EnvBatch(settings.recipe(stage.code, scoring=True), 1, 0, bool(policy.network.inputs.images))
+        with envs, beating(envs.pulse, lambda: True):
+            if envs.mask_size != policy.network.inputs.mask:
+                raise InputError(f"The policy and {envs.name} differ in env.action_mask. Pass its own to --env.")
+            count = _affordable(policy, _ORDINARY)
+            player, seeds = new_player(fitted(policy, envs), envs, False), iter(episode_seeds(about, count))
+            steps, start, deadline = list[tuple[Array, Array | None, bool]](), True, time.monotonic() + _SECONDS
+            while len(steps) < count and (len(steps) < _FEWEST or time.monotonic() < deadline):
+                if start:
+                    envs.reset(0, seed := next(seeds))
+                    player.begin(0, seed)
+                steps.append((envs.raw[0].copy(), None if envs.masks is None else envs.masks[0] > 0, start))
+                start = bool(envs.step(player.act(), [0])[1]) or envs.episode_length(0) >= _LONGEST_EPISODE
+                player.observe()
+    raw, masks, starts = map(np.array, zip(*steps, strict=True))
+    return Samples(REAL, raw, masks if envs.mask_size else None, starts), warnings
+
+
+def drawn(policy: Policy) -> Samples:
+    """From the space: evenly where it has bounds. Every other one is near what the normaliser has seen, if any."""
+    rng, count, inputs = np.random.default_rng(0), _affordable(policy, _ORDINARY), policy.network.inputs
+    parts, column = [], 0
+    for leaf in policy.observations.leaves:
+        low, high = (np.asarray(bound, float) for bound in leaf.bounds())
+        whole, bounded = np.dtype(leaf.dtype).kind != "f", high - low < FAR
+        normal, anchor = rng.standard_normal((count, leaf.size)), np.clip(0, low, high)
+        even = low + rng.random(normal.shape) * np.where(bounded, high - low + whole, 0)
+        spread = np.where(anchor == low, abs(normal), np.where(anchor == high, -abs(normal), normal))
+        values = np.where(bounded, even, anchor + spread * (10 if whole else 1))
+        if policy.normalizer and leaf.kind == "Box" and column < inputs.vector and leaf.dtype != "uint8":
+            span = slice(column, column + leaf.size)
+            scale = policy.normalizer.scale[span]
+            values[::2] = policy.normalizer.mean[span] + normal[::2] / np.where(scale, scale, 1)
+        parts.append(np.clip(np.floor(values) if whole else values, low, high))
+        column += leaf.inputs
+    return _made_up(DRAWN, policy, np.concatenate(parts, axis=1), rng)
+
+
+def extreme(policy: Policy) -> Samples:
+    rng = np.random.default_rng(1)
+    return _made_up(EXTREME, policy, extreme_rows(policy.observations, _affordable(policy, _EXTREMES), rng), rng)
+
+
+def _made_up(kind: str, policy: Policy, raw: Array, rng: np.random.Generator) -> Samples:
+    leaves = policy.observations.leaves
+    largest = [np.finfo(np.float16 if leaf.dtype == "float16" else np.float32).max.item() for leaf in leaves]
+    limits = np.repeat(largest, [leaf.size for leaf in leaves])
+    masks = extreme_masks(policy.actions.leaf, len(raw), rng) if policy.network.inputs.mask else None
+    return Samples(kind, raw.clip(-limits, limits), masks, rng.random(len(raw)) < 0.1)
+
+
+def _affordable(policy: Policy, count: int) -> int:
+    return min(count, max(_FEWEST, _BYTES // policy.observations.empty(1).nbytes))
