@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tuners benchmark-aggregates
+.PHONY: demo test lint benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tuners benchmark-aggregates benchmark-serve
 
 demo: .venv/core
 	$(BIN)/steeple tune examples/forager.yaml
@@ -33,6 +33,9 @@ benchmark-tuners: .venv/dev .venv-peers/ready
 
 benchmark-aggregates: .venv/dev .venv-rliable/ready
 	$(BIN)/python benchmarks/aggregates.py --rliable .venv-rliable/bin/python $(ARGS)
+
+benchmark-serve: .venv/dev
+	$(BIN)/python benchmarks/serve.py $(ARGS)
 
 .venv/core: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Steeple needs Python 3.11 or later. Try: make PYTHON=python3.11")'

@@ -6,7 +6,7 @@ import pytest
 from steeple.training.backend import learner_variables
 
 # Some tests train in this process, which must then be set up as a worker is, before JAX is imported.
-os.environ.update(learner_variables(1))
+os.environ.update(learner_variables(1), ORT_DISABLE_TELEMETRY="1")
 
 
 def pytest_addoption(parser):

@@ -10,7 +10,14 @@ if TYPE_CHECKING:
     from steeple.api.records import export as export
     from steeple.api.records import list_runs as list_runs
     from steeple.api.records import reproduce as reproduce
+    from steeple.api.releasing import approve as approve
+    from steeple.api.releasing import list_releases as list_releases
+    from steeple.api.releasing import release as release
+    from steeple.api.releasing import replay_incident as replay_incident
+    from steeple.api.releasing import rollback as rollback
     from steeple.api.reporting import write_report as write_report
+    from steeple.api.service import deploy as deploy
+    from steeple.api.service import serve as serve
     from steeple.api.testing import evaluate as evaluate
     from steeple.api.working import ablate as ablate
     from steeple.api.working import check as check
@@ -21,19 +28,24 @@ if TYPE_CHECKING:
     from steeple.api.working import tune_each as tune_each
     from steeple.api.working import watch as watch
     from steeple.errors import InputError as InputError
+    from steeple.errors import NoAction as NoAction
     from steeple.errors import NotMet as NotMet
     from steeple.errors import RunFailed as RunFailed
     from steeple.loading import load_policy as load_policy
+    from steeple.risk import HighRisk as HighRisk
 
 # Imported on first use, so that `steeple --help` and `load_policy` do not pay for the rest.
 _MODULES = {
     "api.comparing": ("compare",),
     "api.records": ("export", "list_runs", "reproduce"),
+    "api.releasing": ("approve", "list_releases", "release", "replay_incident", "rollback"),
     "api.reporting": ("write_report",),
+    "api.service": ("deploy", "serve"),
     "api.testing": ("evaluate",),
     "api.working": ("ablate", "check", "import_file", "init", "train", "tune", "tune_each", "watch"),
-    "errors": ("InputError", "NotMet", "RunFailed"),
+    "errors": ("InputError", "NoAction", "NotMet", "RunFailed"),
     "loading": ("load_policy",),
+    "risk": ("HighRisk",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -60,6 +60,20 @@ class StorageError(SteepleError):
         )
 
 
+class RegistryError(StorageError):
+    """The registry could not be read or written, or holds something other than what was put in."""
+
+    def __str__(self) -> str:
+        return (
+            f"The registry {self.args[0]} cannot be used ({self.args[1]}). Nothing in it has changed. Check that it "
+            "can be reached and has room. If it is damaged, restore it from a backup."
+        )
+
+
+class NoAction(SteepleError):
+    """Neither a policy in service nor its fallback could give a legal action."""
+
+
 class RunFailed(SteepleError):
     """No training gave a policy. `result` holds what was recorded."""
 
@@ -69,7 +83,7 @@ class RunFailed(SteepleError):
 
 
 class NotMet(RunFailed):
-    """No policy meets what `require` asks. `result` holds what was recorded."""
+    """No policy meets what `require` or a gate asks. `result` holds what was recorded."""
 
 
 class Interrupted(KeyboardInterrupt):

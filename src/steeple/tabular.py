@@ -39,7 +39,7 @@ class Table:
 
     def markdown(self) -> str:
         """In GitHub's dialect, padded so that it also reads as plain text."""
-        lines = [[_MARKDOWN.sub(r"\\\g<0>", shown(cell)) for cell in row] for row in (self.header, *self.rows)]
+        lines = [list(map(as_markdown, row)) for row in (self.header, *self.rows)]
         widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
         layout = list(zip(widths, self.numeric(), strict=True))
         lines.insert(1, ["-" * (width - 1) + (":" if right else "-") for width, right in layout])
@@ -88,6 +88,10 @@ def shown(cell: Cell) -> str:
         return " ".join("".join(c if c.isprintable() else " " for c in str(cell)).split())
     value = float(cell) + 0.0  # Not -0.
     return f"{value:.0f}" if 9_999 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def as_markdown(cell: Cell) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", shown(cell))
 
 
 def _is_number(cell: object) -> bool:

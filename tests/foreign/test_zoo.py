@@ -1,5 +1,6 @@
 """Entries in the Zoo's format. They are written for these tests, and have each of its forms."""
 
+import importlib
 import json
 from pathlib import Path
 
@@ -78,7 +79,14 @@ def test_an_environment_with_no_entry_falls_back_to_atari_and_then_to_default():
     unknown = steeple.import_file("ppo.yml", env="Pendulum-v7", out="unknown.yaml")
     assert "untuned defaults. It does have Pendulum-v1." in unknown.notes[0]
     assert "cannot be found here yet" in unknown.notes[1]
-    assert "atari: true" in steeple.import_file("ppo.yml", env="Breakout-v4", out="old.yaml").file.read_text()
+
+
+def test_a_game_is_known_by_its_bare_name_whether_or_not_the_caller_has_imported_its_package():
+    assert steeple_command("import", write("ppo.yml", FILE), "--env", "Breakout-v4").returncode == 0
+    importlib.import_module("ale_py")
+    text = steeple.import_file("ppo.yml", env="Breakout-v4", out="known.yaml").file.read_text()
+    assert "atari: true" in text
+    assert text == Path("experiment.yaml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import steeple
-from steeple.cli import comparing, records, reporting
+from steeple.cli import comparing, records, releasing, reporting
 from steeple.cli.options import File, Json, Out, Set, run
 
 app = typer.Typer(
@@ -161,5 +161,5 @@ def schema() -> None:
     print(json.dumps(experiment_schema(), indent=1))
 
 
-for group in (comparing, reporting, records):
+for group in (comparing, reporting, records, releasing):
     app.add_typer(group.commands)

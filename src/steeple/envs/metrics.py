@@ -10,11 +10,12 @@ from steeple.errors import suggest
 
 REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
     "sum": math.fsum,
-    "mean": lambda values: math.fsum(values) / len(values),
+    "mean": math.fsum,  # Divided at the end.
     "max": max,
     "last": lambda values: values[-1],
     "any": lambda values: float(any(values)),
 }
+_MOST_HELD = 1024
 
 
 class Unmeasurable(Exception):
@@ -29,22 +30,41 @@ class Metric(NamedTuple):
     default: float | None = None
     """What a step without the key counts as. If None, such a step is left out."""
 
+    def read(self, info: Any) -> float | None:
+        """One step's value."""
+        return self.default if (value := _find(info, self.key)) is None else _as_number(self, value)
+
 
 class Meter:
     """Follows one episode."""
 
     def __init__(self, metrics: Sequence[Metric]) -> None:
         self._values: dict[Metric, list[float]] = {metric: [] for metric in metrics}
+        self._folded = dict.fromkeys(metrics, 0)
+        """How many values fewer each list has than have come."""
         self._keys: set[str] = set()
 
     def add(self, info: Any) -> None:
+        """All of it or, if it is `Unmeasurable`, none."""
         info = info if isinstance(info, Mapping) else {}
-        self._keys.update(map(str, info))
-        for metric, values in self._values.items():
-            if (value := _find(info, metric.key)) is not None:
-                values.append(_as_number(metric, value))
-            elif metric.default is not None:
-                values.append(metric.default)
+        if len(self._keys) < _MOST_HELD:
+            self._keys.update(map(str, info))
+        found = [metric.read(info) for metric in self._values]
+        for (metric, values), value in zip(self._values.items(), found, strict=True):
+            if value is not None:
+                values.append(value)
+                if len(values) > _MOST_HELD:
+                    self._folded[metric] += _MOST_HELD
+                    values[:] = [REDUCTIONS[metric.per_episode](values)]
+
+    def reported(self) -> dict[str, float]:
+        """The figures of which something has come."""
+        return {
+            metric.name: REDUCTIONS[metric.per_episode](values)
+            / (len(values) + self._folded[metric] if metric.per_episode == "mean" else 1)
+            for metric, values in self._values.items()
+            if values
+        }
 
     def figures(self) -> dict[str, float]:
         """A key that never came is refused: a misspelt one would otherwise count as no violations at all."""
@@ -55,7 +75,7 @@ class Meter:
                     f"{suggest(metric.key, sorted(self._keys)) if self._keys else 'Every info was empty.'} "
                     f"If it is there only when something happens, set metrics.{metric.name}.default: 0"
                 )
-        return {metric.name: REDUCTIONS[metric.per_episode](values) for metric, values in self._values.items()}
+        return self.reported()
 
 
 def _find(info: Any, key: str) -> Any:

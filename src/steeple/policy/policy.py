@@ -1,11 +1,12 @@
 """A trained policy: raw observation in, legal action out."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
-from steeple.errors import InputError
+from steeple.errors import Diverged, InputError
 from steeple.policy.distributions import MASKED
 from steeple.policy.inputs import Normalizer
 from steeple.policy.layers import Weights
@@ -66,8 +67,7 @@ class Policy:
         if not deterministic and not self._rng:
             self.seed(None)
         noise = None if deterministic else self.noise(self._rng[0], len(rows))
-        actions = self.actions.decode(self.network.distribution.choose(self.step(rows), noise))
-        inputs = self.network.inputs
+        actions, inputs = self.act(rows, noise), self.network.inputs
         return actions if batched else actions[0], rows if inputs.frames > 1 or inputs.memory else None
 
     def value(self, obs: Any, state: Array | None = None, episode_start: Any = None, action_masks: Any = None) -> Any:
@@ -108,6 +108,13 @@ class Policy:
         """Make the actions sampled with `deterministic=False` repeatable."""
         self._rng[:] = [np.random.default_rng(seed)]
 
+    def act(self, rows: Array, noise: Array | None) -> Array:
+        """The actions for input rows, as in `step`. Without noise they are greedy."""
+        outputs = self.step(rows)
+        if not math.isfinite(np.add.reduce(outputs, None)):  # Or the first option would win, as if chosen.
+            raise Diverged("The policy's outputs are not finite numbers. Its inputs or its weights are far too large.")
+        return self.actions.decode(self.network.distribution.choose(outputs, noise))
+
     def step(self, rows: Array) -> Any:
         """The action distribution's parameters for input rows, whose memory is moved on in place."""
         features = self._features(rows)
@@ -121,7 +128,8 @@ class Policy:
     def _features(self, rows: Array) -> Features:
         return self.network.features(np, self.weights, rows if self.normalizer is None else self.normalizer(rows))
 
-    def _rows(self, obs: Any, state: Array | None, episode_start: Any, masks: Any) -> tuple[Array, bool]:
+    def read(self, obs: Any, masks: Any) -> tuple[Array, Array | None, Array, bool]:
+        """Check one observation or a batch: its raw rows, its masks, its frames, and whether it was a batch."""
         inputs = self.network.inputs
         if (masks is None) == bool(inputs.mask):
             raise InputError(
@@ -131,11 +139,13 @@ class Policy:
             )
         try:
             raw, batched = self.observations.copy_any(obs)
-            frame = self.observations.features(
-                raw, as_masks(masks, self.actions.leaf, len(raw)) if inputs.mask else None
-            )
+            legal = as_masks(masks, self.actions.leaf, len(raw)) if inputs.mask else None
+            return raw, legal, self.observations.features(raw, legal), batched
         except Mismatch as error:
             raise InputError(f"This policy cannot act on that input: {error}.") from None
+
+    def _rows(self, obs: Any, state: Array | None, episode_start: Any, masks: Any) -> tuple[Array, bool]:
+        inputs, (_, _, frame, batched) = self.network.inputs, self.read(obs, masks)
         fresh = inputs.first(frame)
         if state is None or fresh is frame:
             return fresh, batched

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 from steeple.errors import SteepleError
 
 _HEARTBEAT_SECONDS = 0.2
-_replies: BinaryIO
+_replies: BinaryIO | None = None
 _sending = threading.Lock()
 
 
@@ -27,6 +27,9 @@ def emit(message: Any) -> None:
 @contextmanager
 def beating(pulse: Callable[[], Any], message: Callable[[], Any]) -> Iterator[None]:
     """Emit a message now, and several a second for as long as the pulse keeps changing. A hang is then silence."""
+    if not _replies:  # There is no parent to tell.
+        yield
+        return
     done = threading.Event()
 
     def beat() -> None:
@@ -46,6 +49,7 @@ def beating(pulse: Callable[[], Any], message: Callable[[], Any]) -> Iterator[No
 
 
 def _send(kind: str, value: Any) -> None:
+    assert _replies
     with _sending:
         _replies.write(pickle.dumps((kind, value)))
         _replies.flush()

@@ -1,5 +1,7 @@
 """From a network's choices to legal actions."""
 
+from typing import Any
+
 import numpy as np
 
 from steeple.spaces.layout import Array, Leaf
@@ -23,12 +25,12 @@ class Actions:
         spread = scale & (np.abs(np.array([self._low, self._high], float)) < _UNBOUNDED).all(axis=0)
         self.all_scaled = bool(spread.all())
         low, high = np.where(spread, self._low, -1.0), np.where(spread, self._high, 1.0)
-        self._centre, self._reach = (high + low) / 2, (high - low) / 2
+        self.centre, self.reach = (high + low) / 2, (high - low) / 2
 
     def decode(self, choice: Array) -> Array:
         """`[rows, size]` choices as a new `[rows, *shape]` array of members of the space."""
         if self.leaf.kind == "Box":
-            choice = choice * self._reach + self._centre
+            choice = choice * self.reach + self.centre
             if self._dtype.kind != "f":
                 choice = np.rint(choice)
             choice = np.minimum(np.maximum(choice, self._low), self._high)
@@ -42,10 +44,30 @@ class Actions:
             if (actions != np.rint(actions).clip(self._low, self._high)).any():
                 raise ValueError(f"an action lies outside its space, which is {self.leaf}")
             return actions - self._low, 0.0
-        reach = np.where(self._reach > 0, self._reach, 1)
-        return (actions - self._centre) / reach, float(np.log(reach).sum())
+        reach = np.where(self.reach > 0, self.reach, 1)
+        return (actions - self.centre) / reach, float(np.log(reach).sum())
+
+    def admit(self, action: object, legal: Array | None) -> Any:
+        """Someone else's action as a member of the space. A `ValueError` if it is none, or if the mask forbids it."""
+        try:
+            given = np.asarray(action)
+        except (ValueError, TypeError):
+            given = np.asarray(None)
+        if given.dtype.kind not in "biuf" or (given.shape != self.leaf.shape and not given.size == self.leaf.size == 1):
+            raise ValueError(f"{action!r:.100} is no action of {self.leaf}")
+        flat = given.ravel().astype(np.float64)
+        with np.errstate(all="ignore"):  # 0.1 is within a float32 bound of 0.1.
+            flat = flat.astype(self._dtype) if self._dtype.kind == "f" else flat
+        whole = self._dtype.kind == "f" or (flat == np.rint(flat)).all()
+        if not (whole and np.isfinite(flat).all() and ((self._low <= flat) & (flat <= self._high)).all()):
+            raise ValueError(f"{action!r:.100} lies outside {self.leaf}")
+        if legal is not None:
+            counts = self.leaf.counts()
+            if not legal[np.cumsum(counts) - counts + (flat - self._low).astype(np.int64)].all():
+                raise ValueError(f"{action!r:.100} is forbidden by the action mask")
+        return flat.astype(self._dtype).reshape(self._shape)[0]
 
     def saturation(self, choice: Array) -> float:
         """The share of a Box's elements that these choices put at a bound, or within 1% of one."""
-        action, margin = choice * self._reach + self._centre, 0.02 * self._reach
+        action, margin = choice * self.reach + self.centre, 0.02 * self.reach
         return float(((action <= self._low + margin) | (action >= self._high - margin)).mean())

@@ -78,4 +78,5 @@ def _leaf(space: Any, path: Path) -> Leaf | None:
 
 def _compact(bound: Any) -> tuple[float, ...]:
     flat = np.ravel(bound)
+    flat = flat.astype(np.int64) if flat.dtype == bool else flat
     return tuple((flat[:1] if (flat == flat[:1]).all() else flat).tolist())

@@ -39,7 +39,7 @@ class Observations:
         self.images = tuple(found[leaf] for leaf in leaves if leaf in found)
         edges = list(accumulate((leaf.size for leaf in leaves), initial=0))
         self._parts = [(leaf, slice(*span)) for leaf, span in zip(leaves, pairwise(edges), strict=True)]
-        self._low, self._high = np.concatenate([leaf.bounds() for leaf in leaves], axis=1)
+        self._low, self._high = np.concatenate([leaf.bounds() for leaf in leaves], axis=1, dtype=np.float64)
         self._pixels = sum(image.size for image in self.images if image.packed)
 
         floats = [leaf for leaf in leaves if not (leaf in found and found[leaf].packed)]
@@ -67,10 +67,11 @@ class Observations:
         only = leaves[0]
         self.vector_shape = only.shape if not only.path and len(only.shape) == 1 else None
         """If observations are plain vectors, their shape: an array of that shape is a raw row as it is."""
+        self._plain = np.dtype(np.float64 if len(self._categories) else np.float32)
 
     def empty(self, rows: int) -> Array:
         """Raw rows to copy into, legal even if some stay unused. float64 holds every category exactly."""
-        raw = np.zeros((rows, len(self._low)), np.float64 if len(self._categories) else np.float32)
+        raw = np.zeros((rows, len(self._low)), self._plain)
         if len(self._categories):
             raw[:, self._categories] = self._low[self._categories]
         return raw
@@ -86,6 +87,12 @@ class Observations:
 
     def copy_any(self, observation: Any) -> tuple[Array, bool]:
         """Raw rows for one observation or for a batch (every leaf with a leading axis), and which it was."""
+        if (
+            type(observation) is np.ndarray
+            and observation.dtype == self._plain
+            and observation.shape == self.vector_shape
+        ):
+            return observation[None].copy(), False
         first = _numbers(observation, self.leaves[0])
         if not first.ndim or first.shape[1:] != self.leaves[0].shape:
             raw = self.empty(1)

@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import URL
@@ -46,7 +46,7 @@ class Experiment:
     ablate: AblateSettings | None = None
     variants: tuple[Variant, ...] = ()
     """If it was loaded for an ablation. The baseline is first."""
-    release: ReleaseSettings = field(default_factory=ReleaseSettings)
+    release: ReleaseSettings | None = None
 
     @property
     def searched(self) -> list[Dimension]:

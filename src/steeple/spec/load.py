@@ -74,8 +74,9 @@ def _load(draft: Draft, searching: bool, ablating: bool) -> Experiment:
 
     with Inspector(folder, draft.objects) as inspector:
         marked, settings = vet(document, inspector, searching=searching)
-        check_release(release, settings, document)
-        document.raise_problems()
+        if release:
+            check_release(release, settings, document)
+            document.raise_problems()
         space, own = marked.dimensions(), marked.filled()
         if ablate and "seeds" not in ablate.model_fields_set and settings.train.seeds > 1:
             ablate = ablate.model_copy(update={"seeds": settings.train.seeds})

@@ -17,7 +17,10 @@ LIVE = (RESETS, LATENCY, VIOLATIONS, SUCCESS)
 """Those that only service has. The last two are read from feedback even if no metric is declared."""
 DISAGREEMENT = "disagreement"
 """The share of steps on which a replayed or shadowing candidate would have acted otherwise."""
-MAX_WINDOW = 10_000
+ERRORS, TIMEOUTS = "errors", "timeouts"
+"""The steps on which the policy or its filter failed, and the share on which they took too long."""
+RESERVED = (*GUARDED, RESETS, LATENCY, DISAGREEMENT, ERRORS, TIMEOUTS)
+MAX_WINDOW, MAX_REPLAYS = 10_000, 200
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
 
 
@@ -128,6 +131,10 @@ class Step(Section):
     def _fits_its_kind(self) -> Self:
         if self.stage == "canary" and self.share is None:
             raise ValueError("is a canary, which needs its share of the episodes. Write, for example, `share: 5%`.")
+        if self.stage == "replay" and self.episodes > MAX_REPLAYS:
+            raise ValueError(
+                f"asks for {self.episodes} episodes, and the latest {MAX_REPLAYS} are kept. Ask for fewer."
+            )
         idle = {"canary": [], "promote": ["share", "episodes", "require"]}.get(self.stage, ["share"])
         if given := [key for key in idle if key in self.model_fields_set]:
             raise ValueError(f"is a {self.stage} stage, on which {given[0]} has no effect. Remove that.")
@@ -169,7 +176,7 @@ class MonitorSettings(Section):
     webhook: Annotated[str, AfterValidator(_webhook)] | None = None
     """Where alerts are posted as JSON. `${VARIABLE}` reads it where the policy runs."""
     redact: Texts = ()
-    """Parts of the observation, and keys of the conditions, that are never stored."""
+    """What is never stored, such as `observation.position`, `observation.3` or `conditions.driver`."""
 
 
 class Threshold(NamedTuple):

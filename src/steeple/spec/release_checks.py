@@ -6,17 +6,28 @@ from steeple.errors import suggest
 from steeple.spec.document import Document, KeyPath
 from steeple.spec.explain import validate_section
 from steeple.spec.goals import RETURN
-from steeple.spec.release import DISAGREEMENT, FALLBACK, FILTERED, GUARDED, LATENCY, LIVE, VIOLATIONS, ReleaseSettings
+from steeple.spec.release import (
+    DISAGREEMENT,
+    FALLBACK,
+    FILTERED,
+    GUARDED,
+    LATENCY,
+    LIVE,
+    RESERVED,
+    VIOLATIONS,
+    ReleaseSettings,
+)
 from steeple.spec.scenarios import NOMINAL
 from steeple.spec.settings import Settings
 
 _ORDER = ("replay", "shadow", "canary", "promote")
 
 
-def take_release(document: Document) -> ReleaseSettings:
+def take_release(document: Document) -> ReleaseSettings | None:
     """The section is no part of any run's settings, so it leaves the document."""
-    data = {"release": document.data.pop("release", None) or {}}
-    return validate_section(ReleaseSettings, data, ("release",), document) or ReleaseSettings()
+    if "release" not in document.data:
+        return None
+    return validate_section(ReleaseSettings, {"release": document.data.pop("release") or {}}, ("release",), document)
 
 
 def check_release(release: ReleaseSettings, settings: Settings, document: Document) -> None:
@@ -32,6 +43,8 @@ def check_release(release: ReleaseSettings, settings: Settings, document: Docume
 
     scenarios, monitor = [NOMINAL, *settings.scenarios], release.monitor
     gated, live = [*settings.figures, *GUARDED], [RETURN, *settings.metrics, *GUARDED, *LIVE]
+    for name in sorted(settings.metrics.keys() & RESERVED):
+        document.report(("metrics", name), "is the name of a figure of service. Give the metric another.")
     known(("gates",), release.gates, gated, "a figure, nor among the `metrics`")
     known(("gaps",), release.gaps, gated, "a figure, nor among the `metrics`")
     for figure, given in release.gates.items():
@@ -40,6 +53,9 @@ def check_release(release: ReleaseSettings, settings: Settings, document: Docume
     known(("monitor", "catastrophic"), monitor.catastrophic, [*settings.metrics, VIOLATIONS], "a metric")
     if monitor.baseline not in scenarios:
         report(("monitor", "baseline"), f"is not a scenario. {suggest(monitor.baseline, scenarios)}")
+    for name in monitor.redact:
+        if name.partition(".")[0] not in ("observation", "conditions"):
+            report(("monitor", "redact"), f"has {name!r}. Write observation.{name} or conditions.{name}.")
     if release.gaps and not settings.scenarios:
         report(("gaps",), "compares scenarios, and there are none. Add `scenarios:`, or remove this.")
     if release.timeout_ms and not release.fallback:

@@ -144,6 +144,10 @@ class Settings(Section):
         return [RETURN, ORIGINAL_RETURN, *self.metrics]
 
     @property
+    def measured(self) -> tuple[Metric, ...]:
+        return tuple(Metric(name, m.info or name, m.per_episode, m.default) for name, m in self.metrics.items())
+
+    @property
     def validation_seed(self) -> int:
         return self.seed if self.evaluate.seed is None else self.evaluate.seed
 
@@ -180,14 +184,13 @@ class Settings(Section):
         env, evaluate, use = self.env, self.evaluate, "validation" if scoring else "training"
         others = (self.under(name) for name, each in self.scenarios.items() if each.use == use)
         wanted = ORIGINAL_RETURN in (evaluate.objective, *self.require)
-        metrics = (Metric(name, m.info or name, m.per_episode, m.default) for name, m in self.metrics.items())
         return Recipe(
             code,
             Call(env.id, env.args | evaluate.env_args if scoring else env.args),
             (scoring and evaluate.max_episode_steps) or env.max_episode_steps,
             tuple(Call(wrapper.id, wrapper.args) for wrapper in env.wrappers),
             env.action_mask,
-            tuple(metrics) if scoring else (),
+            self.measured if scoring else (),
             ("scoring" if scoring else "training") if env.atari else None,
             tuple(each.recipe(code, scoring=scoring) for each in others),
             ("always" if wanted else "if wrapped") if scoring else None,

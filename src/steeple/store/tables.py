@@ -30,8 +30,12 @@ class Text(TypeDecorator[str]):
 
     impl, cache_ok = _LONG, True
 
+    @staticmethod
+    def storable(text: str) -> str:
+        return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+        return value and self.storable(value)
 
 
 class JSON(TypeDecorator[Any]):

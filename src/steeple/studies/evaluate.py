@@ -58,7 +58,7 @@ def evaluate_sources(
         raise InputError("There is nothing to evaluate. Name a policy file or a folder of results.")
     rows, warnings = dict[str, list[Stage]](), list[str]()
     for source in dict.fromkeys(sources):
-        for name, policies in _policies(source, warnings).items():
+        for name, policies in policies_in(source, warnings).items():
             label = name if len(sources) == 1 or name == source else f"{source}: {name}"
             rows[label] = [stage_for(policy, named) for policy in policies]
     settings = {name: settings_of(stages[0]) for name, stages in rows.items()}
@@ -91,7 +91,7 @@ def _task(settings: Settings) -> tuple[object, ...]:
     return settings.scored_on(), settings.evaluate.objective, settings.goal.sign, settings.evaluate.actions
 
 
-def _policies(source: str, warnings: list[str]) -> dict[str, list[str]]:
+def policies_in(source: str, warnings: list[str]) -> dict[str, list[str]]:
     """By the name of a row."""
     path = Path(source).expanduser()
     if source.startswith(SB3) or not path.is_dir():

@@ -14,6 +14,7 @@ from steeple.agents import ALGORITHMS
 from steeple.agents.sb3.catalog import describe_class
 from steeple.envs import hooks
 from steeple.envs.faults import summary
+from steeple.envs.recipe import live_object
 from steeple.errors import InputError, suggest
 from steeple.extras import lacking
 from steeple.files import write
@@ -114,8 +115,10 @@ def _from_zoo(source: Document, env: str | None, algorithm: str, home: Path) -> 
         )
     with Inspector(Path.cwd(), {}) as inspector:
         obstacle = _obstacle(inspector, full_id(env))
+        # A notebook that has imported the package knows its games by their bare names.
+        known = str(getattr(live_object(env), "entry_point", "")).startswith(ATARI_PACKAGE)
         if (
-            obstacle
+            (obstacle or known)
             and full_id(env) == env
             and ":" not in env
             and not _obstacle(inspector, game := f"{ATARI_PACKAGE}:{env}")

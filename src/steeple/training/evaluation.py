@@ -11,7 +11,7 @@ from steeple.envs.randomness import borrowed_global_generators
 from steeple.policy.policy import Actor
 from steeple.spaces.layout import Array
 from steeple.spec.goals import RETURN
-from steeple.training.players import new_player
+from steeple.training.players import Player, new_player
 
 EPISODE_CAP = 10_000
 """Where an episode is stopped if the environment has no time limit."""
@@ -93,18 +93,19 @@ def play(
     sample: bool,
     traces: Sequence[Trace] = (),
     look: Callable[[], None] | None = None,
+    player: Player | None = None,
 ) -> tuple[Episode, ...]:
     """Play one whole episode for each seed, and fill in the traces of those that have one.
 
     Which episodes count is fixed beforehand: taking the first to finish would favour short ones. `look` is called
-    after every reset and step.
+    after every reset and step. `player` stands between the policy and the environments, in the place of the usual one.
     """
     cap = envs.time_limit or EPISODE_CAP
     trace_steps = max(1, min(_TRACE_STEPS, _TRACE_BYTES // envs.raw[0].nbytes))
     waiting, done = iter(seeds), dict[int, Episode]()
     returns = [0.0] * len(envs.envs)
     traced = {trace.seed: trace for trace in traces}
-    player = new_player(policy, envs, sample)
+    player = player or new_player(policy, envs, sample)
 
     def begin(i: int) -> bool:
         if (seed := next(waiting, None)) is not None:

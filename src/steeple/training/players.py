@@ -55,7 +55,7 @@ class _OnRows:
     def act(self) -> Array:
         policy = self._policy
         noise = np.array([policy.noise(rng) for rng in self._rngs]) if self._rngs else None
-        return policy.actions.decode(policy.network.distribution.choose(policy.step(self._rows), noise))
+        return policy.act(self._rows, noise)
 
     def observe(self) -> None:
         self._rows = self._inputs.push(self._rows, self._envs.features())

@@ -139,8 +139,8 @@ def _decode(actions: Actions, choice: Tensor) -> Tensor:
     low, high = leaf.bounds()
     if leaf.kind == "Box":
         choice = choice.astype(np.promote_types(dtype, np.float32))
-        if (actions._reach != 1).any() or actions._centre.any():
-            choice = choice * actions._reach + actions._centre
+        if (actions.reach != 1).any() or actions.centre.any():
+            choice = choice * actions.reach + actions.centre
         if dtype.kind != "f":
             choice = choice.apply("Round")
             # The largest integers round up as floats, and would wrap around.

@@ -1,0 +1,138 @@
+"""Releasing a policy, and looking after the registry."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from steeple.api.working import Place
+from steeple.errors import InputError, NotMet
+from steeple.files import write
+from steeple.policy.file import POLICY_FILE
+from steeple.releasing import rollout
+from steeple.releasing.names import Wanted, person, plain_name
+from steeple.releasing.release import Asked, ReleaseResult, release_policy
+from steeple.releasing.status import (
+    IncidentReplay,
+    Models,
+    ModelStatus,
+    VersionCard,
+    list_models,
+    model_status,
+    replay_of,
+    version_card,
+)
+from steeple.report.release_text import card_page
+from steeple.spec.load import load_experiment
+from steeple.spec.release import usual_name
+from steeple.spec.source import Overrides, Source
+from steeple.store.registry import Registry
+
+_LATEST = 10
+
+
+def release(
+    experiment: Source,
+    policies: Place | Sequence[Place],
+    *,
+    name: str | None = None,
+    registry: Place | None = None,
+    why: str | None = None,
+    by: str | None = None,
+    override: str | Sequence[str] = (),
+    dry_run: bool = False,
+    overrides: Overrides = (),
+    progress: bool = True,
+) -> ReleaseResult:
+    """Put a policy through the gates of the experiment's `release` section, and register it if it passes.
+
+    Args:
+        policies: Policy files or folders of results. Among several policies, one is chosen on validation episodes.
+        name: In the registry. By default `release.name`, or else the file's.
+        registry: A file or a database's URL. By default, `STEEPLE_REGISTRY` or else `registry.db`.
+        why: For the audit log, as is `by`, which by default is `STEEPLE_USER` or else the login name.
+        override: Gates to go past. That needs `why`.
+        dry_run: Whether only to run the gates.
+        overrides: Of settings, as in `train`.
+
+    Raises:
+        NotMet: A gate has failed or is unproven. Its `result` has them all.
+    """
+    sources = [os.fspath(each) for each in ([policies] if isinstance(policies, str | os.PathLike) else policies)]
+    if gates := [override] if isinstance(override, str) else list(override):
+        rollout.require_reason(why)
+    if not sources:
+        raise InputError("There is nothing to release. Name a policy file or a folder of results.")
+    loaded = load_experiment(experiment, overrides)
+    if not loaded.release:
+        raise InputError('There are no gates to pass. Add a section such as `release: {gates: {return: "> 400"}}`.')
+    named = plain_name(name) if name else loaded.release.name or usual_name(loaded.name)
+    asked = Asked(named, sources, person(by), why, gates, dry_run)
+    absent = dry_run and Registry.is_absent(registry)
+    with nullcontext() if absent else Registry(registry, create=True) as opened:
+        result = release_policy(loaded, asked, opened, lambda text: print(text, file=sys.stderr) if progress else None)
+    if not result.passed:
+        raise NotMet(result.verdict, result)
+    return result
+
+
+def rollback(
+    name: str, *, to: int | None = None, registry: Place | None = None, why: str | None = None, by: str | None = None
+) -> ModelStatus:
+    """End the candidate's rollout or, if there is none, go back to the champion before. `to` names an earlier one."""
+    with Registry(registry) as opened:
+        with opened.changing(name := plain_name(name)) as change:
+            rollout.roll_back(change, person(by), why, to)
+        return model_status(opened, name, _LATEST)
+
+
+def approve(
+    name: str, *, override: bool = False, registry: Place | None = None, why: str | None = None, by: str | None = None
+) -> ModelStatus:
+    """Let the candidate begin the stage that waits for a person. `name@3` does so only if version 3 is the candidate.
+
+    With `override` and `why`, it goes on although it has not passed its present stage.
+    """
+    wanted = Wanted.read(name)
+    with Registry(registry) as opened:
+        with opened.changing(wanted.name) as change:
+            version = wanted.version_in(change.state) if wanted.pinned else None
+            rollout.approve(change, person(by), why, override=override, version=version)
+        return model_status(opened, wanted.name, _LATEST)
+
+
+def list_releases(
+    name: str | None = None, *, registry: Place | None = None, latest: int = _LATEST, out: Place | None = None
+) -> Models | ModelStatus | VersionCard:
+    """The registry's models; or how one stands; or, for `name@champion` or `name@3`, that version's model card.
+
+    Args:
+        latest: How many of a model's incidents, interventions and shadow decisions to give.
+        out: A new folder for the version's policy file and `card.md`.
+    """
+    wanted = Wanted.read(name) if name else None
+    if out is not None and not (wanted and wanted.pinned):
+        raise InputError("--out writes one version. Name it, as in NAME@champion.")
+    if not 0 <= latest <= 10**6:
+        raise InputError(f"--latest must be from 0 to a million, not {latest}.")
+    with Registry(registry) as opened:
+        if not (wanted and wanted.pinned):
+            return model_status(opened, wanted.name, latest) if wanted else list_models(opened)
+        card, version = version_card(opened, wanted)
+    if out is None:
+        return card
+    folder = Path(out).expanduser().absolute()
+    files = {folder / POLICY_FILE: version.policy, folder / "card.md": card_page(card).encode()}
+    if taken := [path for path in files if path.exists()]:
+        raise InputError(f"{taken[0]} is already there. Pass another folder to --out.")
+    for path, content in files.items():
+        write(path, content)
+    return replace(card, folder=folder)
+
+
+def replay_incident(name: str, incident: int, *, registry: Place | None = None) -> IncidentReplay:
+    """An incident's record, with its steps decided again: by the version that acted or, with `name@3`, by that one."""
+    with Registry(registry) as opened:
+        return replay_of(opened, Wanted.read(name), incident)

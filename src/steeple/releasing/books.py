@@ -1,0 +1,140 @@
+"""Writing down what happens in service, and drawing the conclusions: alarms, stages passed, and rollbacks."""
+
+import json
+import logging
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from steeple.releasing import rollout
+from steeple.releasing.alerts import interventions
+from steeple.releasing.episode import Recording
+from steeple.releasing.live import Live, Outbox, Raised, drain
+from steeple.releasing.monitor import Alarm, against_baseline, broken_rule
+from steeple.releasing.stages import Trial, values
+from steeple.releasing.version import Running
+from steeple.spec.release import MAX_REPLAYS, ReleaseSettings
+from steeple.store.registry import Change
+from steeple.store.service import ACTING, KEPT_EVENTS, Ended, Incident, Service
+
+_FEWEST_KEPT, _MOST_HELD, _RECORDED_AT_ONCE = 2000, 20_000, 50
+_GRAVE = ("catastrophe", "rule")
+
+
+def episodes_kept(settings: ReleaseSettings) -> int:
+    windows = [settings.monitor.window, *(each.window for each in settings.monitor.rules.values())]
+    return max(_FEWEST_KEPT, 2 * max(windows), 2 * sum(each.episodes for each in settings.rollout))
+
+
+class Books:
+    """What has been taken from the outbox is held until it has been written."""
+
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self.ended: deque[tuple[Ended, bytes | None]] = deque(maxlen=_MOST_HELD)
+        self.events: deque[dict[str, Any]] = deque(maxlen=KEPT_EVENTS)
+        self.raised: deque[Raised] = deque(maxlen=_MOST_HELD // 20)
+        self._recorded: deque[Live] = deque(maxlen=_RECORDED_AT_ONCE)
+        self._history: dict[int, deque[Ended]] = {}
+        self._examples: dict[tuple[int, str | None], Live] = {}
+        """By version and figure, the latest episode that was beyond its rule. Under None, the latest of all."""
+
+    def take(self, outbox: Outbox) -> None:
+        self.raised += drain(outbox.alarms)
+        for kind, version, time, detail in drain(outbox.events):
+            self.events.append({"kind": kind, "version": version, "time": time, "detail": detail})
+            if kind == "intervention" and interventions.isEnabledFor(logging.INFO):
+                interventions.info("%s", json.dumps({"model": self._model, "version": version, **detail}))
+        for live in drain(outbox.episodes):
+            running, ended = live.running, live.evidence()
+            running.tally.ended(live.role, ended.figures)
+            if running.number:
+                self.ended.append((ended, live.course.sketch().tobytes() if live.whole else None))
+                self.ended += [(shadow, None)] if (shadow := live.shadows_evidence()) else []
+                self._recorded.append(live)
+                self._examples[running.number, None] = live
+                for figure, bound in running.rules.items():
+                    if figure in ended.figures and bound.excess(ended.figures[figure]):
+                        self._examples[running.number, figure] = live
+
+    def write(self, change: Change, serving: list[Running], *, judging: bool) -> list[Raised]:
+        """Also returns the incidents. Once the change is committed, call `written`."""
+        service, raised = Service(change.db, self._model), list(self.raised)
+        service.add_episodes(self.ended, max(episodes_kept(each.settings) for each in serving))
+        service.add_events(self.events)
+        service.add_recordings([(live.running.number, _of(live).to_bytes()) for live in self._recorded], MAX_REPLAYS)
+        self._history = {each.number: self._read(service, each) for each in serving}
+        self._examples = {key: live for key, live in self._examples.items() if key[0] in self._history}
+        for running in serving:
+            if any(each.version == running.number for each, _ in self.ended):
+                raised += self._watch(service, running)
+        raised = [self._record(change, service, each) for each in raised]
+        state, by_number = change.state, {each.number: each for each in serving}
+        if judging and (step := rollout.stage_of(state)) and (candidate := by_number.get(state.candidate or 0)):
+            own, champions = (self._history.get(number or 0, ()) for number in (state.candidate, state.champion))
+            checks = Trial(candidate.version, step, state.stage, own, champions).checks()
+            if failed := next((each for each in checks if each.status == "failed"), None):
+                alarm = Alarm("stage", failed.name, f"{failed.name}: {failed.evidence}.")
+                raised.append(self._record(change, service, self._raised(candidate, alarm)))
+            elif not (state.waiting or any(each.stops for each in checks)):
+                told = " ".join(f"{each.name}: {each.evidence}." for each in checks)
+                rollout.advance(change, rollout.AUTOMATIC, f"It passed the {step}. {told}")
+        return raised
+
+    def written(self) -> None:
+        for held in (self.ended, self.events, self.raised, self._recorded):
+            held.clear()
+
+    def unwritten(self) -> None:
+        """The transaction failed, and what was read within it may not be there."""
+        self._history = {}
+
+    def _read(self, service: Service, running: Running) -> deque[Ended]:
+        """Other processes may serve the same model, so the registry has the episodes and not we."""
+        history = self._history.get(running.number) or deque(maxlen=episodes_kept(running.settings))
+        history += service.episodes(running.number, history[-1].id if history else 0)
+        return history
+
+    def _watch(self, service: Service, running: Running) -> list[Raised]:
+        number, monitor, alarms = running.number, running.settings.monitor, list[Alarm | None]()
+        episodes = [each for each in self._history[number] if each.role in ACTING]
+        for figure, rule in monitor.rules.items():
+            last = service.incidents(1, version=number, kind="rule", subject=figure)
+            fresh = [each for each in episodes if each.id > last[0].through] if last else episodes
+            alarms.append(broken_rule(figure, rule, fresh, first=not last))
+        through, before = service.window(number)
+        if len(window := [each for each in episodes[-monitor.window :] if each.id > through]) == monitor.window:
+            sketches = [np.frombuffer(each, "<f4") for each in service.sketches(number, window[0].id, window[-1].id)]
+            found = against_baseline(running, window, np.array(sketches))
+            alarms += [each for each in found if each.subject not in before.get("alarms", ())]
+            names = dict.fromkeys(name for each in window for name in each.figures)
+            means = {name: float(np.mean(values(window, name))) for name in names}
+            running.tally.window = {"means": means, "alarms": [each.subject for each in found]}
+            service.set_window(number, window[-1].id, running.tally.window)
+        return [self._raised(running, each) for each in alarms if each]
+
+    def _raised(self, running: Running, alarm: Alarm) -> Raised:
+        live = self._examples.get((running.number, alarm.subject)) or self._examples.get((running.number, None))
+        recording, history = _of(live) if live else None, self._history[running.number]
+        conditions = recording.about["conditions"] if recording else {}
+        return Raised(
+            running, Incident(running.number, *alarm, conditions, history[-1].id if history else 0), recording
+        )
+
+    def _record(self, change: Change, service: Service, raised: Raised) -> Raised:
+        incident, state = raised.incident, change.state
+        number = service.add_incident(incident, raised.recording.to_bytes() if raised.recording else None)
+        why = f"Incident {number}. {incident.message}"
+        # If the world has changed, every version will fail in turn. One step back is as far as is safe to guess.
+        may_go_back = raised.running.settings.monitor.rollback and state.earlier and not state.restored
+        if incident.version == state.candidate and incident.kind in (*_GRAVE, "fault", "stage"):
+            rollout.withdraw(change, rollout.AUTOMATIC, why)
+        elif incident.version == state.champion and incident.kind in _GRAVE and raised.own_doing and may_go_back:
+            rollout.roll_back(change, rollout.AUTOMATIC, why, state.earlier[-1])
+        return raised._replace(incident=replace(incident, id=number))
+
+
+def _of(live: Live) -> Recording:
+    return live.course.recording(live.key or "", live.conditions)

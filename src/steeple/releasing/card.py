@@ -1,0 +1,62 @@
+"""A version's model card: what people have said of it, its contract, its evidence and its limits."""
+
+from dataclasses import asdict
+from typing import Any
+
+from steeple.releasing.bounds import Check, estimate
+from steeple.releasing.bouts import Outcome
+from steeple.releasing.entrants import Entrant
+from steeple.releasing.gates import Played
+from steeple.spec.release import ERRORS, TIMEOUTS, Card, ReleaseSettings
+from steeple.stats import Interval
+
+_TWO_SIDED = 0.975
+
+
+def missing_entries(card: Card) -> list[str]:
+    return [key for key, value in vars(card).items() if not value and key != "time_step"]
+
+
+def model_card(
+    release: ReleaseSettings, entrant: Entrant, played: Played, checks: list[Check], spaces: str
+) -> dict[str, Any]:
+    settings, env = entrant.settings, entrant.settings.scored_on()
+    outcomes = {scenario: each for scenario, each in played.items() if isinstance(each, Outcome)}
+    facts = outcomes[release.monitor.baseline].facts
+    contract = {
+        "environment": env.id,
+        "arguments": env.args,
+        "wrappers": [each.model_dump() for each in env.wrappers],
+        "spaces": spaces,
+        "observation": list(map(str, entrant.spaces.observation)),
+        "action": str(entrant.spaces.action),
+        "actions": settings.evaluate.actions,
+        "time_step": release.card.time_step or facts["time_step"],
+        "time_limit": facts["time_limit"],
+    }
+    evidence = {
+        scenario: {
+            "conditions": str(settings.scenarios.get(scenario, "as in the contract")),
+            "figures": {
+                name: _interval(values) for name, values in each.figures.items() if name not in (ERRORS, TIMEOUTS)
+            },
+        }
+        for scenario, each in outcomes.items()
+    }
+    limits = [
+        "The evidence is of this one policy, in a simulator. It says nothing of other conditions than those listed."
+    ]
+    limits += [
+        f"The gate {each.name} was overridden: {each.evidence}." for each in checks if each.status == "overridden"
+    ]
+    limits += ["It has been tried in no other conditions than the nominal ones."] * (not settings.scenarios)
+    limits += ["It has no safety filter."] * (not release.filter)
+    limits += ["It has no fallback, so an error leaves its caller without an action."] * (not release.fallback)
+    said = release.card.model_dump(exclude={"time_step", "limits"})
+    trained = {key: value for key, value in entrant.trained.items() if key != "scored_on"}
+    own = [release.card.limits] if release.card.limits else []
+    return {**said, "contract": contract, "trained": trained, "evidence": evidence, "limits": own + limits}
+
+
+def _interval(values: list[float]) -> dict[str, Any]:
+    return asdict(Interval(*estimate(values, _TWO_SIDED)))

@@ -1,0 +1,116 @@
+"""A released policy in this process, with its guard, its rollout and its monitoring."""
+
+import atexit
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from steeple.errors import InputError
+from steeple.files import strict_json
+from steeple.policy.file import SB3
+from steeple.releasing.dispatch import SOLE
+from steeple.releasing.names import Wanted
+from steeple.releasing.steward import Steward
+from steeple.releasing.version import Running, Version, describe_policy
+from steeple.store.registry import Registry
+
+Approver = Callable[[Any, Any, str], bool | str]
+Place = str | os.PathLike[str]
+
+
+def open_steward(source: Place, registry: Place | None) -> Steward:
+    """Of a policy file, under its stem, or of a name in the registry."""
+    text = os.fspath(source)
+    path = Path(text).expanduser()
+    if not (text.startswith(SB3) or path.is_file() or path.suffix in (".safetensors", ".zip") or "/" in text):
+        wanted, opened = Wanted.read(text), Registry(registry)
+        try:
+            return Steward(wanted.name, (opened, wanted))
+        except BaseException:
+            opened.close()
+            raise
+    if features := describe_policy(text).get("needs_code"):
+        raise InputError(
+            f"{text} needs its feature network, {features}, and a policy file runs no code by itself. Release it "
+            "with its experiment file, which stores that code with it, and then serve it by name."
+        )
+    return Steward(path.stem, Running(Version(path.read_bytes(), {})))
+
+
+class Deployment:
+    """Get one from `steeple.deploy`. Several threads may use it, each with episodes of its own."""
+
+    def __init__(self, steward: Steward, approve: Approver | None) -> None:
+        self._steward, self._dispatcher, self._approve = steward, steward.dispatcher, approve
+        self.version: int | None = None
+        """The one that took the latest action. None for a policy file."""
+        self.intervention: str | None = None
+        """How the guard stepped in on that action, if it did."""
+        atexit.register(self.close)
+
+    def act(
+        self,
+        observation: Any,
+        *,
+        episode: str | int = SOLE,
+        start: bool = False,
+        action_masks: Any = None,
+        conditions: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """The action to take.
+
+        Args:
+            episode: A name for it, if there are several at once. One begins with its first observation.
+            start: Whether this begins a new one although the last has not been ended. That counts as a reset.
+            conditions: Whatever an incident in this episode should record, such as the site or the weather.
+
+        Raises:
+            InputError: The observation does not fit the policy's space, or is not finite.
+            NoAction: The policy failed, and so did the fallback or there is none.
+        """
+        dispatcher = self._dispatcher
+        dispatcher.catch_up()
+        turn = dispatcher.propose(observation, action_masks, str(episode), start=start)
+        if conditions:
+            turn.live.conditions |= strict_json(dict(conditions))
+        answer: bool | str = False
+        if self._approve and turn.decision.intervention == "high_risk":
+            seen = turn.live.running.policy.observations.rebuild(turn.seen.raw[0])
+            answer = self._approve(seen, turn.decision.proposed.copy(), turn.decision.reason)
+        turn = dispatcher.settle(turn, (answer if isinstance(answer, str) else "the caller") if answer else None)
+        self.version, self.intervention = turn.live.running.number or None, turn.decision.intervention
+        return action.copy() if (action := turn.decision.action).ndim else action
+
+    def feedback(
+        self,
+        reward: float | None = None,
+        terminated: bool = False,
+        truncated: bool = False,
+        info: Mapping[str, Any] | None = None,
+        *,
+        episode: str | int = SOLE,
+    ) -> None:
+        """What came of the latest actions, as `env.step` gives it. The experiment's `metrics` are read from `info`."""
+        try:
+            reward = None if reward is None else float(reward)
+        except (TypeError, ValueError):
+            raise InputError(f"The reward is {reward!r:.100}, but must be one number.") from None
+        if not isinstance(info, Mapping | None):
+            raise InputError(f"info is {info!r:.100}, but must be a dict.")
+        self._dispatcher.hear(str(episode), reward, info or {}, ended=bool(terminated or truncated))
+
+    def sync(self) -> None:
+        """Do now what otherwise happens twice a second: write the records, judge them, and follow the registry."""
+        self._steward.sync(wait=True)
+
+    def close(self) -> None:
+        """Write the last records. Episodes that are still open are left out."""
+        atexit.unregister(self.close)
+        self._steward.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

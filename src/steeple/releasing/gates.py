@@ -1,0 +1,149 @@
+"""What a version must pass before it may serve, given how it has played. No data never passes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import permutations
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from steeple.envs.faults import summary
+from steeple.errors import SteepleError
+from steeple.releasing.bounds import DISPROOF, Check, disproof, estimate, judge, prove
+from steeple.releasing.bouts import Outcome
+from steeple.releasing.probe import Probed
+from steeple.spec.goals import Bound
+from steeple.spec.release import ERRORS, ReleaseSettings, Threshold
+
+Played = Mapping[str, Outcome | SteepleError]
+"""By scenario."""
+_SLOW = Bound("<", 0.01)
+_USUAL_SHARE, _USUAL_SPREAD = 0.05, 0.2
+
+
+class Aim(NamedTuple):
+    """The objective, as a figure of episodes."""
+
+    figure: str | None
+    """None if it is the user's function, which has no value for each episode."""
+    sign: int
+
+
+def values_of(played: Played, scenario: str, figure: str | None) -> list[float]:
+    found = played[scenario]
+    return found.figures.get(figure or "", []) if isinstance(found, Outcome) else []
+
+
+class Gates(NamedTuple):
+    settings: ReleaseSettings
+    thresholds: Sequence[Threshold]
+    aim: Aim
+
+    def check(self, played: Played, probed: Probed | SteepleError, champion: Played | None) -> list[Check]:
+        """Safety first, and the objective after."""
+        safety = [self._legal(probed), self._errors(played), *self._thresholds(played, of_aim=False)]
+        safety += [self._gap(played, figure, limit) for figure, limit in self.settings.gaps.items()]
+        later = self._resources(probed) + self._thresholds(played, of_aim=True)
+        if champion is not None and self.settings.regression is not False:
+            later.append(self._regression(played, champion, safe=not any(each.stops for each in safety)))
+        return safety + later
+
+    def standing(self, played: Played) -> tuple[float, float]:
+        """For choosing among policies: how far the bounds are from the thresholds, then the objective. High is good."""
+        if self._errors(played).stops:
+            return -np.inf, -np.inf
+        shortfall = 0.0
+        for figure, scenario, bound in self.thresholds:
+            if scenario in played and figure != self.aim.figure and (values := values_of(played, scenario, figure)):
+                shortfall += bound.excess(estimate(values, self.settings.confidence).sides(bound)[0])
+        scores = [value for scenario in played for value in values_of(played, scenario, self.aim.figure)]
+        return -shortfall, self.aim.sign * float(np.mean(scores or 0))
+
+    def margin(self, champions: Sequence[float]) -> float:
+        """How much worse than the champion is still no regression."""
+        given, size = self.settings.regression, abs(float(np.mean(champions)))
+        if given is True:
+            return max(_USUAL_SHARE * size, _USUAL_SPREAD * float(np.std(champions)))
+        return size * float(given[:-1]) / 100 if isinstance(given, str) else given
+
+    def _thresholds(self, played: Played, *, of_aim: bool) -> list[Check]:
+        return [
+            prove(f"{figure}@{scenario}", values_of(played, scenario, figure), bound, self.settings.confidence)
+            for figure, scenario, bound in self.thresholds
+            if (figure == self.aim.figure) == of_aim
+        ]
+
+    @staticmethod
+    def _legal(probed: Probed | SteepleError) -> Check:
+        if isinstance(probed, SteepleError):
+            return Check("legal", "unproven", f"could not be tried: {summary(str(probed))}")
+        tried, faults = probed.tried, probed.faults
+        if faults:
+            return Check(
+                "legal", "failed", f"{len(faults)} of {tried} boundary observations failed; {faults[0]}", n=tried
+            )
+        return Check("legal", "passed", f"a legal action at each of {tried} boundary observations", n=tried)
+
+    @staticmethod
+    def _errors(played: Played) -> Check:
+        for scenario, found in played.items():
+            if error := found.error if isinstance(found, Outcome) else summary(str(found)):
+                return Check(ERRORS, "failed", f"in {scenario}: {error}")
+        count = sum(len(values_of(played, scenario, ERRORS)) for scenario in played)
+        return Check(ERRORS, "passed", f"no error of the policy or its filter in {count:,} episodes", 0, n=count)
+
+    def _gap(self, played: Played, figure: str, limit: float) -> Check:
+        name, confidence = f"gap:{figure}", self.settings.confidence
+        if lacking := [scenario for scenario in played if not values_of(played, scenario, figure)]:
+            return Check(name, "unproven", f"no episode of {lacking[0]} has reported {figure}")
+        found = {scenario: estimate(values_of(played, scenario, figure), confidence) for scenario in played}
+        gaps = {pair: found[pair[0]].minus(found[pair[1]]) for pair in permutations(found, 2)}
+        pair = max(gaps, key=lambda each: (gaps[each].value > limit, gaps[each].high))
+        check = judge(name, gaps[pair], Bound("<=", limit), confidence, "More episodes would narrow the bound")
+        return replace(check, evidence=f"{pair[0]} less {pair[1]} is {check.evidence}")
+
+    def _resources(self, probed: Probed | SteepleError) -> list[Check]:
+        checks, slowest, largest = [], self.settings.latency_ms, self.settings.memory_mb
+        if not isinstance(probed, Probed) or not probed.milliseconds:
+            asked = [name for name, limit in (("latency", slowest), ("memory", largest)) if limit]
+            return [Check(name, "unproven", "could not be measured") for name in asked]
+        if slowest:
+            times = probed.milliseconds
+            slow = prove("latency", [each >= slowest for each in times], _SLOW, self.settings.confidence)
+            usual, tail = np.quantile(times, [0.5, 0.99])
+            told = (
+                f"{usual:.3g} ms at the median and {tail:.3g} ms at 99%. Of {slow.n:,} decisions {slow.value:.2%} took "
+                f"{slowest:g} ms or more, at most {slow.bound:.2%}; must be under 1%"
+            )
+            checks.append(replace(slow, evidence=told))
+        if largest:
+            used = probed.memory / 1e6
+            told = f"a process that runs it peaks at {used:.0f} MB; must be < {largest:g}"
+            checks.append(Check("memory", "passed" if used < largest else "failed", told, used))
+        return checks
+
+    def _regression(self, played: Played, champion: Played, *, safe: bool) -> Check:
+        """On the same episodes. Over all scenarios it must be ruled out, and in none may it be shown."""
+        name, (figure, sign) = "regression", self.aim
+        for other, scenario, bound in self.thresholds if safe else ():
+            if other != figure and (theirs := values_of(champion, scenario, other)) and bound.excess(fmean(theirs)):
+                told = f"the champion's {other} is {fmean(theirs):.4g} in {scenario} and must be {bound}"
+                return Check(name, "waived", f"safety comes first, and {told}")
+        if not figure:
+            return Check(name, "unproven", "the objective has no value for each episode. Set release.regression: false")
+        both = [[values_of(side, scenario, figure) for scenario in played] for side in (played, champion)]
+        if not all(map(all, both)):
+            failure = next((each for each in champion.values() if isinstance(each, SteepleError)), None)
+            why = f"the champion could not be played: {summary(str(failure))}" if failure else "it has no scores"
+            return Check(name, "unproven", why)
+        ours, before = np.array(both)
+        gains, gained = sign * (ours - before), f"gain in {figure} over the champion"
+        for scenario, own, old in zip(played, gains, before, strict=True):
+            least = Bound(">=", float(f"{0 - self.margin(old):.4g}"))
+            if failed := disproof(name, estimate(own, DISPROOF, signed=True), least):
+                return replace(failed, evidence=f"in {scenario}, the {gained} is {failed.evidence}")
+        confidence, least = self.settings.confidence, Bound(">=", float(f"{0 - self.margin(before.ravel()):.4g}"))
+        found = estimate(gains.mean(axis=0), confidence, signed=True)
+        check = judge(name, found, least, confidence, "Play more episodes, or allow more in release.regression")
+        return replace(check, evidence=f"the {gained} is {check.evidence}")

@@ -1,0 +1,163 @@
+"""A policy behind its safety filter, with a fallback controller. Gates and service run this same code."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from steeple.errors import InputError, NoAction
+from steeple.policy.policy import Policy
+from steeple.releasing.watchdog import Overdue, Watchdog
+from steeple.risk import HighRisk
+from steeple.spaces.layout import Array
+
+Intervention = Literal["filtered", "approved", "high_risk", "timeout", "error"]
+FALLEN_BACK = ("high_risk", "timeout", "error")
+
+
+class Seen(NamedTuple):
+    """One checked observation."""
+
+    raw: Array
+    """`[1, values]`"""
+    mask: Array | None
+    """`[1, options]`"""
+
+
+class Decision(NamedTuple):
+    action: Any
+    """None until the fallback or a person has settled it."""
+    proposed: Any
+    """The policy's own, if it gave one."""
+    intervention: Intervention | None = None
+    reason: str = ""
+
+
+class Memory:
+    """What one episode carries from step to step."""
+
+    __slots__ = ("own", "seed", "state", "step")
+
+    def __init__(self, seed: int, step: int = 0, state: Array | None = None) -> None:
+        self.seed, self.step, self.state = seed, step, state
+        self.own: dict[Controller, Any] = {}
+
+
+class Controller:
+    """The user's function. Or their class, of which each episode gets an instance to call."""
+
+    def __init__(self, reference: str, found: Callable[..., Any], arguments: tuple[str, ...]) -> None:
+        self.reference, self._found, self._is_class = reference, found, isinstance(found, type)
+        try:
+            signature = inspect.signature(found() if self._is_class else found)
+            self._masked = "action_masks" in signature.parameters
+            signature.bind(*arguments, **({"action_masks": None} if self._masked else {}))
+        except ValueError:  # A compiled function may have no signature.
+            self._masked = False
+        except Exception as error:
+            raise InputError(
+                f"{reference} must be a function of ({', '.join(arguments)}), or a class without arguments whose "
+                f"instances are called so: {error}."
+            ) from None
+
+    def __call__(self, memory: Memory, seen: Seen, *arguments: Any) -> Any:
+        call = self._found
+        if self._is_class:
+            call = memory.own[self] if self in memory.own else memory.own.setdefault(self, call())
+        if self._masked:
+            return call(*arguments, action_masks=None if seen.mask is None else seen.mask[0].copy())
+        return call(*arguments)
+
+
+class Guard:
+    """For one caller at a time."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        *,
+        sampled: bool = False,
+        screen: Controller | None = None,
+        fallback: Controller | None = None,
+        timeout_ms: float | None = None,
+    ) -> None:
+        self.policy, self._sampled, self._screen, self._fallback = policy, sampled, screen, fallback
+        self._watchdog = self._own = Watchdog(timeout_ms / 1000) if timeout_ms else None
+        self._observations, self._inputs = policy.observations, policy.network.inputs
+        self.stateful = self._inputs.size > self._inputs.frame_size
+        """Whether the policy stacks frames or has a memory."""
+
+    @property
+    def bare(self) -> bool:
+        """Whether it takes the policy's greedy actions as they are."""
+        return not (self._screen or self._watchdog or self._sampled)
+
+    def distrust(self, seconds: float | None) -> None:
+        """Give it a time limit if it has none of its own, or with None take that away."""
+        self._watchdog = self._own or (Watchdog(seconds) if seconds else None)
+
+    def decide(self, seen: Seen, memory: Memory, frame: Array | None = None) -> Decision:
+        """It never raises. If the decision has no action, `fall_back` gives it one."""
+        thought: list[tuple[Any, Array]] = []
+        try:
+            if watchdog := self._watchdog:
+                decision: Decision = watchdog.call(self._think, seen, frame, memory, thought)
+            else:
+                decision = self._think(seen, frame, memory, thought)
+        except Overdue as late:
+            decision = Decision(None, thought[0][0] if thought else None, "timeout", str(late))
+        except (Exception, SystemExit) as error:
+            whose = self._screen.reference if thought and self._screen else "the policy"
+            decision = Decision(None, thought[0][0] if thought else None, "error", f"{whose} failed: {_told(error)}")
+        memory.step += 1
+        if thought and self.stateful:
+            memory.state = thought[0][1]
+        return decision
+
+    def fall_back(self, decision: Decision, seen: Seen, memory: Memory) -> Decision:
+        if not self._fallback:
+            raise NoAction(f"There is no action: {decision.reason}. Set release.fallback to have one take over.")
+        try:
+            action = self._fallback(memory, seen, self._observations.rebuild(seen.raw[0]))
+            return decision._replace(action=self._admit(action, seen))
+        except (Exception, SystemExit) as error:
+            raise NoAction(
+                f"There is no action: {decision.reason}, and {self._fallback.reference} failed too: {_told(error)}"
+            ) from None
+
+    def unattended(self, seen: Seen, memory: Memory) -> Decision:
+        """With nobody to approve. If even the fallback fails, it is an error without an action."""
+        decision = self.decide(seen, memory)
+        try:
+            return self.fall_back(decision, seen, memory) if decision.action is None else decision
+        except NoAction as error:
+            return decision._replace(intervention="error", reason=str(error))
+
+    def _think(self, seen: Seen, frame: Array | None, memory: Memory, thought: list[tuple[Any, Array]]) -> Decision:
+        """This may be left behind at a time-out, so it changes nothing but `thought`."""
+        rows = self._observations.features(seen.raw, seen.mask) if frame is None else frame
+        if self.stateful:
+            rows = self._inputs.first(rows) if memory.state is None else self._inputs.push(memory.state, rows)
+        noise = self.policy.noise(np.random.default_rng([memory.seed, memory.step]), 1) if self._sampled else None
+        action = self.policy.act(rows, noise)[0]
+        thought.append((action, rows))
+        if not self._screen:
+            return Decision(action, action)
+        given = action.copy() if action.ndim else action
+        answer = self._screen(memory, seen, self._observations.rebuild(seen.raw[0]), given)
+        if answer is action:
+            return Decision(action, action)
+        if isinstance(answer, HighRisk):
+            return Decision(None, action, "high_risk", str(answer.reason))
+        answer = self._admit(answer, seen)
+        return Decision(action, action) if (answer == action).all() else Decision(answer, action, "filtered")
+
+    def _admit(self, action: Any, seen: Seen) -> Any:
+        if action is None:
+            raise ValueError("it returned None. It must return the action to take")
+        return self.policy.actions.admit(action, None if seen.mask is None else seen.mask[0])
+
+
+def _told(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:500]

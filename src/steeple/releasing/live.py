@@ -1,0 +1,125 @@
+"""What passes between the threads that decide and the one that keeps the books."""
+
+import math
+import threading
+import time
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steeple.envs.metrics import Meter
+from steeple.releasing.episode import Course, Recording
+from steeple.releasing.guard import Decision
+from steeple.releasing.version import Running
+from steeple.spec.goals import RETURN
+from steeple.spec.release import LENGTH, RESETS
+from steeple.store.provenance import now
+from steeple.store.service import KEPT_EVENTS, Ended, EventKind, Incident, Role
+
+_MOST_EPISODES, _MOST_ALARMS = 20_000, 1000
+_QUIET_SECONDS = 60
+
+
+class View(NamedTuple):
+    """Who serves. It is replaced whole, so a decision sees the old one or the new one."""
+
+    champion: Running
+    candidate: Running | None = None
+    stage: int | None = None
+    share: float = 0.0
+    shadowing: bool = False
+    pinned: bool = False
+    """Whether the version was asked for by number or by alias, and so takes no part in rollouts."""
+
+    @property
+    def rollout(self) -> int | None:
+        return self.candidate.number if self.candidate else None
+
+
+class Live:
+    """An episode in service."""
+
+    shadow: Course | None = None
+    meter: Meter | None = None
+    total: float | None = None
+    alerted: tuple[str, ...] = ()
+    last = False
+    """Whether its caller has said that no more observations will come."""
+    taken_over = False
+    """Whether another version began it. It is then no evidence of either."""
+    whole = False
+
+    def __init__(self, key: str | None, course: Course, view: View, role: Role) -> None:
+        self.key, self.course, self.running, self.role = key, course, course.running, role
+        self.rollout, self.stage, self.heard = view.rollout, view.stage, time.monotonic()
+        self.conditions: dict[str, Any] = {}
+
+    def evidence(self) -> Ended:
+        """One that was cut short has no return or length. What it has reported still counts."""
+        figures = self.course.figures() | (self.meter.reported() if self.meter else {}) | {RESETS: int(not self.whole)}
+        if not self.whole:
+            del figures[LENGTH]
+        elif self.total is not None:
+            figures[RETURN] = self.total
+        return Ended(self.running.number, self.role, self.rollout, self.stage, figures)
+
+    def shadows_evidence(self) -> Ended | None:
+        shadow = self.shadow
+        if not (shadow and shadow.length):
+            return None
+        return Ended(shadow.running.number, "shadow", self.rollout, self.stage, shadow.figures())
+
+
+class Raised(NamedTuple):
+    running: Running
+    incident: Incident
+    recording: Recording | None
+    own_doing: bool = True
+
+
+class Outbox:
+    """If nobody empties it, the oldest go."""
+
+    def __init__(self) -> None:
+        self.episodes: deque[Live] = deque(maxlen=_MOST_EPISODES)
+        self.events: deque[tuple[EventKind, int, str, dict[str, Any]]] = deque(maxlen=KEPT_EVENTS)
+        self.alarms: deque[Raised] = deque(maxlen=_MOST_ALARMS)
+        self.urgent = threading.Event()
+        self.brisk = threading.Event()
+        """Set when there is something that should not wait for the next round."""
+        self._faulted: dict[int, float] = {}
+
+    def add_episode(self, live: Live) -> None:
+        self.episodes.append(live)
+        if live.role == "candidate" or len(self.episodes) == _MOST_EPISODES // 100:
+            self.brisk.set()
+
+    def note(
+        self, kind: EventKind, live: Live, course: Course, decision: Decision, ahead: int = 0, **more: Any
+    ) -> None:
+        facts = {"episode": live.key, "step": course.length + ahead, **decision._asdict(), **more}
+        plain = {
+            key: value.tolist() if isinstance(value, np.ndarray | np.generic) else value for key, value in facts.items()
+        }
+        self.events.append((kind, course.running.number, now(), plain))
+
+    def is_news(self, running: Running) -> bool:
+        """Whether a fault of this version is the first for a while. Each is among the interventions in any case."""
+        if time.monotonic() - self._faulted.get(running.number, -math.inf) < _QUIET_SECONDS:
+            return False
+        self._faulted[running.number] = time.monotonic()
+        return True
+
+    def add_alarm(
+        self, running: Running, live: Live | None, course: Course | None, kind: str, subject: str, message: str
+    ) -> None:
+        recording = course.recording(live.key or "", live.conditions) if live and course and course.length else None
+        incident = Incident(running.number, kind, subject, message, recording.about["conditions"] if recording else {})
+        self.alarms.append(Raised(running, incident, recording, not (live and live.taken_over)))
+        self.urgent.set()
+        self.brisk.set()
+
+
+def drain(queue: deque[Any]) -> list[Any]:
+    return [queue.popleft() for _ in range(len(queue))]

@@ -1,0 +1,221 @@
+"""`steeple release`: choose a policy, put it through the gates, and register it."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from steeple.errors import InputError, SteepleError
+from steeple.files import strict_json
+from steeple.processes.resources import usable_cores
+from steeple.releasing import rollout
+from steeple.releasing.bounds import Check
+from steeple.releasing.bouts import Bout, Outcome, play_bout
+from steeple.releasing.card import missing_entries, model_card
+from steeple.releasing.entrants import Entrant, find_entrants
+from steeple.releasing.gates import Aim, Gates, Played, values_of
+from steeple.releasing.probe import Probed, probe
+from steeple.releasing.version import Version
+from steeple.spec.experiment import Experiment
+from steeple.spec.goals import OBJECTIVE
+from steeple.spec.scenarios import NOMINAL
+from steeple.store.provenance import digest, now
+from steeple.store.registry import Registry, State
+from steeple.studies.playing import in_children
+from steeple.studies.results import Result
+from steeple.training.seeds import EpisodeSeeds, Stream
+
+_STOPPING = ("failed", "unproven")
+
+
+@dataclass(frozen=True)
+class ReleaseResult(Result):
+    name: str
+    version: int | None
+    """None if nothing was registered."""
+    passed: bool
+    verdict: str
+    policy: str
+    gates: list[Check]
+    selection: list[dict[str, Any]]
+    """If there were several policies: each with its `figures` on validation episodes, the chosen one first."""
+    warnings: list[str]
+
+
+class Asked(NamedTuple):
+    name: str
+    sources: Sequence[str]
+    who: str
+    why: str | None
+    overrides: Sequence[str]
+    """Of gates."""
+    dry_run: bool
+
+
+def release_policy(
+    experiment: Experiment, asked: Asked, registry: Registry | None, note: Callable[[str], None]
+) -> ReleaseResult:
+    """Only a dry run may have no registry."""
+    name, release, settings, warnings = asked.name, experiment.release, experiment.settings, list[str]()
+    assert release
+    scenarios, goal = [NOMINAL, *settings.scenarios], settings.goal
+    aim = Aim(None if goal.objective == OBJECTIVE else goal.objective, goal.sign)
+    gates = Gates(release, release.thresholds(scenarios, settings.require), aim)
+    state = (registry.states() if registry else {}).get(name, State())
+    entrant, selection = _choose(experiment, gates, find_entrants(experiment, asked.sources, warnings), note)
+    identity = digest(json.dumps([entrant.version.stored().checksum, _conditions(entrant)], default=str).encode())
+
+    champion = Version.of(registry.version(name, state.champion)) if registry and state.champion else None
+    for number, (about, _) in (registry.versions(name) if registry and not asked.dry_run else {}).items():
+        if number in (state.champion, state.candidate) and about["identity"] == identity:
+            verdict = f"This is already version {number} of {name}. {rollout.standing(name, state)}"
+            return ReleaseResult(name, number, True, verdict, entrant.path, [], selection, [])
+    if not asked.dry_run:
+        _require_no_candidate(name, state)
+    if champion and (theirs := champion.about["card"]["contract"]["spaces"]) != _spaces(entrant):
+        raise InputError(
+            f"{name} has {theirs}, and this policy has {_spaces(entrant)}. Its callers could not change over, so "
+            "release it under another --name."
+        )
+
+    rivals = [entrant.version, *[champion] * bool(champion and release.regression is not False)]
+    whom = " and the champion" * (len(rivals) - 1)
+    note(f"Playing the policy{whom} for {release.episodes:,} episodes in each of {len(scenarios)} scenario(s).")
+    pairs = [(entrant, each) for each in rivals if each]
+    played, *others = _play(experiment, pairs, scenarios, EpisodeSeeds(settings.seed, Stream.TEST))
+    baseline, before = played[release.monitor.baseline], others[0] if others else None
+    recordings = [each for found in played.values() if isinstance(found, Outcome) for each in found.recordings]
+    (probed,) = in_children(probe, [(entrant.version, recordings)], 1, settings.search.timeout)
+    checks = _overridden(gates.check(played, probed, before), asked.overrides, warnings)
+    warnings += _cautions(gates, state)
+
+    def result(version: int | None, verdict: str) -> ReleaseResult:
+        told = list(dict.fromkeys(warnings))
+        return ReleaseResult(name, version, not stopping, verdict, entrant.path, checks, selection, told)
+
+    if stopping := [each for each in checks if each.stops]:
+        if registry and not asked.dry_run:
+            with registry.changing(name, create=True) as change:
+                why = f"Policy {digest(entrant.version.policy)[:12]}. {_listed(stopping)}"
+                change.log(asked.who, "refused", None, why)
+        kinds = {kind: ", ".join(each.name for each in stopping if each.status == kind) for kind in _STOPPING}
+        return result(None, " ".join(["Not released.", *(f"{k.capitalize()}: {n}." for k, n in kinds.items() if n)]))
+    if asked.dry_run or not registry:
+        return result(None, "It passes the gates. This was a dry run, so nothing was registered.")
+    if not isinstance(baseline, Outcome) or not isinstance(probed, Probed):
+        raise InputError("A version that cannot be played has no baseline, and no override gives it one. Mend that.")
+
+    waived = any(each.name == "regression" and each.status in ("waived", "overridden") for each in checks)
+    old = values_of(before, release.monitor.baseline, aim.figure) if before and not waived else []
+    proven = {each.name for each in checks if each.status == "passed"}
+    about = entrant.version.about | {
+        "created": now(),
+        "author": asked.who,
+        "why": asked.why,
+        "identity": identity,
+        "policy_sha256": digest(entrant.version.policy),
+        "objective": {**aim._asdict(), "margin": gates.margin(old) if old else None},
+        "expected": [
+            [figure, str(bound)]
+            for figure, scenario, bound in gates.thresholds
+            if scenario == release.monitor.baseline and f"{figure}@{scenario}" in proven
+        ],
+        "decision_ms": float(np.mean(probed.milliseconds)),
+        "gates": list(map(asdict, checks)),
+        "card": model_card(release, entrant, played, checks, _spaces(entrant)),
+    }
+    figures = {figure: np.array(values, float) for figure, values in baseline.figures.items()}
+    version = replace(entrant.version, about=strict_json(about), figures=figures, sketches=baseline.sketches)
+    with registry.changing(name, create=True) as change:
+        _require_no_candidate(name, change.state)
+        if change.state.champion != state.champion:
+            raise InputError(f"{name}'s champion changed while the gates were run. Run the same command again.")
+        number = change.add_version(version.stored())
+        change.log(asked.who, "registered", number, asked.why or "It passed the gates.")
+        if overridden := [each for each in checks if each.status == "overridden"]:
+            change.log(asked.who, "overrode", number, f"{asked.why} ({_listed(overridden)})")
+        rollout.begin(change, number, release.stages, asked.who)
+    return result(number, f"Registered version {number} of {name}. {rollout.standing(name, change.state)}")
+
+
+def _choose(
+    experiment: Experiment, gates: Gates, entrants: list[Entrant], note: Callable[[str], None]
+) -> tuple[Entrant, list[dict[str, Any]]]:
+    """On validation episodes, so that the gates' verdict on the chosen one is fair."""
+    if len(entrants) == 1:
+        return entrants[0], []
+    settings = experiment.settings
+    scenarios = [NOMINAL, *(name for name, each in settings.scenarios.items() if each.use == "validation")]
+    note(f"Choosing among {len(entrants)} policies on validation episodes: safety first, and then the objective.")
+    seeds = EpisodeSeeds(settings.validation_seed, Stream.VALIDATION)
+    played = _play(experiment, [(each, each.version) for each in entrants], scenarios, seeds)
+    ranked = sorted(zip(entrants, played, strict=True), key=lambda each: gates.standing(each[1]), reverse=True)
+    names = dict.fromkeys([*(each.figure for each in gates.thresholds), gates.aim.figure])
+
+    def row(entrant: Entrant, own: Played) -> dict[str, Any]:
+        values = {name: [value for each in own for value in values_of(own, each, name)] for name in names}
+        figures = {name: float(np.mean(each)) for name, each in values.items() if each}
+        safe = gates.standing(own)[0] == 0
+        return {"policy": entrant.path, "seed": entrant.trained.get("seed"), "safe": safe, "figures": figures}
+
+    return ranked[0][0], [row(*each) for each in ranked]
+
+
+def _play(
+    experiment: Experiment, pairs: list[tuple[Entrant, Version]], scenarios: list[str], stream: EpisodeSeeds
+) -> list[Played]:
+    """Each version in its entrant's simulator, all on the same episodes."""
+    assert experiment.release
+    seeds, runtime = [stream[i] for i in range(experiment.release.episodes)], experiment.settings.runtime
+    bouts = [Bout(version, own.recipe(experiment, each), seeds) for own, version in pairs for each in scenarios]
+    workers = usable_cores() if runtime.cluster else runtime.worker_count
+    found: list[Outcome | SteepleError] = in_children(play_bout, bouts, workers, experiment.settings.search.timeout)
+    played = [dict(zip(scenarios, found[i:], strict=False)) for i in range(0, len(found), len(scenarios))]
+    for (entrant, version), own in zip(pairs, played, strict=True):
+        if version is entrant.version and isinstance(error := own[NOMINAL], InputError):
+            raise error
+    return list(played)
+
+
+def _overridden(checks: list[Check], names: Sequence[str], warnings: list[str]) -> list[Check]:
+    """`collision` stands for that figure's gates in every scenario."""
+
+    def covers(name: str, check: Check) -> bool:
+        return check.stops and name in (check.name, check.name.partition("@")[0])
+
+    if idle := [name for name in names if not any(covers(name, each) for each in checks)]:
+        warnings.append(f"--override {', '.join(idle)} had no effect: no such gate stood in the way.")
+    return [replace(c, status="overridden") if any(covers(name, c) for name in names) else c for c in checks]
+
+
+def _cautions(gates: Gates, state: State) -> list[str]:
+    release, cautions = gates.settings, []
+    if not gates.thresholds:
+        cautions.append('No gate says how good or safe it must be. Add some, as in `gates: {return: "> 400"}`.')
+    if missing := missing_entries(release.card):
+        cautions.append(f"The model card says nothing of {', '.join(missing)}. Add those under release.card.")
+    if release.rollout and not state.champion:
+        cautions.append("There is no champion to stage it against, so the rollout begins with the next version.")
+    return cautions
+
+
+def _require_no_candidate(name: str, state: State) -> None:
+    if state.candidate:
+        raise InputError(
+            f"Version {state.candidate} of {name} is being rolled out. Wait, or end that: steeple rollback {name}"
+        )
+
+
+def _conditions(entrant: Entrant) -> list[Any]:
+    settings = entrant.settings
+    return [settings.scored_on().model_dump(), settings.require, {k: str(v) for k, v in settings.scenarios.items()}]
+
+
+def _spaces(entrant: Entrant) -> str:
+    return f"{entrant.spaces}{', with masks' * entrant.settings.env.action_mask}"
+
+
+def _listed(checks: list[Check]) -> str:
+    return " ".join(f"{each.name}: {each.evidence}." for each in checks)

@@ -1,0 +1,104 @@
+"""Judging a candidate's stage: a pass advances, a failure rolls back, and too little evidence waits."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from steeple.releasing.bounds import DISPROOF, Check, Estimate, disproof, estimate, judge, prove
+from steeple.releasing.version import Version
+from steeple.spec.goals import RETURN, Bound
+from steeple.spec.release import ERRORS, GUARDED, LATENCY, LENGTH, RESETS, TIMEOUTS, Step
+from steeple.store.service import Ended
+
+_MORE_RESETS, _TIMEOUTS = 0.05, Bound("<=", 0.01)
+
+
+def values(episodes: Sequence[Ended], figure: str) -> list[float]:
+    return [each.figures[figure] for each in episodes if figure in each.figures]
+
+
+class Trial:
+    """`own` are the candidate's episodes and `champions` the champion's, both oldest first."""
+
+    def __init__(self, version: Version, step: Step, index: int, own: Sequence[Ended], champions: Sequence[Ended]):
+        self._version, self._step, self._acting = version, step, step.stage == "canary"
+        self._own = [each for each in own if each.role == ("candidate" if self._acting else step.stage)]
+        rollouts = {each.rollout for each in self._own}
+        self._champions = [each for each in champions if each.role == "champion" and each.rollout in rollouts]
+        self._here = [each for each in self._own if each.stage == index and LENGTH in each.figures]
+        # Looking until it passes would pass anything. So look k is at k times the episodes, with 1/k(k+1) of the risk.
+        looks = max(1, len(self._here) // step.episodes)
+        self._until = self._here[: looks * step.episodes][-1].id if self._here else np.inf
+        self._confidence = 1 - (1 - version.settings.confidence) / (looks * (looks + 1))
+
+    def checks(self) -> list[Check]:
+        count, needed = len(self._here), self._step.episodes
+        errors = int(sum(values(self._own, ERRORS)))
+        checks = [
+            Check("episodes", "passed" if count >= needed else "unproven", f"{count} of {needed}", count, n=count),
+            Check(ERRORS, "failed" if errors else "passed", f"{errors} of the policy or its filter", errors),
+            *(self._expected(figure, bound) for figure, bound in self._expectations()),
+            *(self._required(figure, Bound.read(text)) for figure, text in self._step.require.items()),
+        ]
+        compared = self._acting and self._version.about["objective"]["margin"] is not None
+        return checks + ([self._regression()] if compared else [])
+
+    def _expectations(self) -> list[tuple[str, Bound]]:
+        """What the gates have proven in the simulator, and what the monitor asks."""
+        about, settings = self._version.about, self._version.settings
+        found = [(TIMEOUTS, _TIMEOUTS), *([(LATENCY, Bound("<", settings.latency_ms))] if settings.latency_ms else [])]
+        if self._acting:
+            live = {RETURN, *GUARDED, *(each[0] for each in about["metrics"])}
+            found += [(figure, Bound.read(text)) for figure, text in about["expected"] if figure in live]
+            found += [(figure, Bound.read(rule.require)) for figure, rule in settings.monitor.rules.items()]
+            usual = float(np.mean(values(self._champions, RESETS) or 0))
+            found.append((RESETS, Bound("<=", round(usual + _MORE_RESETS, 3))))
+        return list(dict.fromkeys(found))
+
+    def _expected(self, figure: str, bound: Bound) -> Check:
+        """Its mean has to meet the bound."""
+        if not (found := values(self._own, figure)):
+            return prove(figure, [], bound, self._confidence)
+        mean = float(np.mean(found))
+        told = f"{mean:.4g} in {len(found):,} episodes; must be {bound}"
+        undecided = Check(figure, "unproven" if bound.excess(mean) else "passed", told, mean, n=len(found))
+        return disproof(figure, self._estimate(found, figure, DISPROOF), bound) or undecided
+
+    def _required(self, figure: str, bound: Bound) -> Check:
+        """Its confidence bound has to."""
+        found = values(self._own, figure)
+        if found and (failed := disproof(figure, self._estimate(found, figure, DISPROOF), bound)):
+            return failed
+        return _undecided(prove(figure, values(self._looked_at(self._own), figure), bound, self._confidence))
+
+    def _regression(self) -> Check:
+        """Against the champion's episodes of the same rollout, which have met the same world."""
+        aim, name = self._version.about["objective"], "regression"
+        figure = aim["figure"] if aim["figure"] in (each[0] for each in self._version.about["metrics"]) else RETURN
+        least = Bound(">=", float(f"{0 - aim['margin']:.4g}"))
+
+        def gain(own: Sequence[Ended], champions: Sequence[Ended], confidence: float) -> Estimate | None:
+            both = [values(each, figure) for each in (own, champions)[:: aim["sign"]]]
+            first, second = (self._estimate(each, figure, confidence) if each else None for each in both)
+            return first and second and first.minus(second)
+
+        whole = gain(self._own, self._champions, DISPROOF)
+        looked = gain(self._looked_at(self._own), self._looked_at(self._champions), self._confidence)
+        check = (whole and disproof(name, whole, least)) or (
+            looked and _undecided(judge(name, looked, least, self._confidence))
+        )
+        if not check:
+            return Check(name, "unproven", f"needs the {figure} of episodes of both versions, from feedback")
+        return replace(check, evidence=f"the gain in {figure} over the champion is {check.evidence}")
+
+    def _looked_at(self, episodes: Sequence[Ended]) -> list[Ended]:
+        return [each for each in episodes if each.id <= self._until]
+
+    def _estimate(self, found: list[float], figure: str, confidence: float) -> Estimate:
+        return estimate(found, confidence, spread=float(np.std(self._version.figures.get(figure, 0.0))))
+
+
+def _undecided(check: Check) -> Check:
+    """A mean that misses may be bad luck. Only a disproof fails a stage."""
+    return replace(check, status="unproven") if check.stops else check

@@ -1,0 +1,161 @@
+"""Reading how a model stands, and an incident. Only the replay of one runs a version's code."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from steeple.errors import InputError, SteepleError
+from steeple.releasing import rollout
+from steeple.releasing.bounds import Check
+from steeple.releasing.episode import Recording
+from steeple.releasing.names import Wanted
+from steeple.releasing.replay import Replay, replay
+from steeple.releasing.stages import Trial
+from steeple.releasing.version import Version
+from steeple.spec.release import Step
+from steeple.store.registry import Registry
+from steeple.store.service import Incident, Service
+from steeple.studies.playing import in_children
+from steeple.studies.results import Result
+
+_REPLAY_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Models(Result):
+    registry: str
+    models: dict[str, str]
+    """How each stands, in words."""
+
+
+@dataclass(frozen=True)
+class ModelStatus(Result):
+    name: str
+    verdict: str
+    champion: int | None
+    candidate: int | None
+    stages: list[str]
+    """The candidate's."""
+    stage: str | None
+    waiting: bool
+    """For approval of the next."""
+    checks: list[Check]
+    """How that stage stands."""
+    versions: list[dict[str, Any]]
+    monitors: dict[int, dict[str, Any]]
+    """By version in service: the `baseline`, the latest window's `means`, and its `alarms`."""
+    incidents: list[Incident]
+    interventions: list[dict[str, Any]]
+    shadow: list[dict[str, Any]]
+    audit: list[dict[str, Any]]
+    audit_intact: bool
+
+
+@dataclass(frozen=True)
+class VersionCard(Result):
+    name: str
+    version: int
+    aliases: list[str]
+    created: str
+    author: str
+    why: str | None
+    checksum: str
+    policy_sha256: str
+    card: dict[str, Any]
+    gates: list[Check]
+    code: dict[str, str]
+    folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class IncidentReplay(Result):
+    name: str
+    incident: Incident
+    episode: str | None
+    replayed_by: int
+    steps: list[dict[str, Any]]
+    """Each has its `step`, `observation`, `action` and `intervention`, what was `replayed`, and if it is the `same`."""
+    verdict: str
+
+
+def list_models(registry: Registry) -> Models:
+    return Models(registry.name, {name: rollout.standing(name, state) for name, state in registry.states().items()})
+
+
+def model_status(registry: Registry, name: str, latest: int) -> ModelStatus:
+    """With that many of the `latest` incidents, interventions and shadow decisions."""
+    state, known, (audit, intact) = registry.state(name), registry.versions(name), registry.audit(name)
+    step, checks = rollout.stage_of(state), []
+    candidate = Version.of(registry.version(name, state.candidate)) if step and state.candidate else None
+    with registry.reading() as db:
+        service = Service(db, name)
+        if step and candidate:
+            own, champions = (service.episodes(number or 0) for number in (state.candidate, state.champion))
+            checks = Trial(candidate, step, state.stage, own, champions).checks()
+        windows = {number: service.window(number)[1] for number in (state.champion, state.candidate) if number}
+        logs = service.incidents(latest), service.events("intervention", latest), service.events("shadow", latest)
+    roles = dict.fromkeys(known, "withdrawn") | dict.fromkeys(state.promoted, "rolled back")
+    roles |= dict.fromkeys(state.earlier, "earlier champion") | {state.champion or 0: "champion"}
+    roles |= {state.candidate or 0: "candidate"}
+    versions = [
+        {"version": number, "role": roles[number], "checksum": checksum}
+        | {key: about[key] for key in ("created", "author", "why")}
+        | {"overridden": [each["name"] for each in about["gates"] if each["status"] == "overridden"]}
+        for number, (about, checksum) in known.items()
+    ]
+    monitors = {
+        number: {"baseline": _baseline(known[number][0]), **window} for number, window in windows.items() if window
+    }
+    stages = [str(Step.model_validate(each)) for each in state.stages]
+    aliases = state.champion, state.candidate, stages, str(step) if step else None, state.waiting
+    lines = [each._asdict() for each in audit]
+    return ModelStatus(name, rollout.standing(name, state), *aliases, checks, versions, monitors, *logs, lines, intact)
+
+
+def version_card(registry: Registry, wanted: Wanted) -> tuple[VersionCard, Version]:
+    number = wanted.version_in(state := registry.state(wanted.name))
+    about = (stored := registry.version(wanted.name, number)).about
+    aliases = [alias for alias in ("champion", "candidate") if getattr(state, alias) == number]
+    made = about["created"], about["author"], about["why"], stored.checksum, about["policy_sha256"]
+    gates = [Check(**each) for each in about["gates"]]
+    return VersionCard(wanted.name, number, aliases, *made, about["card"], gates, about["code"]), Version.of(stored)
+
+
+def replay_of(registry: Registry, wanted: Wanted, number: int) -> IncidentReplay:
+    """By the version that was acting, unless another is wanted."""
+    name, state = wanted.name, registry.state(wanted.name)
+    with registry.reading() as db:
+        service = Service(db, name)
+        if not (0 < number < 2**62 and (found := service.incidents(1, id=number))):
+            raise InputError(f"{name} has no incident {number}. To see those that it has, run: steeple releases {name}")
+        incident, data = found[0], service.steps_of(number)
+    by = wanted.version_in(state) if wanted.pinned else incident.version
+    if not data:
+        return IncidentReplay(name, incident, None, by, [], "No steps were recorded with it, so there is no replay.")
+    recording = Recording.from_bytes(data)
+    order = Replay(Version.of(registry.version(name, by)), [recording], by == incident.version)
+    if isinstance(answer := in_children(replay, [order], 1, _REPLAY_SECONDS)[0], SteepleError):
+        raise answer
+    about, (_, decisions, same) = recording.about, answer[0]
+    steps = [
+        {
+            "step": about["first_step"] + i + 1,
+            "observation": recording.observations[i].tolist(),
+            "action": None if np.isnan(recording.actions[i]).any() else recording.actions[i].tolist(),
+            "intervention": about["interventions"][i],
+            "replayed": None if decision.action is None else np.ravel(decision.action).tolist(),
+            "replayed_intervention": decision.intervention,
+            "same": same[i],
+        }
+        for i, decision in enumerate(decisions)
+    ]
+    verdict = f"Version {by} takes the recorded action at {sum(same)} of {len(same)} steps."
+    verdict += " Redacted values are replayed as zero, so it may differ for that reason." * about["redacted"]
+    return IncidentReplay(name, incident, about["episode"], by, steps, verdict)
+
+
+def _baseline(about: dict[str, Any]) -> dict[str, float]:
+    scenario = Version(b"", about).settings.monitor.baseline
+    return {name: each["value"] for name, each in about["card"]["evidence"][scenario]["figures"].items()}

@@ -1,0 +1,238 @@
+"""The thread behind a policy in service. It follows the registry and keeps the books, so no decision waits for them."""
+
+import logging
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+from steeple.envs.faults import summary
+from steeple.errors import RegistryError, SteepleError
+from steeple.releasing import rollout
+from steeple.releasing.alerts import Alerts, log, webhook_address
+from steeple.releasing.books import Books
+from steeple.releasing.dispatch import Dispatcher
+from steeple.releasing.episode import Recording
+from steeple.releasing.live import Raised, View
+from steeple.releasing.names import Wanted
+from steeple.releasing.replay import Replay, replay
+from steeple.releasing.version import Running, Version
+from steeple.store.registry import Registry, State
+from steeple.store.service import Ended, Incident, Service
+
+_ROUND_SECONDS, _SHORTEST_REST, _REST_FOR_WORK = 0.5, 0.02, 10
+_PATIENCE_SECONDS, _PATIENCE_DECISIONS = 2.0, 1000
+_REPLAY_SECONDS, _RETRY_SECONDS = 60, 30
+
+
+class Steward:
+    """Give it a registry and what is wanted of it, or else one `Running` that it is to leave as it is."""
+
+    def __init__(self, name: str, source: tuple[Registry, Wanted] | Running) -> None:
+        self.name, self._alerts, self._books = name, Alerts(name), Books(name)
+        self.registry = None if isinstance(source, Running) else source[0]
+        self._wanted = None if isinstance(source, Running) else source[1]
+        self._loaded: dict[int, Running] = {}
+        self._unloadable: dict[int, float] = {}
+        self._state, self.troubled, self._told = State(), False, set[int]()
+        self.tallies = {0: source.tally} if isinstance(source, Running) else {}
+        """By version, also of those that no longer serve."""
+        self._replaying: tuple[Running, int, Future[Any]] | None = None
+        self._replayer = ThreadPoolExecutor(1, "steeple-replay")
+        self.dispatcher = Dispatcher(View(source) if isinstance(source, Running) else self._first_view())
+        self._lock, self._closing = threading.RLock(), threading.Event()
+        self._thread = threading.Thread(target=self._work, name="steeple-steward", daemon=True)
+        self._thread.start()
+
+    def sync(self, *, wait: bool = False) -> None:
+        """One round. With `wait`, that includes any replay which it begins."""
+        with self._lock:
+            self.dispatcher.sweep()
+            self._books.take(self.dispatcher.outbox)
+            if not self.registry:
+                self._announce(list(self._books.raised))
+                self._books.written()
+                return
+            try:
+                self._keep_books(self.registry)
+                self._follow(self.registry.state(self.name))
+                self._begin_replay(self.registry)
+            except RegistryError:
+                self._books.unwritten()
+                self._announce(list(self._books.raised))
+                raise
+            if wait and self._replaying:
+                self._replaying[2].exception()
+                self.sync()
+
+    def close(self) -> None:
+        if self._closing.is_set():
+            return
+        self._closing.set()
+        self.dispatcher.outbox.urgent.set()
+        self.dispatcher.outbox.brisk.set()
+        self._thread.join()
+        self._round()
+        self._replayer.shutdown(wait=False)
+        self._alerts.close()
+        if self.registry:
+            self.registry.close()
+
+    def _work(self) -> None:
+        outbox = self.dispatcher.outbox
+        while not self._closing.is_set():
+            outbox.urgent.clear()
+            outbox.brisk.clear()
+            began = time.thread_time()
+            self._round()
+            rest = min(max(_REST_FOR_WORK * (time.thread_time() - began), _SHORTEST_REST), _ROUND_SECONDS)
+            if not (self._closing.is_set() or outbox.urgent.wait(rest)):
+                outbox.brisk.wait(_ROUND_SECONDS - rest)
+
+    def _round(self) -> None:
+        """Whatever goes wrong here, the policy goes on serving."""
+        try:
+            self.sync()
+        except Exception as error:
+            if not self.troubled:
+                told = str(error) if isinstance(error, SteepleError) else repr(error)
+                self.tell(
+                    f"Serving goes on as it is, and records are held. {told}", None, logging.ERROR, kind="registry"
+                )
+            self.troubled = True
+        else:
+            if self.troubled:
+                self.tell("The registry is up to date again.", None, logging.INFO, kind="registry")
+            self.troubled = False
+
+    def _keep_books(self, registry: Registry) -> None:
+        books, view = self._books, self.dispatcher.view
+        self._end_replay()
+        if books.ended or books.events or books.raised:
+            serving = [view.champion, *([view.candidate] if view.candidate else [])]
+            with registry.changing(self.name) as change:
+                raised = books.write(change, serving, judging=not view.pinned)
+            books.written()
+            self._announce(raised)
+            self._told.clear()
+
+    def _announce(self, raised: list[Raised]) -> None:
+        """At once, even if they cannot yet be recorded."""
+        for running, incident, *_ in raised:
+            if (mark := hash((incident.time, incident.message))) not in self._told:
+                self._told |= {mark} if self.registry else set()
+                running.tally.alerts[incident.kind] += 1
+                which = f"Incident {incident.id}" if incident.id else "Incident"
+                text = f"{which}, version {incident.version}, {incident.kind}. {incident.message}"
+                facts = {key: value for key, value in asdict(incident).items() if key != "through"}
+                self._alerts.send(text, running.settings.monitor.webhook, **facts)
+
+    def _first_view(self) -> View:
+        assert self.registry
+        assert self._wanted
+        self._load(self._wanted.version_in(state := self.registry.state(self.name)))
+        self._state = state
+        return self._view(state)
+
+    def _follow(self, state: State) -> None:
+        if state == self._state and not self._unloadable:
+            return
+        before, old = self._state, self.dispatcher.view
+        self.dispatcher.view = view = self._view(state, old)
+        for number, running in list(self._loaded.items()):
+            if running not in (view.champion, view.candidate):
+                running.withdrawn = number not in state.earlier or state.restored
+                if running.withdrawn or number not in state.earlier[-1:]:
+                    del self._loaded[number]
+        self._state = state
+        if state != before:
+            assert self.registry
+            last = self.registry.audit(self.name)[0][-1]
+            told = f"{last.who} {last.action} version {last.version}. {last.why} {rollout.standing(self.name, state)}"
+            level = logging.WARNING if last.action in ("withdrew", "rolled back", "waiting") else logging.INFO
+            self.tell(told, old.candidate, level, kind="rollout", action=last.action, version=last.version)
+
+    def _view(self, state: State, old: View | None = None) -> View:
+        """A version is loaded in full before anyone is sent to it."""
+        assert self._wanted
+        orphaned = old and not (state.champion or state.candidate)
+        number = old.champion.number if old and orphaned else self._wanted.version_in(state, strict=False)
+        self._unloadable = {n: at for n, at in self._unloadable.items() if n in (number, state.candidate)}
+        champion = self._try(number) or (old and old.champion)
+        assert champion
+        champion.withdrawn = False
+        champion.guard.distrust(None)
+        step = rollout.stage_of(state)
+        if self._wanted.pinned or not (
+            step and state.candidate and (candidate := self._try(state.candidate, champion))
+        ):
+            return View(champion, pinned=self._wanted.pinned)
+        usual = candidate.version.about["decision_ms"] / 1000
+        candidate.guard.distrust(max(_PATIENCE_SECONDS, _PATIENCE_DECISIONS * usual))
+        return View(champion, candidate, state.stage, step.share or 0.0, step.stage == "shadow")
+
+    def _try(self, number: int, champion: Running | None = None) -> Running | None:
+        """A candidate that cannot be loaded has failed. For a champion, the one before goes on."""
+        if time.monotonic() < self._unloadable.get(number, 0):
+            return None
+        try:
+            running = self._load(number)
+        except SteepleError as error:
+            if isinstance(error, RegistryError) and "checksum" not in str(error):
+                raise
+            told = f"Version {number} cannot be loaded here: {summary(str(error))}"
+            if champion:
+                self._books.raised.append(Raised(champion, Incident(number, "fault", "loading", told), None))
+            elif number not in self._unloadable:
+                self.tell(f"{told} The one before goes on serving.", None, logging.ERROR, kind="fault", version=number)
+            self._unloadable[number] = time.monotonic() + _RETRY_SECONDS
+            return None
+        self._unloadable.pop(number, None)
+        return running
+
+    def _load(self, number: int) -> Running:
+        assert self.registry
+        if number not in self._loaded:
+            self._loaded[number] = running = Running(Version.of(self.registry.version(self.name, number)), number)
+            running.tally = self.tallies.setdefault(number, running.tally)
+            if (hook := running.settings.monitor.webhook) and not webhook_address(hook):
+                log.warning("%s: %s holds no http or https address, so alerts go only to this log.", self.name, hook)
+        return self._loaded[number]
+
+    def _begin_replay(self, registry: Registry) -> None:
+        """In a child, where it is timed fairly and can come to no harm but its own."""
+        view, step = self.dispatcher.view, rollout.stage_of(self._state)
+        if self._replaying or self._closing.is_set() or not (view.candidate and step and step.stage == "replay"):
+            return
+        with registry.reading() as db:
+            service = Service(db, self.name)
+            done = [each.rollout or 0 for each in service.episodes(view.candidate.number) if each.role == "replay"]
+            recordings = service.recordings(step.episodes, max(done, default=0))
+        if recordings:
+            from steeple.studies.playing import in_children
+
+            order = Replay(view.candidate.version, list(map(Recording.from_bytes, recordings.values())), own=False)
+            self._replaying = (
+                view.candidate,
+                max(recordings),
+                self._replayer.submit(in_children, replay, [order], 1, _REPLAY_SECONDS),
+            )
+
+    def _end_replay(self) -> None:
+        """Such an episode has the last recording that was used in the place of its rollout."""
+        if not (self._replaying and self._replaying[2].done()):
+            return
+        (running, last, future), self._replaying = self._replaying, None
+        (found,) = future.result()
+        faults = [summary(str(found))] if isinstance(found, SteepleError) else []
+        for each in [] if faults else found:
+            self._books.ended.append((Ended(running.number, "replay", last, 0, each.figures), None))
+            faults += [decision.reason for decision in each.decisions if decision.intervention == "error"]
+        if faults:
+            incident = Incident(running.number, "fault", "error", f"In the replay: {faults[0]}")
+            self._books.raised.append(Raised(running, incident, None))
+
+    def tell(self, text: str, running: Running | None = None, level: int = logging.WARNING, **facts: Any) -> None:
+        """The log, and the webhook of that version or else the champion's."""
+        self._alerts.send(text, (running or self.dispatcher.view.champion).settings.monitor.webhook, level, **facts)

@@ -1,0 +1,128 @@
+"""A version: what is stored of it, and the same made ready to act."""
+
+import bisect
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import numpy as np
+import safetensors.numpy
+
+from steeple.envs.metrics import Metric
+from steeple.errors import InputError
+from steeple.policy.file import POLICY_FILE, SB3, read_description, read_policy
+from steeple.releasing.guard import Controller, Guard
+from steeple.releasing.sketch import Sketcher, redacted_columns
+from steeple.releasing.unpacking import Unpacked
+from steeple.spaces.layout import Array
+from steeple.spec.goals import Bound
+from steeple.spec.release import SUCCESS, VIOLATIONS, ReleaseSettings
+from steeple.store.registry import Stored
+
+FILTER, FALLBACK, FEATURES = "release.filter", "release.fallback", "policy.features"
+BUCKETS = (1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0)
+"""Of a decision's seconds."""
+_UNDECLARED = (Metric(VIOLATIONS, VIOLATIONS, "sum"), Metric(SUCCESS, SUCCESS, "last"))
+
+
+def describe_policy(path: str) -> dict[str, Any]:
+    """Of a policy file that could be served."""
+    if path.startswith(SB3) or "model" in (description := read_description(Path(path).expanduser())):
+        raise InputError(
+            f"{path} needs Stable-Baselines3 and its pickled code to act, so it cannot be released or served. Train "
+            "with one of Steeple's algorithms, or an SB3 class whose policy converts, such as sb3:PPO with an MLP."
+        )
+    return description
+
+
+@dataclass(frozen=True)
+class Version:
+    policy: bytes
+    about: dict[str, Any]
+    """`release`, `code`, `metrics` and `sampled` say how it acts. The gates add their evidence, and the card."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    figures: Mapping[str, Array] = field(default_factory=dict)
+    """Of each episode of its baseline."""
+    sketches: Array | None = None
+
+    @cached_property
+    def settings(self) -> ReleaseSettings:
+        return ReleaseSettings.model_validate(self.about.get("release", {}))
+
+    def stored(self) -> Stored:
+        arrays = {f"file/{name}": np.frombuffer(content, np.uint8) for name, content in self.files.items()}
+        arrays |= {f"figure/{name}": values for name, values in self.figures.items()}
+        arrays |= {} if self.sketches is None else {"sketches": self.sketches}
+        return Stored(self.about, self.policy, safetensors.numpy.save(arrays))
+
+    @classmethod
+    def of(cls, stored: Stored) -> Self:
+        arrays = dict(sorted(safetensors.numpy.load(stored.attachments).items()))
+
+        def under(prefix: str) -> dict[str, Array]:
+            return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+        files = {name: array.tobytes() for name, array in under("file/").items()}
+        return cls(stored.policy, stored.about, files, under("figure/"), arrays.get("sketches"))
+
+
+class Tally:
+    """What a version has done in this process."""
+
+    def __init__(self) -> None:
+        self.buckets, self.seconds = [0] * (len(BUCKETS) + 1), 0.0
+        self.interventions, self.episodes, self.alerts = Counter[str](), Counter[str](), Counter[str]()
+        self.sums: dict[str, tuple[int, float]] = {}
+        """By figure, how many episodes have had it, and their total."""
+        self.window: dict[str, Any] = {}
+        """The `means` and the `alarms` of its latest comparison with the baseline."""
+
+    def decided(self, seconds: float, count: int = 1) -> None:
+        self.buckets[bisect.bisect_left(BUCKETS, seconds)] += count
+        self.seconds += seconds * count
+
+    def ended(self, role: str, figures: Mapping[str, float]) -> None:
+        self.episodes[role] += 1
+        for name, value in figures.items():
+            count, total = self.sums.get(name, (0, 0.0))
+            self.sums[name] = count + 1, total + value
+
+
+class Running:
+    """This imports the version's code."""
+
+    def __init__(self, version: Version, number: int = 0) -> None:
+        self.version, self.number, self.settings = version, number, version.settings
+        references = version.about.get("code", {})
+        self._code = code = Unpacked(references, version.files)
+        with TemporaryDirectory(prefix="steeple-version-") as folder:
+            (path := Path(folder, POLICY_FILE)).write_bytes(version.policy)
+            self.policy = policy = read_policy(path, code.found.get(FEATURES))
+
+        def controller(key: str, *arguments: str) -> Controller | None:
+            return Controller(references[key], code.found[key], arguments) if key in references else None
+
+        self.guard = Guard(
+            policy,
+            sampled=version.about.get("sampled", False),
+            screen=controller(FILTER, "observation", "action"),
+            fallback=controller(FALLBACK, "observation"),
+            timeout_ms=self.settings.timeout_ms,
+        )
+        self.hidden = redacted_columns(policy.observations.leaves, self.settings.monitor.redact)
+        self.sketcher = Sketcher(policy.observations.leaves, policy.actions.leaf, self.hidden)
+        declared = {each[0]: Metric(*each) for each in version.about.get("metrics", ())}
+        self.metrics = tuple(({each.name: each for each in _UNDECLARED} | declared).values())
+        self.rules = {figure: Bound.read(rule.require) for figure, rule in self.settings.monitor.rules.items()}
+        self.catastrophic = [each for each in self.metrics if each.name in self.settings.monitor.catastrophic]
+        self.tally = Tally()
+        self.withdrawn = False
+        """Once it is, even the episodes that it has begun go to the champion."""
+
+    def without_secrets(self, conditions: Mapping[str, Any]) -> dict[str, Any]:
+        redact = self.settings.monitor.redact
+        return {k: "redacted" if {"conditions", f"conditions.{k}"} & {*redact} else v for k, v in conditions.items()}

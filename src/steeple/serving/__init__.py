@@ -1,0 +1,1 @@
+"""The policy server: the Open Inference Protocol over HTTP, feedback, control and metrics."""

@@ -1,0 +1,128 @@
+"""What the registry keeps of a model in service: episodes, recordings, interventions and incidents."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sql
+
+from steeple.store import registry_tables as tables
+from steeple.store.provenance import now
+
+Role = Literal["champion", "candidate", "pinned", "shadow", "replay"]
+ACTING = ("champion", "candidate", "pinned")
+"""The roles in which a version's actions are used."""
+EventKind = Literal["intervention", "shadow"]
+KEPT_EVENTS = 100_000
+
+
+class Ended(NamedTuple):
+    """An episode, as evidence."""
+
+    version: int
+    role: Role
+    rollout: int | None
+    stage: int | None
+    figures: dict[str, float]
+    id: int = 0
+
+
+@dataclass(frozen=True)
+class Incident:
+    version: int
+    kind: str
+    """`catastrophe`, `rule`, `baseline`, `drift`, `fault` or `stage`."""
+    subject: str
+    message: str
+    conditions: dict[str, Any] = field(default_factory=dict)
+    through: int = 0
+    time: str = field(default_factory=now)
+    id: int = 0
+
+
+class Service:
+    """One model's rows, within one transaction. To write, that must be a `Change`'s."""
+
+    def __init__(self, db: sql.Connection, model: str) -> None:
+        self._db, self._model = db, model
+
+    def add_episodes(self, ended: Sequence[tuple[Ended, bytes | None]], keep: int) -> None:
+        """With their sketches. Of each version the latest `keep` stay."""
+        rows = [dict(zip(Ended._fields[:-1], each, strict=False), sketch=sketch) for each, sketch in ended]
+        self._add(tables.episodes, rows)
+        for version in {each.version for each, _ in ended}:
+            self._prune(tables.episodes, keep, version=version)
+
+    def episodes(self, version: int, after: int = 0) -> list[Ended]:
+        columns = [tables.episodes.c[name] for name in Ended._fields]
+        found = self._rows(tables.episodes, *columns, version=version).where(tables.episodes.c.id > after)
+        return [Ended(**row._asdict()) for row in self._db.execute(found.order_by("id"))]
+
+    def sketches(self, version: int, first: int, last: int) -> list[bytes]:
+        column = tables.episodes.c.sketch
+        found = self._rows(tables.episodes, column, version=version).where(tables.episodes.c.id.between(first, last))
+        return list(self._db.scalars(found.where(column.is_not(None))))
+
+    def add_recordings(self, recorded: Sequence[tuple[int, bytes]], keep: int) -> None:
+        self._add(tables.recordings, [{"version": version, "steps": steps} for version, steps in recorded])
+        if recorded:
+            self._prune(tables.recordings, keep)
+
+    def recordings(self, count: int, after: int = 0) -> dict[int, bytes]:
+        """That many of the latest by their ids, or none if there are fewer."""
+        table = tables.recordings
+        newest = self._rows(table, table.c.id).where(table.c.id > after).order_by(table.c.id.desc()).limit(count)
+        if len(ids := self._db.scalars(newest).all()) < count:
+            return {}
+        return {row.id: row.steps for row in self._db.execute(sql.select(table).where(table.c.id.in_(ids)))}
+
+    def add_events(self, events: Sequence[dict[str, Any]]) -> None:
+        """Each has `version`, `time`, `kind` and `detail`."""
+        self._add(tables.events, events)
+        for kind in {each["kind"] for each in events}:
+            self._prune(tables.events, KEPT_EVENTS, kind=kind)
+
+    def events(self, kind: EventKind, count: int) -> list[dict[str, Any]]:
+        """The latest, oldest first."""
+        found = self._rows(tables.events, tables.events, kind=kind)
+        rows = self._db.execute(found.order_by(tables.events.c.id.desc()).limit(count)).all()
+        return [{"time": row.time, "version": row.version, **row.detail} for row in reversed(rows)]
+
+    def add_incident(self, incident: Incident, steps: bytes | None) -> int:
+        row = {name: value for name, value in vars(incident).items() if name != "id"}
+        key = self._db.execute(tables.incidents.insert(), {"model": self._model, "steps": steps, **row})
+        assert key.inserted_primary_key
+        return int(key.inserted_primary_key[0])
+
+    def incidents(self, count: int, **having: Any) -> list[Incident]:
+        """The latest, newest first."""
+        columns = [tables.incidents.c[name] for name in Incident.__dataclass_fields__]
+        found = self._rows(tables.incidents, *columns, **having).order_by(tables.incidents.c.id.desc())
+        return [Incident(**row._asdict()) for row in self._db.execute(found.limit(count))]
+
+    def steps_of(self, incident: int) -> bytes | None:
+        steps: bytes | None = self._db.scalar(self._rows(tables.incidents, tables.incidents.c.steps, id=incident))
+        return steps
+
+    def window(self, version: int) -> tuple[int, dict[str, Any]]:
+        """The last episode that has been compared with the baseline, and what was found in its window."""
+        row = self._db.execute(self._rows(tables.windows, tables.windows, version=version)).first()
+        return (row.through, row.figures) if row else (0, {})
+
+    def set_window(self, version: int, through: int, figures: dict[str, Any]) -> None:
+        key = {"model": self._model, "version": version}
+        self._db.execute(tables.windows.delete().filter_by(**key))
+        self._db.execute(tables.windows.insert(), {**key, "through": through, "figures": figures})
+
+    def _rows(self, table: sql.Table, *columns: Any, **having: Any) -> sql.Select[Any]:
+        return sql.select(*columns).select_from(table).filter_by(model=self._model, **having)
+
+    def _add(self, table: sql.Table, rows: Sequence[dict[str, Any]]) -> None:
+        if rows:
+            shared = {"model": self._model, "time": now()}
+            self._db.execute(table.insert(), [shared | row for row in rows])
+
+    def _prune(self, table: sql.Table, keep: int, **having: Any) -> None:
+        newest = self._rows(table, table.c.id, **having).order_by(table.c.id.desc())
+        if last := self._db.scalar(newest.offset(keep).limit(1)):
+            self._db.execute(table.delete().filter_by(model=self._model, **having).where(table.c.id <= last))

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from steeple.releasing.bounds import clean_episodes_needed, estimate, prove
+from steeple.spec.goals import Bound
+
+
+def test_under_one_percent_takes_299_clean_episodes():
+    assert clean_episodes_needed(0.01, 0.95) == 299
+    enough, too_few = (prove("collision", [0] * n, Bound("<", 0.01), 0.95) for n in (299, 298))
+    assert (enough.status, too_few.status) == ("passed", "unproven")
+    assert enough.bound == pytest.approx(1 - 0.05 ** (1 / 299))
+    assert "That takes 299 clean episodes" in too_few.evidence
+    assert "That takes 299 clean episodes" in prove("success", [1] * 50, Bound(">", 0.99), 0.95).evidence
+
+
+@pytest.mark.parametrize(
+    ("values", "bound", "status", "words"),
+    [
+        ([], "< 1%", "unproven", "no episode has reported it"),
+        ([1] * 2 + [0] * 298, "< 1%", "unproven", "At this rate that takes about"),
+        ([1] * 4 + [0] * 296, "< 1%", "failed", "0.01333 in 300"),
+        ([0] * 1000, "<= 0", "unproven", "No number of episodes"),
+        ([500.0] * 9, "> 400", "unproven", "too few for a bound"),
+        ([500.0] * 10, "> 400", "passed", "at least 500"),
+        ([380.0, 440.0] * 5, "> 400", "unproven", "at least 391.7"),  # 410 - 1.833 * 31.62 / sqrt(10)
+    ],
+)
+def test_a_figure_is_judged_by_its_bound(values, bound, status, words):
+    check = prove("figure", values, Bound.read(bound), 0.95)
+    assert check.status == status
+    assert words in check.evidence
+
+
+def test_a_rare_count_is_covered_as_often_as_it_says():
+    draws = np.random.default_rng(0).binomial(1, 0.01, (2000, 300)) * 3.0
+    assert np.mean([estimate(each, 0.95).high >= 0.03 for each in draws if each.any()]) > 0.95
