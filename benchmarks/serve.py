@@ -38,7 +38,7 @@ import sys, uvicorn
 from fastapi import FastAPI, Response
 from steeple.serving.server import UVICORN
 
-app = FastAPI()
+app = FastAPI(openapi_url=None)
 
 @app.post("/v2/models/pole/infer")
 @app.post("/v2/models/pole/feedback")

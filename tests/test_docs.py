@@ -1,6 +1,7 @@
 """The manual says what the product does."""
 
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from steeple.agents import ALGORITHMS
 from steeple.spec.explain import SECTIONS, model_at
 from steeple.spec.load import load_tasks
 
-from helpers import ROOT, write
+from helpers import ROOT, steeple_command, write
 
 PAGES = {path.relative_to(ROOT).as_posix(): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 
@@ -41,6 +42,16 @@ def test_the_python_examples_run():
     assert names["likelihood"] < 0
 
 
+def test_the_release_example_runs_from_training_to_service():
+    write("experiment.yaml", blocks("docs/releasing.md", "yaml")[0])
+    for line in blocks("docs/releasing.md", "sh")[0].splitlines()[:-1]:
+        done = steeple_command(*shlex.split(line, comments=True)[1:])
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert "The controls team" in done.stdout
+    exec(blocks("docs/serving.md", "python")[0], names := {})
+    assert names["policy"].version == 1
+
+
 def test_the_channel_example_runs():
     exec("\n".join(blocks("docs/runtime.md", "python")), names := {})
     assert names["total"] == 400
@@ -50,10 +61,16 @@ def test_every_setting_is_described():
     described = "".join(PAGES[f"docs/{name}.md"].read_text() for name in ("experiment-file", "methods"))
     for section in set(SECTIONS) - {"agent"}:
         assert [key for key in model_at((section,), {}).model_fields if f"`{key}`" not in described] == []
-    for path, page in ((("scenarios", "any"), "scenarios"), (("ablate",), "ablations")):
-        assert [
-            key for key in model_at(path, {}).model_fields if f"`{key}`" not in PAGES[f"docs/{page}.md"].read_text()
-        ] == []
+    for path, pages in {
+        ("scenarios", "any"): ["scenarios"],
+        ("ablate",): ["ablations"],
+        ("release",): ["releasing", "serving", "rollouts", "monitoring"],
+        ("release", "card"): ["releasing"],
+        ("release", "rollout", 0): ["rollouts"],
+        ("release", "monitor"): ["monitoring"],
+    }.items():
+        described = "".join(PAGES[f"docs/{page}.md"].read_text() for page in pages)
+        assert [key for key in model_at(path, {}).model_fields if not re.search(f"`{key}[`:]", described)] == []
     for name, kind in ALGORITHMS.items():
         pages = [{"ddpg": "td3"}.get(name, name), *["a2c"] * (name == "impala")]
         described = "".join(PAGES[f"docs/algorithms{page}.md"].read_text() for page in ("", *(f"/{p}" for p in pages)))

@@ -24,6 +24,8 @@ def test_the_published_schema_is_valid_and_current():
     [
         *(path.read_text() for path in sorted(ROOT.glob("examples/*.yaml"))),
         "env: CartPole-v1\nagent: {algorithm: PPO, learning_rate: lin_1e-3, gamma: tune}\npolicy:",
+        (ROOT / "examples/warehouse/warehouse.yaml").read_text(),
+        "env: a\nrelease: {rollout: [shadow, 5%, 0.25, {share: 50%}], regression: 2%, monitor: {redact: observation}}",
         "env: a\nagent: {algorithm: DQN, double: true}",
         "env: a\nagent: {algorithm: mine.py:Mine, anything: 1}",
         "env: {id: a, wrappers: [b, {id: c}]}\npolicy: {width: [8, {tune: [1, 2]}]}",
