@@ -36,7 +36,7 @@ EXPERIMENT = {
 EMPTY = """
 import sys, uvicorn
 from fastapi import FastAPI, Response
-from steeple.serving.server import UVICORN
+from steeple.serving.http import UVICORN
 
 app = FastAPI(openapi_url=None)
 

@@ -65,7 +65,7 @@ class RegistryError(StorageError):
 
     def __str__(self) -> str:
         return (
-            f"The registry {self.args[0]} cannot be used ({self.args[1]}). Nothing in it has changed. Check that it "
+            f"The registry {self.args[0]} cannot be used ({self.args[1]}). No change is left half made. Check that it "
             "can be reached and has room. If it is damaged, restore it from a backup."
         )
 

@@ -105,6 +105,12 @@ def test_what_exists_only_in_this_process_can_be_trained(form, monkeypatch):
     assert steeple.train({"env": env}, overrides=TINY, progress=False).score.value == 3
 
 
+def test_a_name_that_a_module_imports_only_when_asked_fails_as_any_import_does():
+    write("lazy.py", "def __getattr__(name):\n    import a_missing_simulator")
+    with pytest.raises(steeple.InputError, match=r"(?s)Importing Late failed.*a_missing_simulator"):
+        load("env: lazy.py:Late")
+
+
 def test_an_instance_is_refused_with_a_way_out():
     with pytest.raises(steeple.InputError, match="as its class, or as a function"):
         steeple.train({"env": gym.make("CartPole-v1")})

@@ -60,3 +60,8 @@ def breaks_in_a_storm(observation, action):
 
 def wait(observation):
     return 0
+
+
+def sluggish(observation, action):
+    time.sleep(0.001)
+    return action

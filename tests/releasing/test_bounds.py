@@ -22,8 +22,10 @@ def test_under_one_percent_takes_299_clean_episodes():
         ([1] * 4 + [0] * 296, "< 1%", "failed", "0.01333 in 300"),
         ([0] * 1000, "<= 0", "unproven", "No number of episodes"),
         ([500.0] * 9, "> 400", "unproven", "too few for a bound"),
-        ([500.0] * 10, "> 400", "passed", "at least 500"),
-        ([380.0, 440.0] * 5, "> 400", "unproven", "at least 391.7"),  # 410 - 1.833 * 31.62 / sqrt(10)
+        ([500.0] * 10, "> 400", "unproven", "at least 370.6"),  # 500 * 0.05 ** (1 / 10)
+        ([500.0] * 300, "> 490", "passed", "at least 495"),
+        ([0] * 10, "> -0.001", "unproven", "at least -0.2589"),
+        (list(range(365, 465, 10)), "> 400", "unproven", "at least 392.4"),  # 410 - 1.833 * 30.28 / sqrt(10)
     ],
 )
 def test_a_figure_is_judged_by_its_bound(values, bound, status, words):
@@ -35,3 +37,4 @@ def test_a_figure_is_judged_by_its_bound(values, bound, status, words):
 def test_a_rare_count_is_covered_as_often_as_it_says():
     draws = np.random.default_rng(0).binomial(1, 0.01, (2000, 300)) * 3.0
     assert np.mean([estimate(each, 0.95).high >= 0.03 for each in draws if each.any()]) > 0.95
+    assert np.mean([estimate(500 - each, 0.95).low <= 499.97 for each in draws]) > 0.95

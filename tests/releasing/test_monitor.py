@@ -114,14 +114,14 @@ def test_a_catastrophe_alerts_at_once_and_its_record_is_redacted_and_replays(web
         (alert,) = wait_until(lambda: webhook)
         deployment.feedback(terminated=True, episode="e")
         with pytest.raises(InputError, match="No episode 'e' is open"):
-            deployment.feedback(info={"collision": 1}, episode="e")
+            deployment.feedback(info={"collision": 1}, episode="e")  # Sent again.
     assert (alert["kind"], alert["version"], alert["conditions"]) == (
         "catastrophe",
         2,
         {"site": "north", "driver": "redacted"},
     )
     assert alert["text"] in caplog.text
-    assert len(status().incidents) == 2
+    assert len(status().incidents) == 1
     stored = b"".join(path.read_bytes() for path in Path.cwd().glob("registry.db*"))
     assert b"d-17" not in stored
     assert np.float32(12345.678).tobytes() not in stored

@@ -79,9 +79,17 @@ def test_a_killed_server_goes_on_with_its_stage_and_is_controlled_with_the_token
         assert [episode(server, seed) for seed in range(1, 21)] == first
         assert server.ask("/control/crossing", token=TOKEN)[1]["checks"][0]["value"] == 2 * first.count({2})
         assert server.ask("/control/crossing/approve", {"by": "ops"}, TOKEN)[0] == 400
+        pinned = {
+            "inputs": [{"name": "observation", "shape": [2], "datatype": "FP32", "data": [0, 0]}],
+            "parameters": {"episode": "p"},
+        }
+        assert server.ask(f"{MODEL}/versions/1/infer", pinned)[0] == 200
         order = {"by": "ops", "override": True, "why": "seen enough"}
         assert server.ask("/control/crossing/approve", order, TOKEN)[1]["champion"] == 2
         assert episode(server, 100) == {2}
+        assert server.ask(f"{MODEL}/versions/1/infer", pinned)[1]["model_version"] == "1"
+        assert server.ask(f"{MODEL}/versions/1/feedback", {"episode": "p", "truncated": True})[0] == 200
+        assert server.ask(f"{MODEL}/versions/1/infer", pinned)[0] == 404
         assert server.ask("/control/crossing/rollback", {"by": "ops"}, TOKEN)[1]["champion"] == 1
         assert episode(server, 101) == {1}
 

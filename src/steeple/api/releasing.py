@@ -71,7 +71,7 @@ def release(
     named = plain_name(name) if name else loaded.release.name or usual_name(loaded.name)
     asked = Asked(named, sources, person(by), why, gates, dry_run)
     absent = dry_run and Registry.is_absent(registry)
-    with nullcontext() if absent else Registry(registry, create=True) as opened:
+    with nullcontext() if absent else Registry(registry, create=not dry_run) as opened:
         result = release_policy(loaded, asked, opened, lambda text: print(text, file=sys.stderr) if progress else None)
     if not result.passed:
         raise NotMet(result.verdict, result)
@@ -81,11 +81,17 @@ def release(
 def rollback(
     name: str, *, to: int | None = None, registry: Place | None = None, why: str | None = None, by: str | None = None
 ) -> ModelStatus:
-    """End the candidate's rollout or, if there is none, go back to the champion before. `to` names an earlier one."""
+    """End the candidate's rollout or, if there is none, go back to the champion before. `to` names an earlier one.
+
+    `name@3` does so only if version 3 is the one to go, so that two people cannot go back two steps.
+    """
+    wanted = Wanted.read(name)
     with Registry(registry) as opened:
-        with opened.changing(name := plain_name(name)) as change:
-            rollout.roll_back(change, person(by), why, to)
-        return model_status(opened, name, _LATEST)
+        with opened.changing(wanted.name) as change:
+            version = wanted.version_in(change.state) if wanted.pinned else None
+            rollout.roll_back(change, person(by), why, to, version)
+            opened.versions(wanted.name)  # If the outcome could not be shown, it would be asked for a second time.
+        return model_status(opened, wanted.name, _LATEST)
 
 
 def approve(

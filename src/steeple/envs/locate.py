@@ -38,7 +38,7 @@ def locate_env(reference: str, code: Code) -> EnvSpec | Creator:
         return _registered(name) or _unknown_id(name)
     before = set(gym.registry)
     module = _import(where, code)
-    if callable(creator := getattr(module, name, None)):
+    if callable(creator := _member(module, name)):
         return creator  # type: ignore[no-any-return]
     if spec := _registered(name):
         return spec
@@ -55,7 +55,7 @@ def locate_wrapper(reference: str, code: Code) -> Creator:
         where, _, name = reference.rpartition(".")
     _enter(code.folder)
     module = _import(where or "gymnasium.wrappers", code)
-    if callable(creator := getattr(module, name, None)):
+    if callable(creator := _member(module, name)):
         return creator  # type: ignore[no-any-return]
     raise InputError(
         f"{where or 'gymnasium.wrappers'} has no wrapper called {name!r}. "
@@ -74,7 +74,7 @@ def locate(reference: str, code: Code) -> Any:
     if str(code.folder) not in sys.path:
         sys.path.append(str(code.folder))
     module = _import(where, code)
-    if not callable(found := getattr(module, name, None)):
+    if not callable(found := _member(module, name)):
         homes = {key: f"{getattr(value, '__module__', '')}." for key, value in vars(module).items()}
         offered = [key for key, home in homes.items() if home.startswith(f"{module.__name__}.")]
         raise InputError(f"{where} has no class or function called {name!r}. {suggest(name, offered)}")
@@ -185,6 +185,11 @@ def _import_file(path: Path) -> ModuleType:
             cloudpickle.register_pickle_by_value(module)  # No process that its code starts could import it.
             _files[version] = module
     return _files[version]
+
+
+def _member(module: ModuleType, name: str) -> Any:
+    with _importing(name):  # A module may import it only now.
+        return getattr(module, name, None)
 
 
 def _origin(name: str) -> Path | None:

@@ -29,10 +29,17 @@ class Metric(NamedTuple):
     per_episode: str
     default: float | None = None
     """What a step without the key counts as. If None, such a step is left out."""
+    lenient: bool = False
+    """Whether nobody has asked for it, so that it may be missing or be something else than a number."""
 
     def read(self, info: Any) -> float | None:
         """One step's value."""
-        return self.default if (value := _find(info, self.key)) is None else _as_number(self, value)
+        try:
+            return self.default if (value := _find(info, self.key)) is None else _as_number(self, value)
+        except Unmeasurable:
+            if self.lenient:
+                return None
+            raise
 
 
 class Meter:
@@ -69,7 +76,7 @@ class Meter:
     def figures(self) -> dict[str, float]:
         """A key that never came is refused: a misspelt one would otherwise count as no violations at all."""
         for metric, values in self._values.items():
-            if not values:
+            if not (values or metric.lenient):
                 raise Unmeasurable(
                     f"no step had info[{metric.key!r}], which the metric {metric.name} reads. "
                     f"{suggest(metric.key, sorted(self._keys)) if self._keys else 'Every info was empty.'} "

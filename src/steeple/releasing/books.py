@@ -2,8 +2,11 @@
 
 import json
 import logging
+import secrets
 from collections import deque
 from dataclasses import replace
+from itertools import chain
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -13,19 +16,37 @@ from steeple.releasing.alerts import interventions
 from steeple.releasing.episode import Recording
 from steeple.releasing.live import Live, Outbox, Raised, drain
 from steeple.releasing.monitor import Alarm, against_baseline, broken_rule
-from steeple.releasing.stages import Trial, values
+from steeple.releasing.stages import MOST_IN_A_STAGE, Trial, values
 from steeple.releasing.version import Running
 from steeple.spec.release import MAX_REPLAYS, ReleaseSettings
 from steeple.store.registry import Change
-from steeple.store.service import ACTING, KEPT_EVENTS, Ended, Incident, Service
+from steeple.store.service import ACTING, KEPT_EVENTS, STAGED, Ended, Incident, Role, Service, Unfinished
 
 _FEWEST_KEPT, _MOST_HELD, _RECORDED_AT_ONCE = 2000, 20_000, 50
+_REFRESH_SECONDS = 20
 _GRAVE = ("catastrophe", "rule")
 
 
-def episodes_kept(settings: ReleaseSettings) -> int:
+def episodes_kept(settings: ReleaseSettings, role: Role) -> int:
+    """A stage may need many more than a monitor does."""
     windows = [settings.monitor.window, *(each.window for each in settings.monitor.rules.values())]
-    return max(_FEWEST_KEPT, 2 * max(windows), 2 * sum(each.episodes for each in settings.rollout))
+    return max(_FEWEST_KEPT, 2 * max(windows)) if role in ("champion", "pinned") else MOST_IN_A_STAGE
+
+
+class _History:
+    """One version's episodes, as far as the registry keeps them."""
+
+    def __init__(self, settings: ReleaseSettings) -> None:
+        self._kept = {role: deque[Ended](maxlen=episodes_kept(settings, role)) for role in (*ACTING, *STAGED)}
+        self.last = 0
+
+    def extend(self, episodes: list[Ended]) -> None:
+        for each in episodes:
+            self._kept[each.role].append(each)
+            self.last = each.id
+
+    def of(self, *roles: Role) -> list[Ended]:
+        return sorted(chain.from_iterable(map(self._kept.__getitem__, roles)), key=lambda each: each.id)
 
 
 class Books:
@@ -37,11 +58,15 @@ class Books:
         self.events: deque[dict[str, Any]] = deque(maxlen=KEPT_EVENTS)
         self.raised: deque[Raised] = deque(maxlen=_MOST_HELD // 20)
         self._recorded: deque[Live] = deque(maxlen=_RECORDED_AT_ONCE)
-        self._history: dict[int, deque[Ended]] = {}
+        self._history: dict[int, _History] = {}
+        self._process, self._open = secrets.token_hex(8), dict[str, Unfinished]()
+        self._written = self._open, 0.0
         self._examples: dict[tuple[int, str | None], Live] = {}
         """By version and figure, the latest episode that was beyond its rule. Under None, the latest of all."""
 
-    def take(self, outbox: Outbox) -> None:
+    def take(self, unfinished: dict[str, Unfinished] | None, outbox: Outbox) -> None:
+        self._open = self._open if unfinished is None else unfinished
+        self.ended += [(each, None) for each in drain(outbox.shadows)]
         self.raised += drain(outbox.alarms)
         for kind, version, time, detail in drain(outbox.events):
             self.events.append({"kind": kind, "version": version, "time": time, "detail": detail})
@@ -52,19 +77,26 @@ class Books:
             running.tally.ended(live.role, ended.figures)
             if running.number:
                 self.ended.append((ended, live.course.sketch().tobytes() if live.whole else None))
-                self.ended += [(shadow, None)] if (shadow := live.shadows_evidence()) else []
                 self._recorded.append(live)
                 self._examples[running.number, None] = live
                 for figure, bound in running.rules.items():
                     if figure in ended.figures and bound.excess(ended.figures[figure]):
                         self._examples[running.number, figure] = live
 
-    def write(self, change: Change, serving: list[Running], *, judging: bool) -> list[Raised]:
+    def due(self, closing: bool) -> bool:
+        """Other processes take our open episodes for gone if we are silent for long."""
+        stale = self._open and (closing or monotonic() - self._written[1] > _REFRESH_SECONDS)
+        return bool(self.ended or self.events or self.raised or stale or self._open != self._written[0])
+
+    def write(self, change: Change, serving: list[Running], *, judging: bool, closing: bool) -> list[Raised]:
         """Also returns the incidents. Once the change is committed, call `written`."""
         service, raised = Service(change.db, self._model), list(self.raised)
-        service.add_episodes(self.ended, max(episodes_kept(each.settings) for each in serving))
+        service.add_episodes(
+            self._new(service), lambda role: max(episodes_kept(each.settings, role) for each in serving)
+        )
         service.add_events(self.events)
         service.add_recordings([(live.running.number, _of(live).to_bytes()) for live in self._recorded], MAX_REPLAYS)
+        service.set_unfinished(self._process, self._open, closing=closing)
         self._history = {each.number: self._read(service, each) for each in serving}
         self._examples = {key: live for key, live in self._examples.items() if key[0] in self._history}
         for running in serving:
@@ -73,8 +105,10 @@ class Books:
         raised = [self._record(change, service, each) for each in raised]
         state, by_number = change.state, {each.number: each for each in serving}
         if judging and (step := rollout.stage_of(state)) and (candidate := by_number.get(state.candidate or 0)):
-            own, champions = (self._history.get(number or 0, ()) for number in (state.candidate, state.champion))
-            checks = Trial(candidate.version, step, state.stage, own, champions).checks()
+            history = self._history.get(state.champion or 0)
+            own, champions = self._history[candidate.number].of(*STAGED), history.of("champion") if history else []
+            unfinished = [each for _, each in service.unfinished(recent=True) if each.version == candidate.number]
+            checks = Trial(candidate.version, step, state.stage, own, champions, unfinished).checks()
             if failed := next((each for each in checks if each.status == "failed"), None):
                 alarm = Alarm("stage", failed.name, f"{failed.name}: {failed.evidence}.")
                 raised.append(self._record(change, service, self._raised(candidate, alarm)))
@@ -86,20 +120,27 @@ class Books:
     def written(self) -> None:
         for held in (self.ended, self.events, self.raised, self._recorded):
             held.clear()
+        self._written = self._open, monotonic()
 
     def unwritten(self) -> None:
         """The transaction failed, and what was read within it may not be there."""
         self._history = {}
 
-    def _read(self, service: Service, running: Running) -> deque[Ended]:
+    def _new(self, service: Service) -> list[tuple[Ended, bytes | None]]:
+        """Another process may have replayed the same recordings meanwhile."""
+        replaying = {each.version for each, _ in self.ended if each.role == "replay"}
+        done = {each[:3] for version in replaying for each in service.episodes(version, role="replay")}
+        return [each for each in self.ended if each[0][:3] not in done]
+
+    def _read(self, service: Service, running: Running) -> "_History":
         """Other processes may serve the same model, so the registry has the episodes and not we."""
-        history = self._history.get(running.number) or deque(maxlen=episodes_kept(running.settings))
-        history += service.episodes(running.number, history[-1].id if history else 0)
+        history = self._history.get(running.number) or _History(running.settings)
+        history.extend(service.episodes(running.number, history.last))
         return history
 
     def _watch(self, service: Service, running: Running) -> list[Raised]:
         number, monitor, alarms = running.number, running.settings.monitor, list[Alarm | None]()
-        episodes = [each for each in self._history[number] if each.role in ACTING]
+        episodes = self._history[number].of(*ACTING)[-episodes_kept(running.settings, "champion") :]
         for figure, rule in monitor.rules.items():
             last = service.incidents(1, version=number, kind="rule", subject=figure)
             fresh = [each for each in episodes if each.id > last[0].through] if last else episodes
@@ -119,9 +160,7 @@ class Books:
         live = self._examples.get((running.number, alarm.subject)) or self._examples.get((running.number, None))
         recording, history = _of(live) if live else None, self._history[running.number]
         conditions = recording.about["conditions"] if recording else {}
-        return Raised(
-            running, Incident(running.number, *alarm, conditions, history[-1].id if history else 0), recording
-        )
+        return Raised(running, Incident(running.number, *alarm, conditions, history.last), recording)
 
     def _record(self, change: Change, service: Service, raised: Raised) -> Raised:
         incident, state = raised.incident, change.state

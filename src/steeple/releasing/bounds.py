@@ -15,6 +15,7 @@ FEWEST = 10
 """Episodes from which a t bound is believed."""
 DISPROOF = 0.999
 """The confidence that it takes to fail a running stage, which is looked at again and again."""
+FEW_TIMEOUTS = Bound("<=", 0.01)
 Status = Literal["passed", "failed", "unproven", "waived", "overridden"]
 
 
@@ -69,9 +70,13 @@ def estimate(values: Sequence[float], confidence: float, *, signed: bool = False
     plain = mean_interval(x.tolist(), both)
     half = max((plain.high or 0) - plain.value, NormalDist().inv_cdf(confidence) * spread / math.sqrt(n))
     low, high = plain.value - half, plain.value + half
-    if not signed and x.min() == 0:  # A t bound makes too little of a count that is seldom above zero.
-        often, usual = estimate((x > 0).tolist(), confidence), float(x[x > 0].mean())
-        low, high = min(low, often.low * usual), max(high, often.high * usual)
+    for edge, way in ((float(x.min()), 1), (float(x.max()), -1)):
+        # A t bound makes too little of a figure that seldom leaves its floor or its ceiling, or has not yet.
+        if (away := x != edge).mean() <= 0.5 and (away.any() or not signed):
+            often = exact_interval(int(away.sum()), n, both)
+            usual = float(np.abs(x[away] - edge).mean()) if away.any() else max(abs(edge), 1)
+            reach = [edge + way * usual * (share or 0) for share in (often.low, often.high)]
+            low, high = min(low, *reach), max(high, *reach)
     return Estimate(plain.value, low, high, n)
 
 
@@ -85,13 +90,15 @@ def prove(name: str, values: Sequence[float], bound: Bound, confidence: float) -
     if not len(values):
         return Check(name, "unproven", f"must be {bound}, and no episode has reported it")
     found = estimate(values, confidence)
+    if bound.limit < 0 and not any(values):  # That is no rate, but a penalty which has not come yet.
+        found = found._replace(low=-found.high)
     return judge(name, found, bound, confidence, _advice(values, found, bound, confidence))
 
 
 def judge(name: str, found: Estimate, bound: Bound, confidence: float, advice: str = "") -> Check:
     side, _ = found.sides(bound)
     status: Status = "failed" if bound.excess(found.value) else "unproven" if bound.excess(side) else "passed"
-    reach = f"at {'most' if '<' in bound.relation else 'least'} {side:.4g} with {100 * confidence:.4g}% confidence"
+    reach = f"at {'most' if '<' in bound.relation else 'least'} {side:.4g} with {100 * confidence:.6g}% confidence"
     told = f"{found.value:.4g} in {found.n:,} episodes, " + (reach if math.isfinite(side) else "too few for a bound")
     told += f"; must be {bound}" + f". {advice}" * bool(advice and status == "unproven")
     return Check(name, status, told, found.value, side if math.isfinite(side) else None, found.n)
@@ -107,7 +114,7 @@ def disproof(name: str, found: Estimate, bound: Bound) -> Check | None:
 
 
 def _advice(values: Sequence[float], found: Estimate, bound: Bound, confidence: float) -> str:
-    if not set(values) <= {0, 1}:
+    if not set(values) <= {0, 1} or bound.limit < 0:
         return "More episodes would narrow the bound"
     rate, limit = (found.value, bound.limit) if "<" in bound.relation else (1 - found.value, 1 - bound.limit)
     if not 0 < limit < 1:

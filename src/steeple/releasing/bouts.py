@@ -1,5 +1,6 @@
 """Playing a version, guard and all, in the simulator. This runs in a child."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -42,7 +43,8 @@ class Outcome(NamedTuple):
 def play_bout(bout: Bout) -> Outcome:
     running = Running(bout.version)
     images = bool(running.policy.network.inputs.images)
-    with EnvBatch(bout.recipe, 1, 0, images) as envs, beating(envs.pulse, lambda: True):
+    metrics = tuple(each if each in bout.recipe.metrics else each._replace(lenient=True) for each in running.metrics)
+    with EnvBatch(replace(bout.recipe, metrics=metrics), 1, 0, images) as envs, beating(envs.pulse, lambda: True):
         player = _Guarded(running, envs)
         episodes = play(fitted(running.policy, envs), envs, bout.seeds, sample=False, player=player)
         player.finish()

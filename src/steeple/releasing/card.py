@@ -7,7 +7,7 @@ from steeple.releasing.bounds import Check, estimate
 from steeple.releasing.bouts import Outcome
 from steeple.releasing.entrants import Entrant
 from steeple.releasing.gates import Played
-from steeple.spec.release import ERRORS, TIMEOUTS, Card, ReleaseSettings
+from steeple.spec.release import ERRORS, TIMEOUTS, VIOLATIONS, Card, ReleaseSettings
 from steeple.stats import Interval
 
 _TWO_SIDED = 0.975
@@ -38,7 +38,9 @@ def model_card(
         scenario: {
             "conditions": str(settings.scenarios.get(scenario, "as in the contract")),
             "figures": {
-                name: _interval(values) for name, values in each.figures.items() if name not in (ERRORS, TIMEOUTS)
+                name: _interval(values)
+                for name, values in each.figures.items()
+                if name not in (ERRORS, TIMEOUTS) and (name != VIOLATIONS or name in settings.metrics or any(values))
             },
         }
         for scenario, each in outcomes.items()

@@ -9,8 +9,9 @@ from typing import Any, Self
 from steeple.errors import InputError
 from steeple.files import strict_json
 from steeple.policy.file import SB3
-from steeple.releasing.dispatch import SOLE
+from steeple.releasing.dispatch import Dispatcher
 from steeple.releasing.names import Wanted
+from steeple.releasing.roster import SOLE
 from steeple.releasing.steward import Steward
 from steeple.releasing.version import Running, Version, describe_policy
 from steeple.store.registry import Registry
@@ -47,6 +48,7 @@ class Deployment:
         """The one that took the latest action. None for a policy file."""
         self.intervention: str | None = None
         """How the guard stepped in on that action, if it did."""
+        self._process: int | None = os.getpid()
         atexit.register(self.close)
 
     def act(
@@ -69,11 +71,10 @@ class Deployment:
             InputError: The observation does not fit the policy's space, or is not finite.
             NoAction: The policy failed, and so did the fallback or there is none.
         """
-        dispatcher = self._dispatcher
-        dispatcher.catch_up()
+        dispatcher = self._ready()
         turn = dispatcher.propose(observation, action_masks, str(episode), start=start)
         if conditions:
-            turn.live.conditions |= strict_json(dict(conditions))
+            turn.live.describe(strict_json(dict(conditions)))
         answer: bool | str = False
         if self._approve and turn.decision.intervention == "high_risk":
             seen = turn.live.running.policy.observations.rebuild(turn.seen.raw[0])
@@ -98,7 +99,7 @@ class Deployment:
             raise InputError(f"The reward is {reward!r:.100}, but must be one number.") from None
         if not isinstance(info, Mapping | None):
             raise InputError(f"info is {info!r:.100}, but must be a dict.")
-        self._dispatcher.hear(str(episode), reward, info or {}, ended=bool(terminated or truncated))
+        self._ready().hear(str(episode), reward, info or {}, ended=bool(terminated or truncated))
 
     def sync(self) -> None:
         """Do now what otherwise happens twice a second: write the records, judge them, and follow the registry."""
@@ -107,7 +108,16 @@ class Deployment:
     def close(self) -> None:
         """Write the last records. Episodes that are still open are left out."""
         atexit.unregister(self.close)
-        self._steward.close()
+        if self._process == os.getpid():
+            self._process = None
+            self._steward.close()
+
+    def _ready(self) -> Dispatcher:
+        """Without its thread, it would miss a rollback and keep no records."""
+        if self._process != os.getpid():
+            raise InputError("This deployment has been closed, or was opened before a fork. Call steeple.deploy again.")
+        self._dispatcher.catch_up()
+        return self._dispatcher
 
     def __enter__(self) -> Self:
         return self

@@ -10,11 +10,11 @@ import numpy as np
 
 from steeple.envs.faults import summary
 from steeple.errors import SteepleError
-from steeple.releasing.bounds import DISPROOF, Check, disproof, estimate, judge, prove
+from steeple.releasing.bounds import DISPROOF, FEW_TIMEOUTS, Check, disproof, estimate, judge, prove
 from steeple.releasing.bouts import Outcome
 from steeple.releasing.probe import Probed
 from steeple.spec.goals import Bound
-from steeple.spec.release import ERRORS, ReleaseSettings, Threshold
+from steeple.spec.release import ERRORS, TIMEOUTS, ReleaseSettings, Threshold
 
 Played = Mapping[str, Outcome | SteepleError]
 """By scenario."""
@@ -43,6 +43,7 @@ class Gates(NamedTuple):
     def check(self, played: Played, probed: Probed | SteepleError, champion: Played | None) -> list[Check]:
         """Safety first, and the objective after."""
         safety = [self._legal(probed), self._errors(played), *self._thresholds(played, of_aim=False)]
+        safety += [self._timeouts(played)] * bool(self.settings.timeout_ms)
         safety += [self._gap(played, figure, limit) for figure, limit in self.settings.gaps.items()]
         later = self._resources(probed) + self._thresholds(played, of_aim=True)
         if champion is not None and self.settings.regression is not False:
@@ -92,6 +93,14 @@ class Gates(NamedTuple):
                 return Check(ERRORS, "failed", f"in {scenario}: {error}")
         count = sum(len(values_of(played, scenario, ERRORS)) for scenario in played)
         return Check(ERRORS, "passed", f"no error of the policy or its filter in {count:,} episodes", 0, n=count)
+
+    @staticmethod
+    def _timeouts(played: Played) -> Check:
+        """Otherwise the other gates would have judged the fallback, and not the policy."""
+        shares = {each: fmean(values_of(played, each, TIMEOUTS) or [0]) for each in played}
+        share = shares[worst := max(shares, key=shares.__getitem__)]
+        told = f"the fallback took over from a time-out on {share:.2%} of the steps in {worst}; must be at most 1%"
+        return Check(TIMEOUTS, "failed" if FEW_TIMEOUTS.excess(share) else "passed", told, share)
 
     def _gap(self, played: Played, figure: str, limit: float) -> Check:
         name, confidence = f"gap:{figure}", self.settings.confidence

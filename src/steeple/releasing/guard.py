@@ -1,6 +1,8 @@
 """A policy behind its safety filter, with a fallback controller. Gates and service run this same code."""
 
+import copy
 import inspect
+import traceback
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -48,9 +50,9 @@ class Controller:
     """The user's function. Or their class, of which each episode gets an instance to call."""
 
     def __init__(self, reference: str, found: Callable[..., Any], arguments: tuple[str, ...]) -> None:
-        self.reference, self._found, self._is_class = reference, found, isinstance(found, type)
+        self.reference, self._found, self.is_class = reference, found, isinstance(found, type)
         try:
-            signature = inspect.signature(found() if self._is_class else found)
+            signature = inspect.signature(found() if self.is_class else found)
             self._masked = "action_masks" in signature.parameters
             signature.bind(*arguments, **({"action_masks": None} if self._masked else {}))
         except ValueError:  # A compiled function may have no signature.
@@ -63,7 +65,7 @@ class Controller:
 
     def __call__(self, memory: Memory, seen: Seen, *arguments: Any) -> Any:
         call = self._found
-        if self._is_class:
+        if self.is_class:
             call = memory.own[self] if self in memory.own else memory.own.setdefault(self, call())
         if self._masked:
             return call(*arguments, action_masks=None if seen.mask is None else seen.mask[0].copy())
@@ -81,12 +83,16 @@ class Guard:
         screen: Controller | None = None,
         fallback: Controller | None = None,
         timeout_ms: float | None = None,
+        discreet: bool = False,
     ) -> None:
         self.policy, self._sampled, self._screen, self._fallback = policy, sampled, screen, fallback
         self._watchdog = self._own = Watchdog(timeout_ms / 1000) if timeout_ms else None
         self._observations, self._inputs = policy.observations, policy.network.inputs
         self.stateful = self._inputs.size > self._inputs.frame_size
         """Whether the policy stacks frames or has a memory."""
+        self.needs_episode = self.stateful or any(each and each.is_class for each in (screen, fallback))
+        self._patience: Watchdog | None = None
+        self._discreet = discreet
 
     @property
     def bare(self) -> bool:
@@ -94,8 +100,16 @@ class Guard:
         return not (self._screen or self._watchdog or self._sampled)
 
     def distrust(self, seconds: float | None) -> None:
-        """Give it a time limit if it has none of its own, or with None take that away."""
-        self._watchdog = self._own or (Watchdog(seconds) if seconds else None)
+        """Give the fallback a time limit, and the rest too if it has none of its own. None takes that away."""
+        self._patience = Watchdog(seconds) if seconds else None
+        self._watchdog = self._own or self._patience
+
+    def twin(self, *, timed: bool = True) -> "Guard":
+        """The same for another thread."""
+        twin = copy.copy(self)
+        twin._own = Watchdog(self._own.seconds) if self._own and timed else None
+        twin.distrust(None)
+        return twin
 
     def decide(self, seen: Seen, memory: Memory, frame: Array | None = None) -> Decision:
         """It never raises. If the decision has no action, `fall_back` gives it one."""
@@ -109,7 +123,9 @@ class Guard:
             decision = Decision(None, thought[0][0] if thought else None, "timeout", str(late))
         except (Exception, SystemExit) as error:
             whose = self._screen.reference if thought and self._screen else "the policy"
-            decision = Decision(None, thought[0][0] if thought else None, "error", f"{whose} failed: {_told(error)}")
+            decision = Decision(
+                None, thought[0][0] if thought else None, "error", f"{whose} failed: {self._told(error)}"
+            )
         memory.step += 1
         if thought and self.stateful:
             memory.state = thought[0][1]
@@ -119,11 +135,12 @@ class Guard:
         if not self._fallback:
             raise NoAction(f"There is no action: {decision.reason}. Set release.fallback to have one take over.")
         try:
-            action = self._fallback(memory, seen, self._observations.rebuild(seen.raw[0]))
+            given, patience = (memory, seen, self._observations.rebuild(seen.raw[0])), self._patience
+            action = patience.call(self._fallback, *given) if patience else self._fallback(*given)
             return decision._replace(action=self._admit(action, seen))
         except (Exception, SystemExit) as error:
             raise NoAction(
-                f"There is no action: {decision.reason}, and {self._fallback.reference} failed too: {_told(error)}"
+                f"There is no action: {decision.reason}, and {self._fallback.reference} failed too: {self._told(error)}"
             ) from None
 
     def unattended(self, seen: Seen, memory: Memory) -> Decision:
@@ -158,6 +175,8 @@ class Guard:
             raise ValueError("it returned None. It must return the action to take")
         return self.policy.actions.admit(action, None if seen.mask is None else seen.mask[0])
 
-
-def _told(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:500]
+    def _told(self, error: BaseException) -> str:
+        """An error's own words may quote what is to be redacted."""
+        if self._discreet and (frames := traceback.extract_tb(error.__traceback__)):
+            return f"{type(error).__name__} in {frames[-1].name}, line {frames[-1].lineno}"
+        return f"{type(error).__name__}: {error}"[:500]

@@ -4,21 +4,23 @@ import math
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from steeple.envs.metrics import Meter
+from steeple.errors import InputError
 from steeple.releasing.episode import Course, Recording
 from steeple.releasing.guard import Decision
 from steeple.releasing.version import Running
 from steeple.spec.goals import RETURN
 from steeple.spec.release import LENGTH, RESETS
 from steeple.store.provenance import now
-from steeple.store.service import KEPT_EVENTS, Ended, EventKind, Incident, Role
+from steeple.store.service import KEPT_EVENTS, Ended, EventKind, Incident, Role, Unfinished
 
 _MOST_EPISODES, _MOST_ALARMS = 20_000, 1000
-_QUIET_SECONDS = 60
+_QUIET_SECONDS, _LONGEST_CONDITIONS = 60, 4096
 
 
 class View(NamedTuple):
@@ -46,8 +48,10 @@ class Live:
     alerted: tuple[str, ...] = ()
     last = False
     """Whether its caller has said that no more observations will come."""
-    taken_over = False
-    """Whether another version began it. It is then no evidence of either."""
+    partial = False
+    """Whether another version or another process began it. It is then no evidence."""
+    own_doing = True
+    """Whether this version has played all of it."""
     whole = False
 
     def __init__(self, key: str | None, course: Course, view: View, role: Role) -> None:
@@ -64,11 +68,21 @@ class Live:
             figures[RETURN] = self.total
         return Ended(self.running.number, self.role, self.rollout, self.stage, figures)
 
-    def shadows_evidence(self) -> Ended | None:
-        shadow = self.shadow
-        if not (shadow and shadow.length):
-            return None
-        return Ended(shadow.running.number, "shadow", self.rollout, self.stage, shadow.figures())
+    def so_far(self) -> Unfinished:
+        """Of a canary's, also what has happened that no later step can undo."""
+        if self.role != "candidate" or self.partial:
+            return Unfinished(self.running.number, None, {})
+        figures = self.meter.reported() if self.meter else {}
+        lasting = (each.name for each in self.running.metrics if each.per_episode in ("sum", "max", "any"))
+        return Unfinished(
+            self.running.number, self.stage, {name: figures[name] for name in lasting if figures.get(name, 0) > 0}
+        )
+
+    def describe(self, conditions: dict[str, Any]) -> None:
+        """Add to its conditions."""
+        if len(str(joined := self.conditions | conditions)) > _LONGEST_CONDITIONS:
+            raise InputError(f"An episode's conditions may have up to {_LONGEST_CONDITIONS} characters in all.")
+        self.conditions = joined
 
 
 class Raised(NamedTuple):
@@ -76,12 +90,15 @@ class Raised(NamedTuple):
     incident: Incident
     recording: Recording | None
     own_doing: bool = True
+    announced: bool = False
 
 
 class Outbox:
     """If nobody empties it, the oldest go."""
 
-    def __init__(self) -> None:
+    def __init__(self, alert: Callable[[Raised], None]) -> None:
+        self._alert = alert
+        self.shadows: deque[Ended] = deque(maxlen=_MOST_EPISODES)
         self.episodes: deque[Live] = deque(maxlen=_MOST_EPISODES)
         self.events: deque[tuple[EventKind, int, str, dict[str, Any]]] = deque(maxlen=KEPT_EVENTS)
         self.alarms: deque[Raised] = deque(maxlen=_MOST_ALARMS)
@@ -111,12 +128,9 @@ class Outbox:
         self._faulted[running.number] = time.monotonic()
         return True
 
-    def add_alarm(
-        self, running: Running, live: Live | None, course: Course | None, kind: str, subject: str, message: str
-    ) -> None:
-        recording = course.recording(live.key or "", live.conditions) if live and course and course.length else None
-        incident = Incident(running.number, kind, subject, message, recording.about["conditions"] if recording else {})
-        self.alarms.append(Raised(running, incident, recording, not (live and live.taken_over)))
+    def add_alarm(self, raised: Raised) -> None:
+        self._alert(raised)
+        self.alarms.append(raised._replace(announced=True))
         self.urgent.set()
         self.brisk.set()
 

@@ -29,6 +29,7 @@ class Probed(NamedTuple):
 def probe(given: tuple[Version, list[Recording]]) -> Probed:
     version, recordings = given
     running, clock = Running(version), [0]
+    running.guard = running.guard.twin(timed=False)  # It is the policy that is on trial, and not its fallback.
     with beating(lambda: clock[0], lambda: True), np.errstate(all="ignore"):
         milliseconds = _timed(running, [seen for each in recordings for seen in each.seen()], clock)
         memory = peak_memory()

@@ -103,7 +103,7 @@ def release_policy(
         kinds = {kind: ", ".join(each.name for each in stopping if each.status == kind) for kind in _STOPPING}
         return result(None, " ".join(["Not released.", *(f"{k.capitalize()}: {n}." for k, n in kinds.items() if n)]))
     if asked.dry_run or not registry:
-        return result(None, "It passes the gates. This was a dry run, so nothing was registered.")
+        return result(None, "No gate would stop it. This was a dry run, so nothing was registered.")
     if not isinstance(baseline, Outcome) or not isinstance(probed, Probed):
         raise InputError("A version that cannot be played has no baseline, and no override gives it one. Mend that.")
 

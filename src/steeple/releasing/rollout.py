@@ -68,9 +68,14 @@ def withdraw(change: Change, who: str, why: str) -> None:
     _clear(state)
 
 
-def roll_back(change: Change, who: str, why: str | None, to: int | None = None) -> None:
-    """End the rollout if there is one, and else go back one champion. With `to`, go to that one in any case."""
+def roll_back(change: Change, who: str, why: str | None, to: int | None = None, version: int | None = None) -> None:
+    """End the rollout if there is one, and else go back one champion. With `to`, go to that one in any case.
+
+    `version` is the one that the person means to take out.
+    """
     state, name = change.state, change.model
+    if version not in (None, state.candidate or state.champion):
+        raise InputError(f"Version {version} is not the one that a rollback would take out. {standing(name, state)}")
     if state.candidate and to in (None, state.champion):
         return withdraw(change, who, why or "")
     if to is None and not state.earlier:

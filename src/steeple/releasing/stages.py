@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from steeple.releasing.bounds import DISPROOF, Check, Estimate, disproof, estimate, judge, prove
+from steeple.releasing.bounds import DISPROOF, FEW_TIMEOUTS, Check, Estimate, disproof, estimate, judge, prove
 from steeple.releasing.version import Version
 from steeple.spec.goals import RETURN, Bound
 from steeple.spec.release import ERRORS, GUARDED, LATENCY, LENGTH, RESETS, TIMEOUTS, Step
-from steeple.store.service import Ended
+from steeple.store.service import Ended, Unfinished
 
-_MORE_RESETS, _TIMEOUTS = 0.05, Bound("<=", 0.01)
+MOST_IN_A_STAGE = 20_000
+_MORE_RESETS, _UNFINISHED = 0.05, 0.1
 
 
 def values(episodes: Sequence[Ended], figure: str) -> list[float]:
@@ -21,8 +22,17 @@ def values(episodes: Sequence[Ended], figure: str) -> list[float]:
 class Trial:
     """`own` are the candidate's episodes and `champions` the champion's, both oldest first."""
 
-    def __init__(self, version: Version, step: Step, index: int, own: Sequence[Ended], champions: Sequence[Ended]):
+    def __init__(
+        self,
+        version: Version,
+        step: Step,
+        index: int,
+        own: Sequence[Ended],
+        champions: Sequence[Ended],
+        unfinished: Sequence[Unfinished] = (),
+    ) -> None:
         self._version, self._step, self._acting = version, step, step.stage == "canary"
+        self._unfinished = [each.figures for each in unfinished if self._acting and each.stage is not None]
         self._own = [each for each in own if each.role == ("candidate" if self._acting else step.stage)]
         rollouts = {each.rollout for each in self._own}
         self._champions = [each for each in champions if each.role == "champion" and each.rollout in rollouts]
@@ -33,21 +43,48 @@ class Trial:
         self._confidence = 1 - (1 - version.settings.confidence) / (looks * (looks + 1))
 
     def checks(self) -> list[Check]:
-        count, needed = len(self._here), self._step.episodes
         errors = int(sum(values(self._own, ERRORS)))
         checks = [
-            Check("episodes", "passed" if count >= needed else "unproven", f"{count} of {needed}", count, n=count),
+            self._enough(),
             Check(ERRORS, "failed" if errors else "passed", f"{errors} of the policy or its filter", errors),
             *(self._expected(figure, bound) for figure, bound in self._expectations()),
             *(self._required(figure, Bound.read(text)) for figure, text in self._step.require.items()),
         ]
         compared = self._acting and self._version.about["objective"]["margin"] is not None
-        return checks + ([self._regression()] if compared else [])
+        checks += [self._regression()] if compared else []
+        return checks[:2] + list(map(self._reported_enough, checks[2:]))
+
+    def _enough(self) -> Check:
+        """The first episodes to end are the short ones, and one that is stuck never does."""
+        count, needed, behind = len(self._here), self._step.episodes, len(self._unfinished)
+        told, enough = f"{count:,} of {needed:,}", count >= needed
+        if sum(each.stage == self._here[-1].stage for each in self._own if self._here) >= MOST_IN_A_STAGE:
+            told, enough = (
+                f"{MOST_IN_A_STAGE:,} have not settled it, and no more count. Override it, or roll back",
+                False,
+            )
+        elif behind > max(1, _UNFINISHED * (behind + len(self._own))):
+            told, enough = f"{told}, but {behind:,} more have not ended; at most {_UNFINISHED:.0%} may be open", False
+        return Check("episodes", "passed" if enough else "unproven", told, count, n=count)
+
+    def _reported_enough(self, check: Check) -> Check:
+        if check.status == "passed" and check.n < self._step.episodes <= len(self._here):
+            told = f"{check.evidence}. It takes {self._step.episodes:,} episodes that report it"
+            return replace(check, status="unproven", evidence=told)
+        return check
+
+    def _values(self, episodes: Sequence[Ended], figure: str, bound: Bound) -> list[float]:
+        """What an episode has already done counts against an upper bound, although it has not ended."""
+        early = [each[figure] for each in self._unfinished if figure in each and "<" in bound.relation]
+        return values(episodes, figure) + early
 
     def _expectations(self) -> list[tuple[str, Bound]]:
         """What the gates have proven in the simulator, and what the monitor asks."""
         about, settings = self._version.about, self._version.settings
-        found = [(TIMEOUTS, _TIMEOUTS), *([(LATENCY, Bound("<", settings.latency_ms))] if settings.latency_ms else [])]
+        found = [
+            (TIMEOUTS, FEW_TIMEOUTS),
+            *([(LATENCY, Bound("<", settings.latency_ms))] if settings.latency_ms else []),
+        ]
         if self._acting:
             live = {RETURN, *GUARDED, *(each[0] for each in about["metrics"])}
             found += [(figure, Bound.read(text)) for figure, text in about["expected"] if figure in live]
@@ -58,7 +95,7 @@ class Trial:
 
     def _expected(self, figure: str, bound: Bound) -> Check:
         """Its mean has to meet the bound."""
-        if not (found := values(self._own, figure)):
+        if not (found := self._values(self._own, figure, bound)):
             return prove(figure, [], bound, self._confidence)
         mean = float(np.mean(found))
         told = f"{mean:.4g} in {len(found):,} episodes; must be {bound}"
@@ -67,10 +104,12 @@ class Trial:
 
     def _required(self, figure: str, bound: Bound) -> Check:
         """Its confidence bound has to."""
-        found = values(self._own, figure)
+        found = self._values(self._own, figure, bound)
         if found and (failed := disproof(figure, self._estimate(found, figure, DISPROOF), bound)):
             return failed
-        return _undecided(prove(figure, values(self._looked_at(self._own), figure), bound, self._confidence))
+        return _undecided(
+            prove(figure, self._values(self._looked_at(self._own), figure, bound), bound, self._confidence)
+        )
 
     def _regression(self) -> Check:
         """Against the champion's episodes of the same rollout, which have met the same world."""

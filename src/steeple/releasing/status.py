@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors import SafetensorError
 
-from steeple.errors import InputError, SteepleError
+from steeple.errors import InputError, RegistryError, SteepleError
 from steeple.releasing import rollout
 from steeple.releasing.bounds import Check
 from steeple.releasing.episode import Recording
@@ -93,7 +94,8 @@ def model_status(registry: Registry, name: str, latest: int) -> ModelStatus:
         service = Service(db, name)
         if step and candidate:
             own, champions = (service.episodes(number or 0) for number in (state.candidate, state.champion))
-            checks = Trial(candidate, step, state.stage, own, champions).checks()
+            unfinished = [each for _, each in service.unfinished(recent=True) if each.version == state.candidate]
+            checks = Trial(candidate, step, state.stage, own, champions, unfinished).checks()
         windows = {number: service.window(number)[1] for number in (state.champion, state.candidate) if number}
         logs = service.incidents(latest), service.events("intervention", latest), service.events("shadow", latest)
     roles = dict.fromkeys(known, "withdrawn") | dict.fromkeys(state.promoted, "rolled back")
@@ -133,8 +135,11 @@ def replay_of(registry: Registry, wanted: Wanted, number: int) -> IncidentReplay
         incident, data = found[0], service.steps_of(number)
     by = wanted.version_in(state) if wanted.pinned else incident.version
     if not data:
-        return IncidentReplay(name, incident, None, by, [], "No steps were recorded with it, so there is no replay.")
-    recording = Recording.from_bytes(data)
+        return IncidentReplay(name, incident, None, by, [], "No steps are kept of it, so there is no replay.")
+    try:
+        recording = Recording.from_bytes(data)
+    except (SafetensorError, ValueError, LookupError) as error:
+        raise RegistryError(registry.name, f"the steps of incident {number} are damaged: {error}") from None
     order = Replay(Version.of(registry.version(name, by)), [recording], by == incident.version)
     if isinstance(answer := in_children(replay, [order], 1, _REPLAY_SECONDS)[0], SteepleError):
         raise answer

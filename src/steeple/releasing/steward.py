@@ -17,6 +17,7 @@ from steeple.releasing.episode import Recording
 from steeple.releasing.live import Raised, View
 from steeple.releasing.names import Wanted
 from steeple.releasing.replay import Replay, replay
+from steeple.releasing.roster import SOLE
 from steeple.releasing.version import Running, Version
 from steeple.store.registry import Registry, State
 from steeple.store.service import Ended, Incident, Service
@@ -35,33 +36,38 @@ class Steward:
         self._wanted = None if isinstance(source, Running) else source[1]
         self._loaded: dict[int, Running] = {}
         self._unloadable: dict[int, float] = {}
-        self._state, self.troubled, self._told = State(), False, set[int]()
+        self._state, self.troubled = State(), False
         self.tallies = {0: source.tally} if isinstance(source, Running) else {}
         """By version, also of those that no longer serve."""
-        self._replaying: tuple[Running, int, Future[Any]] | None = None
+        self._replaying: tuple[Running, list[int], Future[Any]] | None = None
         self._replayer = ThreadPoolExecutor(1, "steeple-replay")
-        self.dispatcher = Dispatcher(View(source) if isinstance(source, Running) else self._first_view())
+        view = View(source) if isinstance(source, Running) else self._first_view()
+        self.dispatcher = Dispatcher(view, lambda raised: self._announce([raised]))
+        if self.registry:
+            with self.registry.reading() as db:
+                begun = Service(db, name).unfinished(recent=False)
+            self.dispatcher.roster.inherited = {key: each.version for key, each in begun if key != SOLE}
         self._lock, self._closing = threading.RLock(), threading.Event()
         self._thread = threading.Thread(target=self._work, name="steeple-steward", daemon=True)
         self._thread.start()
 
     def sync(self, *, wait: bool = False) -> None:
-        """One round. With `wait`, that includes any replay which it begins."""
+        """One round. With `wait`, that includes a shadow's backlog and any replay which it begins."""
+        if wait:
+            self.dispatcher.shadow.catch_up(_REPLAY_SECONDS)
         with self._lock:
-            self.dispatcher.sweep()
-            self._books.take(self.dispatcher.outbox)
+            self._books.take(self.dispatcher.unfinished(), self.dispatcher.outbox)
             if not self.registry:
-                self._announce(list(self._books.raised))
                 self._books.written()
                 return
             try:
                 self._keep_books(self.registry)
-                self._follow(self.registry.state(self.name))
-                self._begin_replay(self.registry)
-            except RegistryError:
+            except BaseException:
                 self._books.unwritten()
-                self._announce(list(self._books.raised))
                 raise
+            finally:  # A rollback has to arrive even if the books cannot be kept.
+                self._follow(self.registry.state(self.name))
+            self._begin_replay(self.registry)
             if wait and self._replaying:
                 self._replaying[2].exception()
                 self.sync()
@@ -69,6 +75,7 @@ class Steward:
     def close(self) -> None:
         if self._closing.is_set():
             return
+        self.dispatcher.shadow.catch_up(_PATIENCE_SECONDS)
         self._closing.set()
         self.dispatcher.outbox.urgent.set()
         self.dispatcher.outbox.brisk.set()
@@ -109,23 +116,23 @@ class Steward:
     def _keep_books(self, registry: Registry) -> None:
         books, view = self._books, self.dispatcher.view
         self._end_replay()
-        if books.ended or books.events or books.raised:
+        if books.due(closing := self._closing.is_set()):
             serving = [view.champion, *([view.candidate] if view.candidate else [])]
             with registry.changing(self.name) as change:
-                raised = books.write(change, serving, judging=not view.pinned)
+                raised = books.write(change, serving, judging=not view.pinned, closing=closing)
             books.written()
             self._announce(raised)
-            self._told.clear()
 
     def _announce(self, raised: list[Raised]) -> None:
-        """At once, even if they cannot yet be recorded."""
-        for running, incident, *_ in raised:
-            if (mark := hash((incident.time, incident.message))) not in self._told:
-                self._told |= {mark} if self.registry else set()
+        """One that could not wait for the registry has no number yet."""
+        for running, incident, _, _, announced in raised:
+            which = f"Incident {incident.id}" if incident.id else "Incident"
+            text = f"{which}, version {incident.version}, {incident.kind}. {incident.message}"
+            if announced:
+                log.info("%s: That %s is recorded as incident %d.", self.name, incident.kind, incident.id)
+            else:
                 running.tally.alerts[incident.kind] += 1
-                which = f"Incident {incident.id}" if incident.id else "Incident"
-                text = f"{which}, version {incident.version}, {incident.kind}. {incident.message}"
-                facts = {key: value for key, value in asdict(incident).items() if key != "through"}
+                facts: dict[str, Any] = asdict(incident) | {"id": incident.id or None}
                 self._alerts.send(text, running.settings.monitor.webhook, **facts)
 
     def _first_view(self) -> View:
@@ -140,6 +147,7 @@ class Steward:
             return
         before, old = self._state, self.dispatcher.view
         self.dispatcher.view = view = self._view(state, old)
+        view.champion.withdrawn = False
         for number, running in list(self._loaded.items()):
             if running not in (view.champion, view.candidate):
                 running.withdrawn = number not in state.earlier or state.restored
@@ -161,7 +169,6 @@ class Steward:
         self._unloadable = {n: at for n, at in self._unloadable.items() if n in (number, state.candidate)}
         champion = self._try(number) or (old and old.champion)
         assert champion
-        champion.withdrawn = False
         champion.guard.distrust(None)
         step = rollout.stage_of(state)
         if self._wanted.pinned or not (
@@ -169,7 +176,8 @@ class Steward:
         ):
             return View(champion, pinned=self._wanted.pinned)
         usual = candidate.version.about["decision_ms"] / 1000
-        candidate.guard.distrust(max(_PATIENCE_SECONDS, _PATIENCE_DECISIONS * usual))
+        for guard in (candidate.guard, candidate.shadow_guard):
+            guard.distrust(max(_PATIENCE_SECONDS, _PATIENCE_DECISIONS * usual))
         return View(champion, candidate, state.stage, step.share or 0.0, step.stage == "shadow")
 
     def _try(self, number: int, champion: Running | None = None) -> Running | None:
@@ -207,27 +215,24 @@ class Steward:
             return
         with registry.reading() as db:
             service = Service(db, self.name)
-            done = [each.rollout or 0 for each in service.episodes(view.candidate.number) if each.role == "replay"]
+            done = [each.rollout or 0 for each in service.episodes(view.candidate.number, role="replay")]
             recordings = service.recordings(step.episodes, max(done, default=0))
         if recordings:
             from steeple.studies.playing import in_children
 
             order = Replay(view.candidate.version, list(map(Recording.from_bytes, recordings.values())), own=False)
-            self._replaying = (
-                view.candidate,
-                max(recordings),
-                self._replayer.submit(in_children, replay, [order], 1, _REPLAY_SECONDS),
-            )
+            future = self._replayer.submit(in_children, replay, [order], 1, _REPLAY_SECONDS)
+            self._replaying = view.candidate, list(recordings), future
 
     def _end_replay(self) -> None:
-        """Such an episode has the last recording that was used in the place of its rollout."""
+        """Such an episode has its recording in the place of its rollout."""
         if not (self._replaying and self._replaying[2].done()):
             return
-        (running, last, future), self._replaying = self._replaying, None
+        (running, recordings, future), self._replaying = self._replaying, None
         (found,) = future.result()
         faults = [summary(str(found))] if isinstance(found, SteepleError) else []
-        for each in [] if faults else found:
-            self._books.ended.append((Ended(running.number, "replay", last, 0, each.figures), None))
+        for recording, each in () if faults else zip(recordings, found, strict=True):
+            self._books.ended.append((Ended(running.number, "replay", recording, 0, each.figures), None))
             faults += [decision.reason for decision in each.decisions if decision.intervention == "error"]
         if faults:
             incident = Incident(running.number, "fault", "error", f"In the replay: {faults[0]}")

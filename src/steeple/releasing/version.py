@@ -26,7 +26,7 @@ from steeple.store.registry import Stored
 FILTER, FALLBACK, FEATURES = "release.filter", "release.fallback", "policy.features"
 BUCKETS = (1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0)
 """Of a decision's seconds."""
-_UNDECLARED = (Metric(VIOLATIONS, VIOLATIONS, "sum"), Metric(SUCCESS, SUCCESS, "last"))
+_UNDECLARED = (Metric(VIOLATIONS, VIOLATIONS, "sum", 0.0, True), Metric(SUCCESS, SUCCESS, "last", None, True))
 
 
 def describe_policy(path: str) -> dict[str, Any]:
@@ -52,6 +52,13 @@ class Version:
     @cached_property
     def settings(self) -> ReleaseSettings:
         return ReleaseSettings.model_validate(self.about.get("release", {}))
+
+    @cached_property
+    def metrics(self) -> tuple[Metric, ...]:
+        """The declared ones, and two that are read if they are there. A rule on those needs numbers too."""
+        named = {*self.settings.monitor.catastrophic, *self.settings.monitor.rules}
+        own = {each.name: each._replace(lenient=each.name not in named) for each in _UNDECLARED}
+        return tuple((own | {each[0]: Metric(*each) for each in self.about.get("metrics", ())}).values())
 
     def stored(self) -> Stored:
         arrays = {f"file/{name}": np.frombuffer(content, np.uint8) for name, content in self.files.items()}
@@ -112,11 +119,12 @@ class Running:
             screen=controller(FILTER, "observation", "action"),
             fallback=controller(FALLBACK, "observation"),
             timeout_ms=self.settings.timeout_ms,
+            discreet=bool(self.settings.monitor.redact),
         )
+        self.shadow_guard = self.guard.twin()
         self.hidden = redacted_columns(policy.observations.leaves, self.settings.monitor.redact)
         self.sketcher = Sketcher(policy.observations.leaves, policy.actions.leaf, self.hidden)
-        declared = {each[0]: Metric(*each) for each in version.about.get("metrics", ())}
-        self.metrics = tuple(({each.name: each for each in _UNDECLARED} | declared).values())
+        self.metrics = version.metrics
         self.rules = {figure: Bound.read(rule.require) for figure, rule in self.settings.monitor.rules.items()}
         self.catastrophic = [each for each in self.metrics if each.name in self.settings.monitor.catastrophic]
         self.tally = Tally()
@@ -125,4 +133,17 @@ class Running:
 
     def without_secrets(self, conditions: Mapping[str, Any]) -> dict[str, Any]:
         redact = self.settings.monitor.redact
-        return {k: "redacted" if {"conditions", f"conditions.{k}"} & {*redact} else v for k, v in conditions.items()}
+
+        def kept(value: Any, name: str) -> Any:
+            if name in redact:
+                return "redacted"
+            if isinstance(value, list):
+                return [kept(each, name) for each in value]
+            return (
+                {key: kept(each, f"{name}.{key}") for key, each in value.items()} if isinstance(value, dict) else value
+            )
+
+        return {
+            key: kept(value, "conditions" if "conditions" in redact else f"conditions.{key}")
+            for key, value in conditions.items()
+        }

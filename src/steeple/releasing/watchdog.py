@@ -17,7 +17,7 @@ class Watchdog:
     """For one caller at a time."""
 
     def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+        self.seconds = seconds
         self._worker: _Worker | None = None
         self._left: list[_Worker] = []
 
@@ -28,12 +28,12 @@ class Watchdog:
                 raise Overdue(f"{len(self._left)} earlier calls have still not returned")
             self._worker = _Worker((function, args))
         try:
-            value, error = self._worker.answers.get(timeout=self._seconds)
+            value, error = self._worker.answers.get(timeout=self.seconds)
         except Empty:
             self._worker.take(None)
             self._left.append(self._worker)
             self._worker = None
-            raise Overdue(f"there was no action within {1000 * self._seconds:g} ms") from None
+            raise Overdue(f"there was no action within {1000 * self.seconds:g} ms") from None
         if error:
             raise error
         return value

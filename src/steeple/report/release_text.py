@@ -15,7 +15,7 @@ from steeple.studies.results import number
 from steeple.tabular import Cell, Table, as_markdown, shown
 
 _WIDTH, _STEPS = 118, 12
-_SAID = {
+SAID = {
     "intended_use": "Intended use",
     "prohibited_use": "Prohibited use",
     "owner": "Owner",
@@ -47,7 +47,7 @@ def _models(result: Models) -> str:
 @describe.register
 def _status(result: ModelStatus) -> str:
     versions = [
-        [each["version"], each["role"], _time(each["created"]), each["author"], each["checksum"][:12], _note(each)]
+        [each["version"], each["role"], stamp(each["created"]), each["author"], each["checksum"][:12], _note(each)]
         for each in result.versions
     ]
     stages = " → ".join(f"[{each}]" if each == result.stage else each for each in result.stages)
@@ -64,13 +64,13 @@ def _status(result: ModelStatus) -> str:
         for version, each in result.monitors.items()
     ]
     incidents: list[list[Cell]] = [
-        [each.id, _time(each.time), each.version, each.kind, each.message] for each in result.incidents[::-1]
+        [each.id, stamp(each.time), each.version, each.kind, each.message] for each in result.incidents[::-1]
     ]
     interventions = [
-        [_time(each["time"]), each["version"], each["episode"], each["step"], each["intervention"], _change(each)]
+        [stamp(each["time"]), each["version"], each["episode"], each["step"], each["intervention"], _change(each)]
         for each in result.interventions
     ]
-    audit = [[_time(each["time"]), each["who"], each["action"], each["version"], each["why"]] for each in result.audit]
+    audit = [[stamp(each["time"]), each["who"], each["action"], each["version"], each["why"]] for each in result.audit]
     return paragraphs(
         _section("Versions", ["version", "role", "made (UTC)", "by", "checksum", "why"], versions),
         _section("Audit log", ["time", "who", "did", "version", "why"], audit),
@@ -80,7 +80,9 @@ def _status(result: ModelStatus) -> str:
         ),
         *monitors,
         stage,
-        warning_lines(["The audit log has been changed since it was written."] * (not result.audit_intact)),
+        warning_lines(
+            ["The audit log or an alias has been changed behind Steeple's back."] * (not result.audit_intact)
+        ),
         result.verdict,
     )
 
@@ -95,18 +97,21 @@ def _incident(result: IncidentReplay) -> str:
     incident = result.incident
     facts = [
         (f"Incident {incident.id}", f"{incident.kind}, {incident.subject}"),
-        ("Time (UTC)", _time(incident.time)),
+        ("Time (UTC)", stamp(incident.time)),
         ("Version", str(incident.version)),
         *([("Episode", shown(result.episode))] if result.episode else []),
-        ("Conditions", json.dumps(incident.conditions) if incident.conditions else "none were given"),
+        (
+            "Conditions",
+            shown(json.dumps(incident.conditions, ensure_ascii=False)) if incident.conditions else "none were given",
+        ),
     ]
     rows = [
         [
             each["step"],
-            _values(each["action"]),
+            values_text(each["action"]),
             each["intervention"],
-            _values(each["replayed"]),
-            _values(each["observation"], 8),
+            values_text(each["replayed"]),
+            values_text(each["observation"], 8),
         ]
         for each in result.steps[-_STEPS:]
     ]
@@ -121,7 +126,7 @@ def card_page(result: VersionCard) -> str:
     step, limit = contract["time_step"], contract["time_limit"]
     made: list[Sequence[Cell]] = [
         ["Aliases", ", ".join(result.aliases) or "none"],
-        ["Registered", f"{_time(result.created)} UTC by {result.author}" + f": {result.why}" * bool(result.why)],
+        ["Registered", f"{stamp(result.created)} UTC by {result.author}" + f": {result.why}" * bool(result.why)],
         ["Training", ", ".join(f"{key} {value}" for key, value in card["trained"].items())],
         ["Version's SHA-256", result.checksum],
         ["Policy's SHA-256", result.policy_sha256],
@@ -139,7 +144,7 @@ def card_page(result: VersionCard) -> str:
     names = dict.fromkeys(name for each in evidence.values() for name in each["figures"])
     figures = [[name, *(_interval(each["figures"].get(name)) for each in evidence.values())] for name in names]
     said = {
-        title: card[key] if isinstance(card[key], str | None) else "; ".join(card[key]) for key, title in _SAID.items()
+        title: card[key] if isinstance(card[key], str | None) else "; ".join(card[key]) for key, title in SAID.items()
     }
     return "\n".join(
         [
@@ -183,7 +188,7 @@ def _aligned(rows: Sequence[Sequence[Cell]]) -> str:
     return "\n".join(lines)
 
 
-def _time(stamp: str) -> str:
+def stamp(stamp: str) -> str:
     return stamp[:19].replace("T", " ")
 
 
@@ -193,13 +198,13 @@ def _note(version: dict[str, Any]) -> str:
 
 def _change(event: dict[str, Any]) -> str:
     more = "".join(f"; {text}" for text in (event["reason"], event.get("by") and f"by {event['by']}") if text)
-    return f"{_values(event['proposed'])} → {_values(event['action'])}{more}"
+    return f"{values_text(event['proposed'])} → {values_text(event['action'])}{more}"
 
 
-def _values(values: Any, most: int = 4) -> str:
+def values_text(values: Any, most: int = 4) -> str:
     if not isinstance(values, list):
         return "none" if values is None else number(float(values))
-    return " ".join(_values(each) for each in values[:most]) + " …" * (len(values) > most)
+    return " ".join(values_text(each) for each in values[:most]) + " …" * (len(values) > most)
 
 
 def _interval(found: dict[str, Any] | None) -> str:

@@ -16,7 +16,7 @@ from steeple.serving.access import Access
 from steeple.serving.model import Model
 from steeple.serving.refusal import Refusal, status_of
 
-_BUSY = re.compile(r"/v2/models/([^/]+)(?:(?:/versions/([^/]+))?/infer|/(feedback))")
+_BUSY = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/(?:infer|(feedback))")
 _HEADER_LENGTH = b"inference-header-content-length"
 _JSON, _BYTES = (b"content-type", b"application/json"), (b"content-type", b"application/octet-stream")
 CONTROL, _HEALTH = "/control/", ("/v2/health/live", "/v2/health/ready")

@@ -19,7 +19,7 @@ _REQUEST = frozenset({"id", "parameters", "inputs", "outputs"})
 _OF_EPISODES = frozenset({"sequence_start", "sequence_end", "conditions"})
 _PARAMETERS = _OF_EPISODES | {"episode", "sequence_id", "binary_data_output"}
 _FEEDBACK = frozenset({"episode", "reward", "terminated", "truncated", VIOLATIONS, "info"})
-_LONGEST_NAME, _LONGEST_CONDITIONS = 200, 4096
+_LONGEST_NAME = 200
 _NONE: dict[str, Any] = {}
 
 
@@ -41,8 +41,6 @@ class Model:
 
     async def infer(self, body: bytes, length: int | None, version: str | None) -> tuple[bytes, int | None]:
         """`length` is that of the JSON, in the request and in the reply, if binary tensors follow it."""
-        if version:
-            self.require_version(version)
         request = read_object(body if length is None else body[:length])
         only_known(request, _REQUEST, "A request")
         parameters = request.get("parameters") or _NONE
@@ -56,6 +54,10 @@ class Model:
             request.get("inputs"), None if length is None else memoryview(body)[length:]
         )
         keys = _episodes(parameters, tensors, rows)
+        if version and not all(
+            str(live.running.number) == version if (live := dispatcher.open.get(key or "")) else False for key in keys
+        ):
+            self.require_version(version)  # An episode stays with its version through a promotion.
         start, last = _flag(parameters, "sequence_start"), _flag(parameters, "sequence_end")
         conditions = _conditions(parameters["conditions"]) if "conditions" in parameters else None
 
@@ -68,7 +70,7 @@ class Model:
                 *codec.observation(tensors, slice(i, i + 1)), key, start=start, steady=bool(version)
             )
             if conditions:
-                turn.live.conditions |= conditions
+                turn.live.describe(conditions)
             if turn.decision.intervention == "high_risk" and turn.live.running.settings.approval_seconds:
                 turn = dispatcher.settle(turn, *await self._ask(turn))
             else:
@@ -93,10 +95,13 @@ class Model:
     def feedback(self, body: bytes) -> bytes:
         given = read_object(body)
         only_known(given, _FEEDBACK, "Feedback")
-        reward, info = given.get("reward"), given.get("info", _NONE)
-        if not (reward is None or type(reward) in (int, float)) or type(info) is not dict:
-            raise InputError("reward must be a number, and info an object.")
-        if VIOLATIONS in given:
+        reward, info = given.get("reward"), _NONE if given.get("info") is None else given["info"]
+        for key in ("reward", VIOLATIONS):
+            if not isinstance(given.get(key), int | float | None):
+                raise InputError(f"{key} must be a number, not {given[key]!r:.50}.")
+        if type(info) is not dict:
+            raise InputError(f"info must be an object, not {info!r:.50}.")
+        if given.get(VIOLATIONS) is not None:
             info = info | {self._violations_key(): given[VIOLATIONS]}
         ended = _flag(given, "terminated") | _flag(given, "truncated")
         self.dispatcher.hear(_name(given.get("episode")), reward, info, ended=ended)
@@ -165,8 +170,8 @@ def _episodes(parameters: dict[str, Any], tensors: dict[str, Any], rows: int) ->
 def _conditions(given: Any) -> dict[str, Any]:
     """The protocol's clients may send only plain values, so the object may come as its JSON."""
     found = read_object(given.encode()) if type(given) is str else given
-    if type(found) is not dict or len(str(found)) > _LONGEST_CONDITIONS:
-        raise InputError(f"conditions must be an object of up to {_LONGEST_CONDITIONS} characters.")
+    if type(found) is not dict:
+        raise InputError("conditions must be an object.")
     return dict(strict_json(found))
 
 

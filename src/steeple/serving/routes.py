@@ -26,10 +26,10 @@ class Order(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
     by: str = Field(min_length=1, max_length=200)
     why: str | None = None
+    version: int | None = None
 
 
 class Approval(Order):
-    version: int | None = None
     override: bool = False
 
 
@@ -72,7 +72,10 @@ def routes(models: Models, answered: Counter[int]) -> FastAPI:
     async def metadata(name: str, version: str | None = None) -> dict[str, Any]:
         (model := models.named(name)).require_version(version)
         running = model.dispatcher.view.champion
-        properties = {"action": str(running.policy.actions.leaf), "needs_episode": str(running.guard.stateful).lower()}
+        properties = {
+            "action": str(running.policy.actions.leaf),
+            "needs_episode": str(running.guard.needs_episode).lower(),
+        }
         if time_step := running.version.about.get("card", {}).get("contract", {}).get("time_step"):
             properties["time_step"] = f"{time_step:g}"
         about = {"name": model.name, "versions": [model.version], "platform": "steeple_policy"}
@@ -110,7 +113,7 @@ def _add_control(app: FastAPI, models: Models) -> None:
     def roll_back(name: str, order: Rollback) -> dict[str, Any]:
         registry, name = registry_of(name)
         with registry.changing(name) as change:
-            rollout.roll_back(change, order.by, order.why, order.to)
+            rollout.roll_back(change, order.by, order.why, order.to, order.version)
         return status(name)
 
     @app.get(f"{one}/actions")

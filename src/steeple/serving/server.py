@@ -1,15 +1,10 @@
 """Opening the models and the port, and running until a signal."""
 
 import logging
-import signal
-import socket
-import threading
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from typing import Any
+from contextlib import ExitStack
 
-import uvicorn
 from threadpoolctl import threadpool_limits
 
 from steeple.errors import InputError
@@ -17,11 +12,9 @@ from steeple.releasing.alerts import interventions, log
 from steeple.releasing.deployment import Place, open_steward
 from steeple.serving.access import TOKEN, Access
 from steeple.serving.front import Front, Models
+from steeple.serving.http import listen, run_until_stopped
 from steeple.serving.model import Model
 from steeple.serving.routes import routes
-
-UVICORN: dict[str, Any] = {"access_log": False, "log_level": "warning", "lifespan": "off", "proxy_headers": False}
-_KEEP_ALIVE_SECONDS, _FINISH_SECONDS = 75, 10
 
 
 def run_server(sources: Sequence[Place], host: str, port: int, registry: Place | None, largest: int) -> None:
@@ -40,7 +33,7 @@ def run_server(sources: Sequence[Place], host: str, port: int, registry: Place |
                 raise InputError(f"Two of the models are called {steward.name}. Rename a file, or start two servers.")
         if registry and not any(each.steward.registry for each in models.values()):
             raise InputError("--registry has no effect on policy files. Name a model in it, or leave it out.")
-        listener = stack.enter_context(_listen(host, port))
+        listener = stack.enter_context(listen(host, port))
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         for model in models.values():
             view = model.dispatcher.view
@@ -50,20 +43,4 @@ def run_server(sources: Sequence[Place], host: str, port: int, registry: Place |
             if view.champion.settings.approval_seconds and not access.has_control:
                 log.warning("Nobody can approve an action of %s, since %s is not set.", model.name, TOKEN)
         app = Front(routes(models, answered), models, access, largest, answered)
-        waits = {"timeout_keep_alive": _KEEP_ALIVE_SECONDS, "timeout_graceful_shutdown": _FINISH_SECONDS}
-        # Once it has stopped, uvicorn raises the signal again. The records are still to be written then.
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-        with suppress(KeyboardInterrupt):
-            uvicorn.Server(uvicorn.Config(app, **UVICORN, **waits)).run([listener])  # type: ignore[arg-type]
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        raise InputError(
-            f"Port {port} of {host} cannot be opened ({error}). Pass another to --port or --host."
-        ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+        run_until_stopped(app, listener)

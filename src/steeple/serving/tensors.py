@@ -1,6 +1,7 @@
 """The Open Inference Protocol's bodies, in JSON or with its extension for binary tensors."""
 
 import math
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -135,10 +136,10 @@ def _from_list(name: str, datatype: Any, data: Any, shape: tuple[int, ...]) -> A
         )
         return _as_many(name, names, shape)
     dtype = _dtype(name, datatype)
-    try:
-        given = np.array(data if type(data) is list else None)
-    except (ValueError, OverflowError):
-        given = np.array(None)
+    flat: Any = data if type(data) is list else [None]
+    while (kinds := set(map(type, flat))) == {list} and len(set(map(len, flat))) == 1:
+        flat = list(chain.from_iterable(flat))
+    given = np.array(flat if kinds <= {int, float, bool} else None)  # NumPy would pad every value to the longest text.
     if given.dtype.kind not in "biuf":
         raise InputError(f"The data of {name} must be a list of numbers, flat or evenly nested, not {data!r:.100}.")
     _as_many(name, given.ravel(), shape)

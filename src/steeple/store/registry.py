@@ -124,6 +124,8 @@ class Registry:
                 yield db
         except DBAPIError as error:
             raise RegistryError(self.name, describe_error(self._url, error)) from None
+        except json.JSONDecodeError as error:
+            raise RegistryError(self.name, f"a row is damaged: {error}") from None
 
     @contextmanager
     def changing(self, model: str, *, create: bool = False) -> Iterator[Change]:
@@ -131,26 +133,30 @@ class Registry:
         models = tables.models
         if create and model not in self.states():
             with self.reading() as db, suppress(IntegrityError):
-                db.execute(models.insert(), {"name": model, "revision": 0, "state": {}, "audit_digest": ""})
+                db.execute(
+                    models.insert(), {"name": model, "revision": 0, "state": {}, "audit_digest": "", "seal": _seal({})}
+                )
         with self.reading() as db:
             own = models.update().filter_by(name=model)
             if not db.execute(own.values(revision=models.c.revision + 1)).rowcount:
                 raise self._unknown(model)
             row = db.execute(sql.select(models).filter_by(name=model)).one()
-            yield (change := Change(db, model, State(**row.state), row.audit_digest))
+            sealed = row.seal == _seal(row.state)  # A broken seal stays broken.
+            yield (change := Change(db, model, self._state(row.state), row.audit_digest))
             if change.digest != row.audit_digest:
-                db.execute(own.values(state=asdict(change.state), audit_digest=change.digest))
+                state = asdict(change.state)
+                db.execute(own.values(state=state, audit_digest=change.digest, seal=_seal(state) if sealed else ""))
 
     def states(self) -> dict[str, State]:
         with self.reading() as db:
-            return {row.name: State(**row.state) for row in db.execute(sql.select(tables.models).order_by("name"))}
+            return {row.name: self._state(row.state) for row in db.execute(sql.select(tables.models).order_by("name"))}
 
     def state(self, model: str) -> State:
         with self.reading() as db:
             state = db.scalar(sql.select(tables.models.c.state).filter_by(name=model))
         if state is None:
             raise self._unknown(model)
-        return State(**state)
+        return self._state(state)
 
     def versions(self, model: str) -> dict[int, tuple[dict[str, Any], str]]:
         """By number, what is known about each, and its checksum."""
@@ -170,13 +176,13 @@ class Registry:
         return stored
 
     def audit(self, model: str) -> tuple[list[Entry], bool]:
-        """The log, oldest first, and whether it is as it was written."""
+        """The log, oldest first, and whether it and the aliases are as they were written."""
         with self.reading() as db:
-            head = db.scalar(sql.select(tables.models.c.audit_digest).filter_by(name=model))
+            head = db.execute(sql.select(tables.models).filter_by(name=model)).one()
             rows = db.execute(sql.select(tables.audit).filter_by(model=model).order_by("id")).all()
         entries = [Entry(*(getattr(row, name) for name in Entry._fields)) for row in rows]
         digests = ["", *(row.digest for row in rows)]  # A line may have been added between the two queries.
-        return entries, head in digests and all(
+        return entries, head.seal == _seal(head.state) and head.audit_digest in digests and all(
             each.digest(digests[i]) == digests[i + 1] for i, each in enumerate(entries)
         )
 
@@ -207,6 +213,12 @@ class Registry:
                     "Upgrade Steeple to open it."
                 )
 
+    def _state(self, stored: Any) -> State:
+        try:
+            return State(**stored)
+        except TypeError as error:
+            raise RegistryError(self.name, f"a model's state is damaged: {error}") from None
+
     def _absent(self) -> InputError:
         return InputError(
             f"There is no registry at {self.name}. `steeple release` begins one. If yours is elsewhere, pass "
@@ -215,6 +227,10 @@ class Registry:
 
     def _unknown(self, model: str) -> InputError:
         return InputError(f"{self.name} has no model called {model!r}. {suggest(model, self.states())}")
+
+
+def _seal(state: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(state).encode()).hexdigest()
 
 
 def _url_of(place: str | os.PathLike[str] | None) -> sql.URL:

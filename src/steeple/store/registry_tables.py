@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import DDL, BigInteger, Column, Index, Integer, LargeBinary, MetaData, String, Table, event
+from sqlalchemy import DDL, BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, event
 from sqlalchemy.dialects import mysql
 
 from steeple.store.tables import JSON, Text
@@ -36,6 +36,8 @@ models = Table(
     Column("revision", BigInteger, nullable=False),
     Column("state", JSON, nullable=False),
     Column("audit_digest", String(64), nullable=False),
+    # Of the state that the log led to.
+    Column("seal", String(64), nullable=False),
 )
 
 versions = Table(
@@ -86,6 +88,16 @@ incidents = _log(
     Column("through", BigInteger, nullable=False),
     Column("conditions", JSON, nullable=False),
     Column("steps", _BYTES),
+)
+
+# The episodes that each serving process has open.
+unfinished = Table(
+    "steeple_unfinished",
+    metadata,
+    Column("model", String(64), primary_key=True),
+    Column("process", String(16), primary_key=True),
+    Column("heard", Double, nullable=False),
+    Column("episodes", JSON, nullable=False),
 )
 
 # The latest comparison of each version with its baseline.

@@ -1,6 +1,7 @@
 """What the registry keeps of a model in service: episodes, recordings, interventions and incidents."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -10,10 +11,12 @@ from steeple.store import registry_tables as tables
 from steeple.store.provenance import now
 
 Role = Literal["champion", "candidate", "pinned", "shadow", "replay"]
-ACTING = ("champion", "candidate", "pinned")
+STAGED: tuple[Role, ...] = ("candidate", "shadow", "replay")
+ACTING: tuple[Role, ...] = ("champion", "candidate", "pinned")
 """The roles in which a version's actions are used."""
 EventKind = Literal["intervention", "shadow"]
-KEPT_EVENTS = 100_000
+KEPT_EVENTS, _KEPT_INCIDENT_STEPS = 100_000, 1000
+_RECENT_SECONDS, _REMEMBERED_SECONDS = 90, 3600
 
 
 class Ended(NamedTuple):
@@ -25,6 +28,15 @@ class Ended(NamedTuple):
     stage: int | None
     figures: dict[str, float]
     id: int = 0
+
+
+class Unfinished(NamedTuple):
+    """An episode that is still open."""
+
+    version: int
+    stage: int | None
+    """If it is to be a canary's evidence."""
+    figures: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -46,17 +58,33 @@ class Service:
     def __init__(self, db: sql.Connection, model: str) -> None:
         self._db, self._model = db, model
 
-    def add_episodes(self, ended: Sequence[tuple[Ended, bytes | None]], keep: int) -> None:
-        """With their sketches. Of each version the latest `keep` stay."""
+    def add_episodes(self, ended: Sequence[tuple[Ended, bytes | None]], keep: Callable[[Role], int]) -> None:
+        """With their sketches. Of each version in each role, the latest stay."""
         rows = [dict(zip(Ended._fields[:-1], each, strict=False), sketch=sketch) for each, sketch in ended]
         self._add(tables.episodes, rows)
-        for version in {each.version for each, _ in ended}:
-            self._prune(tables.episodes, keep, version=version)
+        for version, role in {(each.version, each.role) for each, _ in ended}:
+            self._prune(tables.episodes, keep(role), version=version, role=role)
 
-    def episodes(self, version: int, after: int = 0) -> list[Ended]:
+    def episodes(self, version: int, after: int = 0, **having: Any) -> list[Ended]:
         columns = [tables.episodes.c[name] for name in Ended._fields]
-        found = self._rows(tables.episodes, *columns, version=version).where(tables.episodes.c.id > after)
+        found = self._rows(tables.episodes, *columns, version=version, **having).where(tables.episodes.c.id > after)
         return [Ended(**row._asdict()) for row in self._db.execute(found.order_by("id"))]
+
+    def set_unfinished(self, process: str, episodes: Mapping[str, Unfinished], *, closing: bool) -> None:
+        table = tables.unfinished
+        gone = (table.c.process == process) | (table.c.heard < time.time() - _REMEMBERED_SECONDS)
+        self._db.execute(table.delete().filter_by(model=self._model).where(gone))
+        if episodes:
+            heard = time.time() - _RECENT_SECONDS * closing
+            self._db.execute(
+                table.insert(), {"model": self._model, "process": process, "heard": heard, "episodes": episodes}
+            )
+
+    def unfinished(self, *, recent: bool) -> list[tuple[str, Unfinished]]:
+        """By name, of every process or of those that still seem to run."""
+        table, since = tables.unfinished, time.time() - (_RECENT_SECONDS if recent else _REMEMBERED_SECONDS)
+        rows = self._db.scalars(self._rows(table, table.c.episodes).where(table.c.heard > since))
+        return [(key, Unfinished(*each)) for row in rows for key, each in row.items()]
 
     def sketches(self, version: int, first: int, last: int) -> list[bytes]:
         column = tables.episodes.c.sketch
@@ -92,6 +120,10 @@ class Service:
         row = {name: value for name, value in vars(incident).items() if name != "id"}
         key = self._db.execute(tables.incidents.insert(), {"model": self._model, "steps": steps, **row})
         assert key.inserted_primary_key
+        table = tables.incidents
+        newest = self._rows(table, table.c.id).order_by(table.c.id.desc())
+        if old := self._db.scalar(newest.offset(_KEPT_INCIDENT_STEPS).limit(1)):
+            self._db.execute(table.update().filter_by(id=old).values(steps=None))
         return int(key.inserted_primary_key[0])
 
     def incidents(self, count: int, **having: Any) -> list[Incident]:

@@ -1,0 +1,31 @@
+"""Opening a port, and answering on it until a signal."""
+
+import signal
+import socket
+import threading
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import uvicorn
+
+from steeple.errors import InputError
+
+UVICORN: dict[str, Any] = {"access_log": False, "log_level": "warning", "lifespan": "off", "proxy_headers": False}
+_WAITS: dict[str, Any] = {"timeout_keep_alive": 75, "timeout_graceful_shutdown": 10}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Port {port} of {host} cannot be opened ({error}). Pass another to --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def run_until_stopped(app: Any, listener: socket.socket) -> None:
+    """Once it has stopped, uvicorn raises the signal again. Our caller still has things to close then."""
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        uvicorn.Server(uvicorn.Config(app, **UVICORN, **_WAITS)).run([listener])
