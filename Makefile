@@ -44,7 +44,7 @@ benchmark-serve: .venv/dev
 	touch $@
 
 .venv/dev: .venv/core
-	$(INSTALL) --editable '.[dev,atari,box2d,minari,mlflow,mysql,parquet,postgres,ray,sb3,serve,tensorboard,video]'
+	$(INSTALL) --editable '.[dev,atari,box2d,minari,mlflow,mysql,parquet,postgres,ray,sb3,serve,tensorboard,video,web]'
 	touch $@
 
 # SBX brings nightly packages and RLlib pins an older Gymnasium, so the peers get environments of their own.

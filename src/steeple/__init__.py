@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from steeple.errors import RunFailed as RunFailed
     from steeple.loading import load_policy as load_policy
     from steeple.risk import HighRisk as HighRisk
+    from steeple.web.start import ui as ui
 
 # Imported on first use, so that `steeple --help` and `load_policy` do not pay for the rest.
 _MODULES = {
@@ -46,6 +47,7 @@ _MODULES = {
     "errors": ("InputError", "NoAction", "NotMet", "RunFailed"),
     "loading": ("load_policy",),
     "risk": ("HighRisk",),
+    "web.start": ("ui",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -15,6 +15,7 @@ _PACKAGES = {
         name: name.replace("_", "-") for name in ("fastapi", "uvicorn", "prometheus_client", "onnx", "onnxruntime")
     },
     "tensorboard": {"tensorboardX": "tensorboardX"},
+    "web": {"fastapi": "fastapi", "uvicorn": "uvicorn"},
     "video": {"av": "av", "PIL": "pillow", "pygame": "pygame-ce"},
 }
 """By extra, and then by the module that each provides."""

@@ -12,6 +12,7 @@ from steeple.errors import InputError
 from steeple.files import write
 from steeple.jobs.coordinator import Coordinator
 from steeple.jobs.watcher import Watcher
+from steeple.report.bulletin import Bulletin
 from steeple.report.evidence_text import effect_sheet
 from steeple.report.progress import Display
 from steeple.spec.experiment import Experiment
@@ -26,7 +27,7 @@ from steeple.studies.results import CheckResult, ImportResult, SearchComparison,
 from steeple.studies.starter import write_starter
 from steeple.studies.suite import suite_folder, work_through
 from steeple.studies.train import train_seeds
-from steeple.studies.watch import Shoot, watch_policy
+from steeple.studies.watch import Shoot, draw_frame, watch_policy
 from steeple.tabular import FORMATS
 
 Place = str | os.PathLike[str]
@@ -71,11 +72,20 @@ def watch(
     return watch_policy(os.fspath(policy), env, Shoot(Path(out), episodes, seed, sampled, scenario))
 
 
-def check(experiment: Source, *, overrides: Overrides = ()) -> CheckResult | SuiteResult:
-    """Test an experiment and its environment, and estimate time and memory. Arguments are as in `train`."""
+def check(experiment: Source, *, overrides: Overrides = (), frame: Place | None = None) -> CheckResult | SuiteResult:
+    """Test an experiment and its environment, and estimate time and memory. Arguments are as in `train`.
+
+    `frame` is a `.png` file for a picture of the environment. If it cannot draw itself, a warning says so.
+    """
     tasks = load_tasks(experiment, overrides, ablating=True)
+    if frame is not None and (tasks[0].task or Path(frame).suffix.lower() != ".png"):
+        raise InputError("--frame takes the name of a .png file, and one experiment and not a suite.")
     if not tasks[0].task:
-        return check_experiment(tasks[0])
+        result = check_experiment(tasks[0])
+        if frame is None:
+            return result
+        problem = draw_frame(tasks[0], place := Path(frame).expanduser().absolute())
+        return replace(result, warnings=[*result.warnings, problem]) if problem else replace(result, frame=place)
     return SuiteResult("check", {str(each.task): check_experiment(each) for each in tasks})
 
 
@@ -213,6 +223,13 @@ def _published(result: P, folder: Folder) -> P:
 def working_on(experiment: Experiment, command: str, out: Place | None, progress: bool) -> Iterator[Coordinator]:
     with (
         Display() if progress else nullcontext(Watcher()) as watcher,
-        Coordinator(experiment, command, out, watcher) as coordinator,
+        Coordinator(experiment, command, out, bulletin := Bulletin(watcher)) as coordinator,
     ):
-        yield coordinator
+        try:
+            bulletin.open(coordinator, command)
+            yield coordinator
+        except BaseException as error:
+            coordinator.stop()
+            bulletin.close(error)
+            raise
+        bulletin.close(None)

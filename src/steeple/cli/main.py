@@ -70,9 +70,14 @@ def init(
 
 
 @app.command()
-def check(file: File, overrides: Set = None, as_json: Json = False) -> None:
+def check(
+    file: File,
+    overrides: Set = None,
+    frame: Annotated[Path | None, typer.Option(metavar="FILE", help="A .png for a picture of it.")] = None,
+    as_json: Json = False,
+) -> None:
     """Test the file and its environment; estimate time and memory."""
-    run(lambda: steeple.check(file, overrides=overrides or ()), as_json)
+    run(lambda: steeple.check(file, overrides=overrides or (), frame=frame), as_json)
 
 
 @app.command()
@@ -151,6 +156,18 @@ def import_file(
 ) -> None:
     """Write the experiment file for an AgentForge or RL Baselines3 Zoo file."""
     run(lambda: steeple.import_file(file, env=env, algorithm=algorithm, out=out), as_json)
+
+
+@app.command()
+def ui(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The folder to work in.")] = Path(),
+    port: Annotated[int, typer.Option(metavar="N", help="With 0 the system picks one.")] = 0,
+    registry: releasing.Where = None,
+    browser: Annotated[bool, typer.Option(help="Whether to open the page.")] = True,
+) -> None:
+    """Do the whole job in a web page, without writing YAML."""
+    options: dict[str, Any] = {"port": port, "registry": registry, "browser": browser}
+    run(lambda: steeple.ui(folder, **options), False, lambda _: "The page is closed. Its jobs go on.")
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 import types
 import typing
 from collections.abc import Iterator
@@ -28,6 +29,8 @@ class Argument:
     has_default: bool = False
     """Whether there is a default that a YAML file could state."""
     default: Any = None
+    help: str = ""
+    """Its line in the constructor's or the class's docstring."""
 
     def part(self, key: str | int) -> "Argument":
         """An item of a list or a mapping, as far as the default tells of it."""
@@ -55,7 +58,18 @@ def describe(reference: str, code: Code, wrapper: bool) -> Signature:
         reference = "".join(reference.rpartition(":")[:2]) + found.id
         for name, value in found.kwargs.items():
             arguments[name] = _with_default(arguments.get(name, Argument()), value)
-    return Signature(reference, arguments, is_open)
+    creator = creator_of(found)
+    docs = "\n".join(str(each.__doc__ or "") for each in (getattr(creator, "__init__", creator), creator))
+    return Signature(reference, {k: replace(v, help=_help(k, docs)) for k, v in arguments.items()}, is_open)
+
+
+def _help(name: str, docs: str) -> str:
+    """As Google's and Sphinx's styles have it, or a list or a table in Markdown."""
+    start = rf"(?m)^[ \t*|-]*(?::param (?:\w+ )?)?(?:`+{re.escape(name)}(?:=[^`]*)?`+|{re.escape(name)}(?= ?[:(]))"
+    if not (found := re.search(rf"{start}(?: *\([^)]*\))?[ :|-]*(\w.*|[*`].*)", docs)):
+        return ""
+    text = found[1].rstrip(" |").rpartition("|")[2].strip()
+    return text[:1].upper() + re.split(r"(?<=[a-z)]\.) ", text)[0][1:200]
 
 
 def arguments_of(creator: Creator, wrapper: bool) -> tuple[dict[str, Argument], bool]:

@@ -191,9 +191,8 @@ class Coordinator:
             total = settings.train.total_steps
             run, known = self.archive.begin(trial, purpose, seed, settings, max(1, round(leg.share * total)))
             start = max(known, run.span.first)
-            self._tasks[run.id] = _Task(
-                request, run, Activity(trial.number, purpose, seed, total, start), start, Usage()
-            )
+            activity = Activity(trial.number, purpose, seed, total, start, [(e.step, e.score) for e in run.curve])
+            self._tasks[run.id] = _Task(request, run, activity, start, Usage())
             place = self.folder.checkpoints(run.id)
             job = Job(run.id, settings.plain(), self.experiment.code, seed, run.span.until, place, known, leg.floor)
             jobs.append(replace(job, deliver=purpose != "search", keep=purpose == "train"))
@@ -211,7 +210,7 @@ class Coordinator:
             case LogPoint() | Evaluation():
                 self.archive.add(task.run.id, news)
                 if isinstance(news, Evaluation) and news.stream == "validation":
-                    task.activity.score = news.score
+                    task.activity.curve.append((news.step, news.score))
             case Outcome() if news.ending.status == "interrupted" and not news.error:
                 return self._move(task, news)
             case Outcome():

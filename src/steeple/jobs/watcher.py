@@ -1,7 +1,7 @@
 """How work in progress is reported."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from steeple.store.records import RunRecord
 
@@ -15,8 +15,12 @@ class Activity:
     seed: int
     total_steps: int
     steps: int = 0
-    score: float | None = None
-    """Its latest validation score."""
+    curve: list[tuple[int, float]] = field(default_factory=list)
+    """Its validation scores so far, by step."""
+
+    @property
+    def score(self) -> float | None:
+        return self.curve[-1][1] if self.curve else None
 
 
 class Watcher:

@@ -46,14 +46,14 @@ def render_comparison(result: SearchComparison, settings: Settings) -> str:
 
 def render(template: str, **values: Any) -> str:
     """A page that extends `page.html`. `figures` are drawn in the elements that have their keys for ids."""
-    return _templates().get_template(template).render(plotly=_plotly(), **values)
+    return templates_of("steeple.report").get_template(template).render(plotly=plotly_script(), **values)
 
 
 @cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("steeple.report"), autoescape=True, undefined=jinja2.StrictUndefined
-    )
+def templates_of(package: str) -> jinja2.Environment:
+    """Its own, beside the report's."""
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(each) for each in (package, "steeple.report")])
+    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     templates.filters |= {
         "number": number,
         "interval": interval_text,
@@ -82,7 +82,7 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def _plotly() -> str:
+def plotly_script() -> str:
     from plotly.offline import get_plotlyjs
 
     return str(get_plotlyjs())

@@ -20,6 +20,20 @@ _PLAIN_SECONDS = 10.0
 _SHOWN_RUNS = 12
 
 
+class Pace:
+    """Start-up would make the first estimates far too long, so the clock starts with the first work done."""
+
+    _first: tuple[float, float] | None = None
+
+    def left(self, now: float, done: float, planned: float) -> float | None:
+        """In seconds."""
+        if done and not self._first:
+            self._first = now, done
+        if not (self._first and done > self._first[1] and now - self._first[0] > 1):
+            return None
+        return (planned - done) * (now - self._first[0]) / (done - self._first[1])
+
+
 class Display(Watcher):
     """Use in a `with` block. Everything is printed as text, never as markup."""
 
@@ -28,7 +42,7 @@ class Display(Watcher):
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
         self._animated = self._console.is_interactive and self._console.file.isatty()
         self._started = self._shown = time.monotonic()
-        self._first: tuple[float, float] | None = None
+        self._pace = Pace()
 
     def __enter__(self) -> Self:
         if self._animated:
@@ -45,7 +59,7 @@ class Display(Watcher):
         self._console.print(Text.assemble(("Warning: ", "yellow"), text))
 
     def ended(self, run: RunRecord) -> None:
-        label = _label(run.trial, run.purpose, run.seed)
+        label = run_label(run.trial, run.purpose, run.seed)
         if run.status == "finished":
             score = f"test score {number(run.test.score)}" if run.test else f"validation {number(run.validation_score)}"
             self._console.print(
@@ -55,16 +69,13 @@ class Display(Watcher):
             self._console.print(Text.assemble((f"{label}: {run.status}. ", "red"), summary(run.ending.reason)))
 
     def progress(self, done: float, planned: float, active: Sequence[Activity]) -> None:
-        now = time.monotonic()
-        if done and not self._first:  # Start-up would make the first estimates far too long.
-            self._first = now, done
+        left = self._pace.left(now := time.monotonic(), done, planned)
         if now - self._shown < (0.1 if self._animated else _PLAIN_SECONDS):
             return
         self._shown = now
         status = f"{done / (planned or 1):.0%} of {planned:.0f} training(s), {duration(now - self._started)} so far"
-        if self._first and done > self._first[1] and now - self._first[0] > 1:
-            pace = (now - self._first[0]) / (done - self._first[1])
-            status += f", about {duration((planned - done) * pace)} left"
+        if left is not None:
+            status += f", about {duration(left)} left"
         if not self._animated:
             self.note(status)
             return
@@ -72,11 +83,11 @@ class Display(Watcher):
         for run in active[:_SHOWN_RUNS]:
             score = "" if run.score is None else f"validation {number(run.score)}"
             bar = ProgressBar(run.total_steps, run.steps, width=20)
-            rows.add_row(_label(run.trial, run.purpose, run.seed), bar, f"{run.steps:,} steps", score)
+            rows.add_row(run_label(run.trial, run.purpose, run.seed), bar, f"{run.steps:,} steps", score)
         self._live.update(Group(Text(), rows, Text(status, "bold")), refresh=True)
 
 
-def _label(trial: int, purpose: str, seed: int) -> str:
+def run_label(trial: int, purpose: str, seed: int) -> str:
     if purpose == "train":
         return f"seed {seed}"
     if purpose == "ablate":

@@ -43,14 +43,14 @@ def best_so_far(searches: Mapping[str, TuneResult], goal: Goal) -> Figure:
     return figure(data, {"title": {"text": "Trainings spent"}, "rangemode": "tozero"}, "Best validation score")
 
 
-def history(trials: Sequence[TrialResult], winner: int | None, goal: Goal) -> Figure:
-    """Each trial's validation score, and the best so far."""
+def history(trials: Sequence[TrialResult], winner: int | None, goal: Goal, *, hover: bool = True) -> Figure:
+    """Each trial's validation score, and the best so far. With `hover`, each point tells its values."""
     scores, best = {t.number: t.validation_score for t in trials if t.validation_score is not None}, _best(trials, goal)
     others = [number for number in scores if number not in (0, winner)]
     pruned, size = {number for number in others if trials[number].status == "pruned"}, 8 if len(trials) < 200 else 5
 
     def markers(name: str, numbers: list[int], **marker: Any) -> Figure:
-        text = [_hover(trials[n]) for n in numbers] if len(numbers) <= _MOST_HOVERS else None
+        text = [_hover(trials[n]) for n in numbers] if hover and len(numbers) <= _MOST_HOVERS else None
         points = {"x": numbers, "y": rounded(scores.get(n, 0) for n in numbers), "text": text}
         return points | {"name": name, "mode": "markers", "marker": {"size": size} | marker}
 

@@ -87,6 +87,7 @@ def _check(result: CheckResult) -> str:
             f"about {duration(result.train_seconds)}, in {result.memory / 2**20:,.0f} MiB of memory",
         ),
         ("Tuning", f"about {duration(result.tune_seconds)} with {result.workers} worker(s)"),
+        *([("Picture", short(result.frame))] if result.frame else []),
     ]
     closing = "Ready to train, but see the warnings." if result.warnings else "Ready to train."
     return paragraphs(table(rows), warning_lines(result.warnings), closing)

@@ -22,6 +22,17 @@ Changes = Sequence[tuple[int, Params]]
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What it takes to ask for an experiment again."""
+
+    file: str
+    overrides: list[str]
+    folder: str
+    """Of its code."""
+    in_suite: bool
+
+
+@dataclass(frozen=True)
 class Experiment:
     """Everything that the user asked for."""
 
@@ -47,6 +58,8 @@ class Experiment:
     variants: tuple[Variant, ...] = ()
     """If it was loaded for an ablation. The baseline is first."""
     release: ReleaseSettings | None = None
+    origin: Origin | None = None
+    """None if it came from Python, or with a password."""
 
     @property
     def searched(self) -> list[Dimension]:

@@ -1,6 +1,8 @@
 """From whatever the user passed to checked experiments."""
 
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +11,7 @@ from sqlalchemy import URL
 from steeple.errors import InputError, Problem
 from steeple.spec.cautions import training_cautions
 from steeple.spec.document import Document, flatten, get
-from steeple.spec.experiment import Experiment
+from steeple.spec.experiment import Experiment, Origin
 from steeple.spec.inspector import Inspector
 from steeple.spec.release_checks import check_release, take_release
 from steeple.spec.source import Draft, Overrides, Sections, Source, read_source
@@ -49,7 +51,8 @@ def load_tasks(
         drafts, problems = [], error.problems
     for draft in drafts:
         try:
-            experiments.append(_load(draft, searching, ablating))
+            loaded = _load(draft, searching, ablating)
+            experiments.append(replace(loaded, origin=_origin(source, overrides, only, loaded)))
         except InputError as error:
             where = f" (In the task {draft.task}.)" if draft.task else ""
             problems += [replace(p, message=p.message + where) for p in error.problems if not _told(p, problems)]
@@ -59,6 +62,15 @@ def load_tasks(
         )
         raise InputError(*safe)
     return experiments
+
+
+def _origin(source: Source, overrides: Overrides, only: Sections | None, experiment: Experiment) -> Origin | None:
+    if not isinstance(source, str | os.PathLike) or (overrides and isinstance(overrides, Mapping)):
+        return None
+    given = [overrides] if isinstance(overrides, str) else list(overrides)
+    given += [f"search.only={'+'.join(experiment.settings.search.only)}"] * (only is not None)
+    file, folder = str(Path(source).expanduser().absolute()), str(experiment.code.folder)
+    return Origin(file, given, folder, bool(experiment.task)) if list(map(without_passwords, given)) == given else None
 
 
 def _told(new: Problem, problems: list[Problem]) -> bool:

@@ -60,12 +60,14 @@ class Folder:
         self.best = self.path / "best.yaml"
         self.report = self.path / "report.html"
         self.result = self.path / "result.json"
+        self.progress = self.path / "progress.json"
         self.outline = self.path / "outline.json"
         self.scenarios = self.path / "scenarios.json"
         self.source = self.path / "source"
         self.video = self.path / "video.mp4"
         self._winner = self.path / POLICY_FILE
-        self._lock = FileLock(self.path / ".lock", timeout=0)
+        self.lock = self.path / ".lock"
+        self._lock = FileLock(self.lock, timeout=0)
 
     def run(self, run_id: str) -> Path:
         return self.path / "runs" / run_id

@@ -14,6 +14,7 @@ from steeple.errors import InputError, SteepleError
 from steeple.processes.child import Child, Lost
 from steeple.processes.resources import usable_cores, usable_memory
 from steeple.spaces.images import as_image
+from steeple.spaces.layout import Leaf
 from steeple.spec.cautions import search_cautions
 from steeple.spec.experiment import Experiment
 from steeple.spec.settings import Settings
@@ -91,7 +92,24 @@ def check_experiment(experiment: Experiment) -> CheckResult:
         memory=cost.memory,
         workers=workers,
         warnings=warnings,
+        sees=[_in_words(leaf, image=bool(settings.policy.cnn and as_image(leaf))) for leaf in checkup.observation],
+        does=_in_words(checkup.action, image=False),
     )
+
+
+def _in_words(leaf: Leaf, *, image: bool) -> str:
+    low, high, many = min(leaf.low), max(leaf.high), leaf.size > 1
+    if image and (found := as_image(leaf)):
+        told = f"a picture of {found.width} × {found.height} pixels"
+    elif leaf.categorical:
+        options = " or ".join(map(str, sorted(set(leaf.counts().tolist()))[:3]))
+        told = f"{leaf.size:,} choices, each among {options} options" if many else f"one of {options} options"
+    elif leaf.kind == "MultiBinary":
+        told = f"{leaf.size:,} switches, each on or off" if many else "a switch, on or off"
+    else:
+        told = f"{leaf.size:,} numbers" if many else "a number"
+        told += f" from {low:.4g} to {high:.4g}" * (max(-low, high) < 1e9)
+    return f"{' '.join(map(str, leaf.path))}: {told}" if leaf.path else told
 
 
 def _check_up(settings: Settings) -> Callable[[Recipe, int, float], Checkup]:

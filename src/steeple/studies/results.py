@@ -250,6 +250,10 @@ class CheckResult(Result):
     """An estimate of one worker's bytes."""
     workers: int
     warnings: list[str]
+    sees: list[str]
+    """The observation in plain words, as `does` is the action."""
+    does: str
+    frame: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from steeple.jobs.coordinator import Coordinator
 from steeple.policy.file import MODEL_FILE, SB3, model_paths
 from steeple.processes.child import Child, Lost
 from steeple.processes.resources import thread_limits
+from steeple.spec.experiment import Experiment
 from steeple.spec.settings import Settings
 from steeple.spec.source import Source
 from steeple.store.records import RunRecord
@@ -64,6 +65,18 @@ def film_winner(coordinator: Coordinator, run: RunRecord, settings: Settings) ->
         coordinator.warn([f"There is no video. {summary(str(error))}"])
         return None
     return folder.video if made else None
+
+
+def draw_frame(experiment: Experiment, out: Path) -> str | None:
+    """A picture of the environment as an episode begins. Returns why there is none, if so."""
+    settings = experiment.settings
+    if problem := "needs an environment, not hooks." if settings.env.hooked else lacking("video", "PIL", "pygame"):
+        return f"A picture {problem}"
+    try:
+        _in_a_child(settings.search.timeout, video.photograph, under(settings, None).recipe(experiment.code), out)
+    except (InputError, EnvFault) as error:
+        return f"There is no picture. {summary(str(error))}"
+    return None
 
 
 def _in_a_child(seconds: float, function: Any, *args: Any) -> Any:

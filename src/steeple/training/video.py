@@ -37,10 +37,9 @@ class _Encoder(Protocol):
 
 def film(policy: Actor, recipe: Recipe, seeds: list[int], out: Path, *, sample: bool) -> tuple[list[Episode], int]:
     """Returns the episodes that it holds whole, and its frames."""
-    drawn = replace(recipe, env=Call(recipe.env.id, {**recipe.env.args, "render_mode": "rgb_array"}))
     images = bool(policy.network.inputs.images) if isinstance(policy, Policy) else True
     episodes, frames, kind = list[Episode](), 0, out.suffix.lower()
-    with _drawable(drawn, images) as envs, replacing(out) as partial:
+    with _drawable(recipe, images) as envs, replacing(out) as partial:
         policy = fitted(policy, envs)
         rate = Fraction(envs.envs[0].metadata.get("render_fps") or 30).limit_denominator(100)
         encoder: _Encoder = _Gif(partial, rate) if kind == ".gif" else _Mp4(partial, rate)
@@ -59,10 +58,19 @@ def film(policy: Actor, recipe: Recipe, seeds: list[int], out: Path, *, sample: 
     return episodes, frames
 
 
+def photograph(recipe: Recipe, out: Path) -> None:
+    from PIL import Image
+
+    with _drawable(recipe, images=True) as envs, replacing(out) as partial:
+        envs.reset(0, 0)
+        Image.fromarray(_frame(envs)).save(partial, "PNG")
+
+
 @contextmanager
 def _drawable(recipe: Recipe, images: bool) -> Iterator[EnvBatch]:
+    drawn = replace(recipe, env=Call(recipe.env.id, {**recipe.env.args, "render_mode": "rgb_array"}))
     try:
-        envs = EnvBatch(recipe, 1, 0, images)
+        envs = EnvBatch(drawn, 1, 0, images)
     except EnvFault as error:
         if "argument 'render_mode'" in str(error):
             raise InputError(f"{recipe.env.id} {CANNOT_DRAW}") from None

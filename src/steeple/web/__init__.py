@@ -1,0 +1,1 @@
+"""`steeple ui`: server-rendered pages over the Python API."""

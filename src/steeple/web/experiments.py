@@ -1,0 +1,160 @@
+"""The pages that make an experiment: choosing an environment, trying it, and its settings."""
+
+import base64
+import re
+import tempfile
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import gymnasium as gym
+from fastapi import APIRouter, Response
+
+import steeple
+from steeple.errors import InputError, Problem, SteepleError
+from steeple.files import write
+from steeple.spec.release import usual_name
+from steeple.spec.yaml_text import read_text
+from steeple.store.provenance import digest
+from steeple.web import jobs
+from steeple.web.draft import Draft, first_text, signature_of
+from steeple.web.form import Group
+from steeple.web.pages import Here, Posted, Site, go
+from steeple.web.workspace import environment_classes, environments_in
+
+routes = APIRouter()
+_FEATURED = {
+    "CartPole-v1": "Balance a pole on a cart. The quickest first try.",
+    "Acrobot-v1": "Swing a two-link arm up over a line.",
+    "Pendulum-v1": "Swing a pendulum up and hold it, with a smooth force.",
+    "steeple.tasks:Warehouse": "Route a robot among shelves and other traffic.",
+}
+_checker = ThreadPoolExecutor(1, "steeple-check")
+_checks: dict[Path, tuple[str, Future[dict[str, Any]]]] = {}
+"""By file, the latest check, and the text that it is of."""
+
+
+@routes.get("/new")
+def choose(here: Here) -> Response:
+    return _choice(here)
+
+
+@routes.post("/new")
+def begin(here: Here, form: Posted) -> Response:
+    """Nothing is written for an environment that cannot be found."""
+    workspace, env, where = here.workspace, form.one("env").strip(), "file" if "source" in form else "env"
+    try:
+        if "source" in form:
+            return _upload(here, form.one("name"), form.one("source"))
+        if not env:
+            raise InputError("Type an environment's name, or pick one from the list.")
+        workspace.confine({"env": env}, workspace.root)
+        env = signature_of.__wrapped__(env, workspace.root).id
+    except InputError as error:
+        return _choice(here, 400, errors={where: " ".join(each.message for each in error.problems)}, typed=env)
+    stem = usual_name(re.sub(r"-v\d+$", "", re.split("[:/]", env)[-1]))
+    write(path := workspace.unused(stem, ".yaml"), first_text(env))
+    return go("environment", workspace.name(path))
+
+
+def _choice(here: Site, status: int = 200, **values: Any) -> Response:
+    files = here.workspace.survey()[1]
+    own = [(here.workspace.name(path), name) for path in files for name in environments_in(path)]
+    known = sorted(name for name in gym.registry if not name.startswith("GymV"))
+    return here.page("choose", status, **{"errors": {}, "typed": ""} | values, own=own, featured=_FEATURED, known=known)
+
+
+def _upload(here: Site, name: str, source: str) -> Response:
+    try:
+        found = environment_classes(source.encode()) if name.endswith(".py") else []
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not Python that can be read: {error}.") from None
+    if not found:
+        raise InputError("Choose a .py file that has a class derived from gymnasium.Env.")
+    write(here.workspace.unused(re.sub(r"\W", "_", name[:-3])[:100] or "env", ".py"), source.replace("\r\n", "\n"))
+    return go("new")
+
+
+@routes.get("/environment/{name:path}")
+def environment(here: Here, name: str) -> Response:
+    text = read_text(path := here.workspace.file(name))
+    if path not in _checks or _checks[path][0] != text:
+        _checks[path] = text, _checker.submit(_check, Draft(here.workspace, path, text))
+    found = future.result() if (future := _checks[path][1]).done() else None
+    return here.page("environment", name=name, found=found, live=not found)
+
+
+@routes.post("/environment/{name:path}")
+def check_again(here: Here, name: str) -> Response:
+    _checks.pop(here.workspace.file(name), None)
+    return go("environment", name)
+
+
+def _check(draft: Draft) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            draft.data()
+            result = steeple.check(draft.path, frame=(frame := Path(scratch, "frame.png")))
+        except SteepleError as error:
+            return {"problems": error.problems if isinstance(error, InputError) else [Problem(str(error))]}
+        picture = base64.b64encode(frame.read_bytes()).decode() if frame.exists() else None
+    return {"problems": [], "result": result, "picture": picture}
+
+
+@routes.get("/settings/{name:path}")
+def settings(here: Here, name: str) -> Response:
+    draft = Draft(here.workspace, path := here.workspace.file(name), read_text(path))
+    return _editor(here, draft, _version(path))
+
+
+@routes.post("/settings/{name:path}")
+def edit(here: Here, name: str, form: Posted) -> Response:
+    """`preview` only redraws, and `validate` checks too. Nothing is written but by `save`, `train` and `tune`."""
+    path, action, seen = here.workspace.file(name), form.one("do"), form.one("seen")
+    draft = Draft(here.workspace, path, form.one("yaml"))
+    try:
+        draft = draft.changed(form, Draft(here.workspace, path, form.one("shown")).groups())
+        if action == "download":
+            headers = {"Content-Disposition": f"attachment; filename*=utf-8''{quote(path.name)}"}
+            return Response(draft.text.encode(errors="replace"), headers=headers, media_type="application/yaml")
+        if action == "preview":
+            return _editor(here, draft, seen)
+        warnings = draft.load("train" if action == "train" else "tune").warnings
+        if action not in ("save", "train", "tune"):
+            return _editor(
+                here, draft, seen, warnings=[re.sub(r"^.*?\.draft-\w+\.yaml:", "Line ", each) for each in warnings]
+            )
+        if draft.text != read_text(path):
+            if seen != _version(path):
+                raise InputError(f"{name} has been changed elsewhere. Download your version, or reload for that one.")
+            write(path, draft.text)
+        seen = _version(path)
+        if action == "save":
+            return _editor(here, draft, seen, saved=True)
+        return go("job", jobs.start(here.workspace, path, action))
+    except InputError as error:
+        return _editor(here, draft, seen, 400, problems=error.problems)
+
+
+def _editor(here: Site, draft: Draft, seen: str, status: int = 200, **given: Any) -> Response:
+    groups, values = draft.groups(), dict[str, Any](problems=[], warnings=[], saved=False) | given
+    errors, elsewhere = _placed(values["problems"], groups)
+    name = here.workspace.name(draft.path)
+    shown = {"name": name, "text": draft.text, "seen": seen, "groups": groups, "errors": errors, "elsewhere": elsewhere}
+    return here.page("settings", status, **shown, **values)
+
+
+def _placed(problems: list[Problem], groups: list[Group]) -> tuple[dict[str, str], list[Problem]]:
+    """By the key of a row; and those that belong to none."""
+    keys, errors, elsewhere = [row.key for group in groups for row in group.rows], dict[str, str](), []
+    for problem in problems:
+        if key := next((each for each in keys if f"{problem.key}.".startswith(f"{each}.")), None):
+            errors[key] = f"{errors.get(key, '')} {key.rpartition('.')[2]} {problem.message}".strip()
+        else:
+            elsewhere.append(problem)
+    return errors, elsewhere
+
+
+def _version(path: Path) -> str:
+    return digest(path.read_bytes())

@@ -1,0 +1,213 @@
+"""An experiment's settings as the rows of a form, made from the classes that also make its schema."""
+
+import json
+import typing
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from steeple.agents import ALGORITHMS
+from steeple.envs.signature import Argument, Signature
+from steeple.errors import InputError
+from steeple.fields import Section
+from steeple.spec.document import Document, KeyPath, dotted, get
+from steeple.spec.explain import model_at, number_kind, validate
+from steeple.spec.searching import METHODS
+from steeple.spec.space import is_marker, wants_built_in_range
+from steeple.spec.yaml_text import parse
+
+ALGORITHM = ("agent", "algorithm")
+_ALWAYS = {"algorithm", "normalize", "max_episode_steps", "layers", "width", "activation"}
+_BUDGET = (("search", "budget"), ("train", "steps"), ("search", "confirm_seeds"), ("search", "method"), ("seed",))
+_FLAGS = ("false", "true")
+_OPTIONS: dict[KeyPath, tuple[str, ...]] = {ALGORITHM: tuple(ALGORITHMS), ("search", "method"): METHODS}
+_OPTIONS |= {("env", "normalize"): (*_FLAGS, "observations", "rewards")}
+_KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text", "tuple": "a list"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What the inputs of a row hold. An empty `value` leaves the setting to its default."""
+
+    value: str = ""
+    tuned: bool = False
+    low: str = ""
+    high: str = ""
+    log: bool = False
+    choices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Row:
+    path: KeyPath
+    help: str
+    default: str
+    options: tuple[str, ...]
+    """All its values, if they are few."""
+    search: str | None
+    """`range` or `choices`, if it can be tuned."""
+    entry: Entry
+    common: bool
+
+    @property
+    def key(self) -> str:
+        return dotted(self.path)
+
+    def posted(self, form: Mapping[str, list[str]]) -> Entry:
+        """An input that the row does not have keeps its value."""
+
+        def text(part: str, old: str) -> str:
+            return form.get(f"{self.key}:{part}", [old])[0].strip()
+
+        old = self.entry
+        if f"{self.key}:value" not in form:
+            return old
+        new = replace(old, value=text("value", old.value), tuned=bool(self.search) and f"{self.key}:tuned" in form)
+        if self.search == "range":
+            return replace(new, low=text("low", old.low), high=text("high", old.high), log=f"{self.key}:log" in form)
+        if self.options:
+            return replace(new, choices=tuple(form.get(f"{self.key}:choices", ()))) if self.search else new
+        listed = text("choices", ", ".join(old.choices))
+        return new if listed == ", ".join(old.choices) else replace(new, choices=_split(listed))
+
+    def written(self, entry: Entry) -> str | None:
+        """As YAML on one line, or None for no line."""
+        if not entry.tuned:
+            return _legal(entry.value) if entry.value else None
+        default = f", default: {_legal(entry.value, inside=True)}" if entry.value else ""
+        if self.search == "choices":
+            return f"{{choose: [{', '.join(_legal(each, inside=True) for each in entry.choices)}]{default}}}"
+        bounds = ", ".join(_legal(each or "null", inside=True) for each in (entry.low, entry.high))
+        return f"{{tune: [{bounds}]{', log: true' * entry.log}{default}}}"
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    title: str
+    help: str
+    rows: list[Row] = field(default_factory=list)
+
+
+def groups_of(data: dict[Any, Any], signature: Signature | None) -> list[Group]:
+    """`data` is a document with its shorthand spelt out."""
+    agent = {"algorithm": name} if isinstance(name := get(data, ALGORITHM), str) and name.lower() in ALGORITHMS else {}
+    usual = validate({"env": {"id": ""}, "agent": agent}, Document())
+    assert usual
+    defaults = usual.plain()
+
+    def row(path: KeyPath) -> Row:
+        model = model_at(path[:-1], data)
+        assert model
+        return _setting(path, model, get(data, path), get(defaults, path), usual.agent.searched_by_default)
+
+    def section(name: str, *left_out: str) -> list[Row]:
+        model = model_at((name,), data)
+        return [row((name, key)) for key in (model.model_fields if model else ()) if key not in left_out]
+
+    known = dict.fromkeys(given if isinstance(given := get(data, ("env", "args")), dict) else (), Argument())
+    arguments = known | (signature.arguments if signature else {})
+    own = [
+        _argument(key, each, get(data, ("env", "args", key))) for key, each in arguments.items() if key != "render_mode"
+    ]
+    return [
+        Group("env", "Environment", "The world that the agent acts in.", own + section("env", "id", "args", "folder")),
+        Group("agent", "Agent", "How it learns from what happens.", section("agent")),
+        Group("policy", "Policy", "The network that turns what it sees into what it does.", section("policy")),
+        Group("budget", "Budget", "How long to search, and how to confirm the winner.", list(map(row, _BUDGET))),
+    ]
+
+
+def _setting(path: KeyPath, model: type[Section], given: Any, default: Any, usual: tuple[str, ...]) -> Row:
+    key, searchable = str(path[-1]), path[0] in ("env", "agent", "policy") and path != ALGORITHM
+    info, built_in = model.model_fields[key], getattr(model, "ranges", {}).get(key)
+    # A subclass that only changes a default says nothing new.
+    known = (each.model_fields.get(key) for each in model.__mro__ if issubclass(each, Section))
+    told = next((each.description for each in known if each and each.description), "")
+    options, number = _OPTIONS.get(path) or _options(info), number_kind(info.annotation)
+    built_in = built_in or ({"choose": list(map(_read, options))} if options else _around(default) if number else None)
+    common = key in _ALWAYS or key in usual or path in _BUDGET[:3] or given is not None
+    return _row(path, " ".join(told.split()), default, options, built_in if searchable else None, given, common)
+
+
+def _argument(name: str, argument: Argument, given: Any) -> Row:
+    options = _FLAGS if argument.kind == "bool" else ()
+    usual: dict[str, Any] = {"choose": [False, True] if options else [argument.default] * argument.has_default}
+    usual = _around(argument.default) if argument.kind in ("int", "float") else usual
+    kind = f", {_KINDS[argument.kind]}" if argument.kind else ""
+    told = argument.help or f"An argument of this environment{kind}."
+    told += " It needs a value." * argument.required
+    return _row(("env", "args", name), told, argument.default, options, usual, given, True)
+
+
+def _row(path: KeyPath, told: str, default: Any, options: tuple[str, ...], usual: Any, given: Any, common: bool) -> Row:
+    marker = usual
+    if tuned := bool(usual) and is_marker(given):
+        rest = {} if isinstance(given, str) else {key: value for key, value in given.items() if key != "tune"}
+        marker = usual | rest if wants_built_in_range(given) else given
+    bounds, choices = get(marker, ("tune",)), get(marker, ("choose",))
+    ranged = isinstance(bounds, list) and len(bounds) == 2 and marker.keys() <= {"tune", "log", "default"}
+    if not (ranged or (isinstance(choices, list) and marker.keys() <= {"choose", "default"})):
+        entry, search = Entry(_inline(given)), None  # Whatever the inputs cannot hold stays as it is written.
+    else:
+        entry, search = (
+            Entry(_inline(marker.get("default") if tuned else given), tuned),
+            "range" if ranged else "choices",
+        )
+        if ranged:
+            entry = replace(entry, low=_inline(bounds[0]), high=_inline(bounds[1]), log=marker.get("log") is True)
+        else:
+            entry = replace(entry, choices=tuple(_inline(each) or "null" for each in choices))
+    if options:  # In the order of the boxes, and with whatever else the file has.
+        options = tuple(dict.fromkeys([*options, *entry.choices, *filter(None, [entry.value])]))
+        entry = replace(entry, choices=tuple(each for each in options if each in entry.choices))
+    return Row(path, told, _inline(default), options, search, entry, common)
+
+
+def _options(info: FieldInfo) -> tuple[str, ...]:
+    def within(annotation: Any) -> tuple[str, ...]:
+        if typing.get_origin(annotation) is typing.Literal:
+            return tuple(map(_inline, typing.get_args(annotation)))
+        return _FLAGS if annotation is bool else next(filter(None, map(within, typing.get_args(annotation))), ())
+
+    return () if number_kind(info.annotation) else within(info.annotation)
+
+
+def _around(default: Any) -> dict[str, Any]:
+    if type(default) not in (int, float) or not default:
+        return {"tune": [None, None]}
+    return {"tune": sorted([default // 2 or 1 if isinstance(default, int) else default / 2, default * 2])}
+
+
+def _inline(value: Any) -> str:
+    """As a person would type it."""
+    if value is None:
+        return ""
+    if isinstance(value, str) and value.isprintable() and value == value.strip() != "" and _read(value) == value:
+        return value
+    return (
+        f"{value:.12g}"
+        if isinstance(value, float) and value % 1
+        else json.dumps(value, ensure_ascii=False, default=str)
+    )
+
+
+def _read(text: str) -> Any:
+    with suppress(InputError):
+        return parse(text, Document())
+    return None
+
+
+def _legal(text: str, *, inside: bool = False) -> str:
+    """What is no YAML value in that place is kept as text, so that its setting can say what is wrong with it."""
+    around = _read(f"x: [{text}]" if inside else f"x: {text}")
+    whole = isinstance(around, dict) and around == {"x": [_read(text)] if inside else _read(text)}
+    return text if whole and text.isprintable() and (" #" not in f" {text}" or text[0] in "\"'") else json.dumps(text)
+
+
+def _split(listed: str) -> tuple[str, ...]:
+    found = _read(f"[{listed}]")
+    return tuple(_inline(each) or "null" for each in found) if isinstance(found, list) else (listed,)

@@ -1,0 +1,182 @@
+"""Jobs as the page sees them. Each is the ordinary command in a process of its own, and is known by its folder."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+from steeple.errors import InputError
+from steeple.report.bulletin import Owner, Progress, read_progress
+from steeple.spec.experiment import Origin
+from steeple.spec.load import load_experiment
+from steeple.spec.storage import without_passwords
+from steeple.spec.yaml_text import read_text
+from steeple.store.folder import Folder, default_folder
+from steeple.store.provenance import identity
+from steeple.web.draft import Draft
+from steeple.web.workspace import Workspace
+
+T = TypeVar("T")
+LOG = "job.log"
+_TAIL = 3000
+_launching = threading.Lock()
+_read: dict[tuple[object, Path], tuple[tuple[int, int], Any]] = {}
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    """Its folder, from the workspace."""
+    folder: Folder
+    progress: Progress | None
+    result: dict[str, Any] | None
+    state: str
+    """`starting`, `running`, `finished`, `stopped` or `failed`."""
+    error: str | None
+
+    @classmethod
+    def of(cls, workspace: Workspace, folder: Folder) -> "Job":
+        progress = remembered(_progress, folder.progress) if workspace.holds(folder.progress) else None
+        result = remembered(_result, folder.result) if workspace.holds(folder.result) else None
+        name = workspace.name(folder.path)
+        if not progress:
+            return cls(name, folder, None, result, "finished" if result else "stopped", None)
+        state, error = progress.state, progress.error
+        if state in ("starting", "running") and not progress.alive:
+            if (latest := remembered(_progress, folder.progress)) is not progress and latest:  # It has just ended.
+                return cls.of(workspace, folder)
+            error = _last_words(folder.path / LOG) if workspace.holds(folder.path / LOG) else ""
+            state = "stopped" if "Stopped." in error[-200:] or (state == "starting" and not error) else "failed"
+            error = None if state == "stopped" else error if "Error" in error else "Its process was ended from outside."
+        elif state == "finished" and result and not result.get("policy") and progress.command != "ablate":
+            state, error = "failed", result.get("verdict") or "No training gave a policy. The failures below say why."
+        return cls(name, folder, progress, result if progress.state == "finished" else None, state, error)
+
+    @property
+    def busy(self) -> bool:
+        return self.state in ("starting", "running")
+
+    @property
+    def title(self) -> str:
+        return self.progress.name if self.progress else self.folder.path.name
+
+    @property
+    def updated(self) -> float:
+        return self.progress.updated if self.progress else self.folder.path.stat().st_mtime
+
+    @property
+    def resumable(self) -> bool:
+        again = self.progress and self.progress.origin and self.progress.command in ("train", "tune", "ablate")
+        return bool(again) and self.state in ("stopped", "failed") and not self.result
+
+
+def remembered(read: Callable[[Path], T], path: Path) -> T | None:
+    """What `read` makes of a file, until that changes."""
+    try:
+        version = (stat := path.stat()).st_mtime_ns, stat.st_size
+    except OSError:
+        return None
+    if (known := _read.get((read, path))) is None or known[0] != version:
+        known = _read[read, path] = version, read(path)
+    found: T = known[1]
+    return found
+
+
+def _progress(path: Path) -> Progress | None:
+    return read_progress(Folder(path.parent))
+
+
+def _result(path: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError, AttributeError, RecursionError):
+        return {key: value for key, value in json.loads(path.read_bytes()).items() if key != "trials"}
+    return None
+
+
+def _last_words(log: Path) -> str:
+    with suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _TAIL))
+        text = file.read().decode(errors="replace").strip()
+        return text[max(0, text.rfind("Error: ") if "Traceback" not in text else 0) :]
+    return ""
+
+
+def start(workspace: Workspace, file: Path, command: str) -> str:
+    """In the folder that the command line would take, so each can go on with what the other began."""
+    experiment = load_experiment(file, searching=command == "tune")
+    folder = Folder(workspace.inside(default_folder(experiment.name, identity(experiment, command))))
+    _launch(
+        workspace,
+        folder,
+        [command, str(file), "--out", str(folder.path)],
+        lambda pid: Progress.of(experiment, command, pid),
+    )
+    return workspace.name(folder.path)
+
+
+def resume(workspace: Workspace, job: Job) -> None:
+    """From its own file or, if that has been changed since, from the copy in its folder."""
+    if job.busy:
+        return
+    if not (job.resumable and (progress := job.progress) and (origin := progress.origin)):
+        raise InputError("This job cannot be resumed from here. Run the same code or command again, and it goes on.")
+    file, overrides = _source_of(workspace, job, origin)
+    workspace.confine(Draft(workspace, file, read_text(file)).data() | {"--set": overrides}, file.parent)
+    out = workspace.inside(job.folder.path.parent if origin.in_suite else job.folder.path)
+    arguments = [progress.command, str(file), "--out", str(out), *(f"--set={each}" for each in overrides)]
+    _launch(
+        workspace,
+        job.folder,
+        arguments,
+        lambda pid: replace(progress, owner=Owner.of(pid), state="starting", error=None),
+    )
+
+
+def stop(job: Job) -> None:
+    """As Ctrl-C would, so a notebook's kernel lives on. Only a process that is seen to work in the folder gets it."""
+    if not (job.busy and job.progress):
+        return
+    with suppress(psutil.Error):
+        if process := job.progress.owner.process():
+            held = {Path(each.path) for each in process.open_files()}
+            if held & {job.folder.lock, job.folder.path / LOG}:
+                process.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)
+                return
+    raise InputError(f"This job is process {job.progress.owner.pid} of {job.progress.owner.host}. Stop it there.")
+
+
+def _source_of(workspace: Workspace, job: Job, origin: Origin) -> tuple[Path, list[str]]:
+    file, home = workspace.inside(origin.file), workspace.inside(origin.folder)
+    copy = workspace.inside(job.folder.source / f"{file.stem}.yaml")
+    if not copy.is_file() or (file.is_file() and without_passwords(read_text(file)) == read_text(copy)):
+        return file, origin.overrides
+    return copy, [*origin.overrides, f"env.folder={json.dumps(str(home))}"]
+
+
+def _launch(workspace: Workspace, folder: Folder, arguments: list[str], progress: Callable[[int], Progress]) -> None:
+    with _launching:
+        if (earlier := read_progress(folder)) and earlier.alive:
+            return
+        try:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            with workspace.inside(folder.path / LOG).open("w") as log:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "steeple", *arguments],
+                    cwd=workspace.root,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                    creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                )
+        except OSError as error:
+            raise InputError(f"{folder.path} cannot be written to ({error.strerror}). Check its permissions.") from None
+        progress(process.pid).post(folder)
+        threading.Thread(target=process.wait, daemon=True).start()

@@ -1,0 +1,66 @@
+"""The pages of the registry: models, one model with its rollout, a model card, and an incident."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from fastapi import APIRouter, Response
+
+import steeple
+from steeple.errors import InputError
+from steeple.releasing.names import person, plain_name
+from steeple.report.release_text import SAID
+from steeple.serving.refusal import Refusal
+from steeple.store.registry import Registry
+from steeple.web.pages import Fields, Here, Posted, Site, go
+
+routes = APIRouter(prefix="/releases")
+
+
+@routes.get("")
+def models(here: Here) -> Response:
+    registry = here.workspace.registry
+    return here.page("models", found=None if Registry.is_absent(registry) else steeple.list_releases(registry=registry))
+
+
+@routes.get("/{name}")
+def model(here: Here, name: str) -> Response:
+    return _model(here, name, Fields())
+
+
+@routes.post("/{name}")
+def decide(here: Here, name: str, form: Posted) -> Response:
+    """On the version that the person saw, so a second click or a stale page does nothing."""
+    acts: dict[str, Callable[..., object]] = {"approve": steeple.approve, "rollback": steeple.rollback}
+    if not (act := acts.get(form.one("do"))):
+        raise Refusal(400, "That is nothing that can be done to a release.")
+    try:
+        which, said = (
+            f"{plain_name(name)}@{form.one('version')}",
+            {key: form.one(key).strip() or None for key in ("why", "by")},
+        )
+        act(which, registry=here.workspace.registry, **said)
+    except InputError as error:
+        return _model(here, name, form, str(error))
+    return go("releases", name)
+
+
+def _model(here: Site, name: str, form: Fields, error: str | None = None) -> Response:
+    found, by = steeple.list_releases(plain_name(name), registry=here.workspace.registry), form.one("by")
+    with suppress(InputError):
+        by = person(by)
+    return here.page(
+        "model", 400 if error else 200, model=found, by=by, why=form.one("why"), error=error, live=not error
+    )
+
+
+@routes.get("/{name}/versions/{number}")
+def card(here: Here, name: str, number: int) -> Response:
+    found = steeple.list_releases(f"{plain_name(name)}@{number}", registry=here.workspace.registry)
+    return here.page("card", version=found, said=SAID)
+
+
+@routes.get("/{name}/incidents/{number}")
+def incident(here: Here, name: str, number: int) -> Response:
+    return here.page(
+        "incident", found=steeple.replay_incident(plain_name(name), number, registry=here.workspace.registry)
+    )

@@ -1,0 +1,132 @@
+"""The folder that the page was started in. Nothing outside it is read, written or named."""
+
+import ast
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from steeple.errors import InputError, Problem
+from steeple.serving.refusal import Refusal
+from steeple.spec.document import Document, KeyPath, dotted, entries, get
+from steeple.spec.yaml_text import parse, read_text
+from steeple.store.folder import Folder
+from steeple.store.registry import USUAL_FILE, VARIABLE
+
+_DEPTH, _MOST_FOLDERS, _LARGEST_SOURCE = 4, 2000, 2**20
+_NOT_OURS = ("node_modules", "site-packages", "__pycache__")
+YAML = (".yaml", ".yml")
+
+
+class Workspace:
+    def __init__(self, root: Path, registry: str | os.PathLike[str] | None) -> None:
+        self.root, self.registry = root, registry or os.environ.get(VARIABLE) or root / USUAL_FILE
+
+    def holds(self, path: Path) -> bool:
+        """Wherever its links lead."""
+        try:
+            return path.resolve().is_relative_to(self.root)
+        except (OSError, ValueError, RuntimeError):
+            return False
+
+    def inside(self, name: str | Path) -> Path:
+        if not self.holds(path := self.root / name):
+            raise Refusal(403, f"That is outside {self.root}, the only folder that this page works in.")
+        return path.resolve()
+
+    def name(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def file(self, name: str) -> Path:
+        """An experiment file that is there."""
+        if (path := self.inside(name)).suffix.lower() not in YAML or not os.path.isfile(path):  # noqa: PTH113
+            raise Refusal(404, f"There is no experiment file {name}. It may have been moved.")
+        return path
+
+    def results(self, name: str) -> Folder:
+        if not (os.path.isdir(path := self.inside(name)) and self._has_results(path)):  # noqa: PTH112
+            raise Refusal(404, f"There are no results in {name}. They may have been moved.")
+        return Folder(path)
+
+    def unused(self, stem: str, suffix: str) -> Path:
+        """A name for a new file."""
+        names = (self.root / f"{stem}{f'-{i}' * (i > 1)}{suffix}" for i in range(1, 10**6))
+        return next(path for path in names if not os.path.lexists(path))
+
+    def survey(self) -> tuple[list[Folder], list[Path]]:
+        """The folders of results, and the files beside them."""
+        found, files, waiting = list[Folder](), list[Path](), [self.root]
+        for folder in islice(waiting, _MOST_FOLDERS):
+            if self._has_results(folder):
+                found.append(Folder(folder))
+                if folder != self.root:
+                    continue
+            with suppress(OSError):
+                for path in sorted(folder.iterdir()):
+                    if path.name.startswith(".") or path.name in _NOT_OURS or not path.name.isprintable():
+                        continue
+                    if path.is_file() and self.holds(path):
+                        files.append(path)
+                    elif path.is_dir() and not (path.is_symlink() or (path / "pyvenv.cfg").exists()):
+                        waiting += [path] * (len(path.relative_to(self.root).parts) <= _DEPTH)
+        return found, files
+
+    def confine(self, data: Any, home: Path) -> None:
+        """Refuse an experiment that names a file elsewhere. `home` is its file's folder."""
+        folder = get(data, ("env", "folder"))
+        bases = {home, home / os.path.expanduser(folder) if isinstance(folder, str) else home}  # noqa: PTH111
+        advice = f"leads outside {self.root}, the only folder that this page works in. Copy it here."
+        problems = [
+            Problem(advice, dotted(path))
+            for path, text in _texts(data)
+            if path[:1] != ("release",) and any(self._leaves(base, text) for base in bases)
+        ]
+        if problems:
+            raise InputError(*problems)
+
+    def _leaves(self, base: Path, text: str) -> bool:
+        """Any text may be a path to the code that gets it, or hold one as `file.py:name` and `sb3:a.zip,b.pkl` do."""
+        bare = re.sub(r"(?i)^\s*(sb3:|agentforge:|sqlite(\+\w+)?:///)", "", text).replace("\\", "/")
+        parts = () if "://" in bare else {bare, *bare.split(","), bare.rpartition(":")[0], bare.partition("=")[2]}
+        return any(not self.holds(base / os.path.expanduser(each.strip()[:1000])) for each in parts)  # noqa: PTH111
+
+    def _has_results(self, path: Path) -> bool:
+        with suppress(OSError):
+            return (folder := Folder(path)).is_ours() or (folder.progress.exists() and (path / "job.log").exists())
+        return False
+
+
+def environment_of(path: Path) -> str | None:
+    """If it is the file of one experiment."""
+    with suppress(InputError):
+        data = parse(read_text(path), Document()) if path.suffix.lower() in YAML else None
+        if isinstance(data, dict) and "env" in data and "tasks" not in data:
+            return str(get(data, ("env", "id")) or data["env"])
+    return None
+
+
+def environments_in(path: Path) -> list[str]:
+    """The classes of a Python file that look like environments. It is read, and not run."""
+    with suppress(OSError, SyntaxError, ValueError, RecursionError):
+        if path.suffix == ".py" and path.stat().st_size <= _LARGEST_SOURCE:
+            return environment_classes(path.read_bytes())
+    return []
+
+
+def environment_classes(source: bytes) -> list[str]:
+    found = list[str]()
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.ClassDef):
+            bases = [ast.unparse(base).partition("[")[0] for base in node.bases]
+            found += [node.name] * any(base.endswith("Env") or base in found for base in bases)
+    return [name for name in found if not name.startswith("_")]
+
+
+def _texts(data: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
+    if isinstance(data, str):
+        yield path, data
+    for key, value in entries(data):
+        yield from _texts(value, (*path, key))
