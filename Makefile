@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tuners benchmark-aggregates benchmark-serve
+.PHONY: demo test lint benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tuners benchmark-aggregates benchmark-serve benchmark-ui
 
 demo: .venv/core
 	$(BIN)/steeple tune examples/forager.yaml
@@ -36,6 +36,9 @@ benchmark-aggregates: .venv/dev .venv-rliable/ready
 
 benchmark-serve: .venv/dev
 	$(BIN)/python benchmarks/serve.py $(ARGS)
+
+benchmark-ui: .venv/dev
+	$(BIN)/python benchmarks/ui.py $(ARGS)
 
 .venv/core: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Steeple needs Python 3.11 or later. Try: make PYTHON=python3.11")'

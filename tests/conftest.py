@@ -1,7 +1,9 @@
 import os
+import shutil
 import sys
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from steeple.training.backend import learner_variables
 
@@ -19,6 +21,14 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome, report.longrepr = "failed", f"Skipped, with --no-skips: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture(autouse=True)

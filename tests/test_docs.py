@@ -23,7 +23,7 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", PAGES)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
-        text = (PAGES[page].parent / target if target else PAGES[page]).read_text()
+        text = (PAGES[page].parent / target if target else PAGES[page]).read_text(errors="replace")
         headings = [re.sub(r"\W+", "-", heading.lower()) for heading in re.findall(r"(?m)^#+ (.*)", text)]
         assert anchor in ("", *headings), f"{target}#{anchor}"
 

@@ -1,6 +1,7 @@
 # A robot that fetches orders among other traffic. docs/warehouse.md is the tutorial.
 #   steeple train warehouse.yaml
 #   steeple ablate warehouse.yaml
+#   steeple release warehouse.yaml RESULTS
 seed: 1
 env:
   id: steeple.tasks:Warehouse

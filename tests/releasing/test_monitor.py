@@ -75,6 +75,15 @@ def test_healthy_service_is_quiet_and_a_shift_is_named_once():
     assert "off its baseline in: observation" in steeple_command("releases", "crossing").stdout
 
 
+@pytest.mark.parametrize(("calm", "incidents"), [(4, 1), (5, 2)])
+def test_a_shift_that_comes_and_goes_is_raised_again_only_after_five_calm_windows(calm, incidents):
+    register(0.7)
+    with steeple.deploy("crossing") as deployment:
+        for weather in (1.0, *[0.0] * calm, 1.0):
+            window(deployment, 0, weather=weather)
+    assert len(status().incidents) == incidents
+
+
 def test_worse_figures_other_actions_and_resets_are_alarms_and_a_better_return_is_none():
     register(0.3)
     with steeple.deploy("crossing") as deployment:

@@ -32,7 +32,7 @@ def test_rollback_ends_a_rollout_first_and_then_walks_back_the_champions():
             steeple.rollback("crossing", to=to)
     done = steeple_command("rollback", "crossing", "--to", "3", "--by", "ops", "--why", "false alarm")
     assert "Version 3 is the champion." in done.stdout
-    assert list(status().audit[-1].values())[1:] == ["ops", "rolled back", 3, "From version 1. false alarm"]
+    assert list(status().audit[-1].values())[1:] == ["ops", "rolled back to", 3, "From version 1. false alarm"]
     assert [each["role"] for each in status().versions] == ["earlier champion", "rolled back", "champion", "withdrawn"]
 
 
@@ -114,7 +114,7 @@ def test_every_database_keeps_a_whole_rollout_and_orders_writers(kind):
         with steeple.deploy("crossing", registry=place) as deployment:
             drive(deployment, 120)
         steeple.rollback("crossing", registry=place, why="naïve \0 \ud800 🙂")
-        assert actions_logged(registry=place)[-2:] == [("withdrew", 8), ("rolled back", 6)]
+        assert actions_logged(registry=place)[-2:] == [("withdrew", 8), ("rolled back to", 6)]
         found = status(registry=place)
         assert found.audit_intact
         assert all(

@@ -9,7 +9,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import steeple
 from steeple.stats import mean_interval
@@ -17,22 +16,14 @@ from steeple.training.seeds import EpisodeSeeds, Stream
 
 from helpers import INPUTS, awkward, quick, records, steeple_command
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 MARKUP = "</script><img src=x onerror='window.ran=1'><b>_50%"
 DRAWN = "[...document.querySelectorAll('.plot')].every(plot => plot.data || plot.closest('details:not([open])'))"
 PHONE = {"width": 375, "height": 700}
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 
 
 def small(env, **changes):
     env = env if ":" in env or "-" in env else f"{INPUTS / 'finding_envs.py'}:{env}"
     return quick(env, **{"runtime__workers": 1, **changes})
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
 @pytest.fixture

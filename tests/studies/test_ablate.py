@@ -54,6 +54,7 @@ def test_one_at_a_time_tells_an_effect_from_none_and_shows_a_variant_that_fails(
     assert done.returncode == 1
     assert "sugar raises the taste by" in words
     assert "burnt failed on 3 of 3 seeds" in words
+    assert "water, seed 1: test score" in done.stderr
     rows = csv.DictReader(Path("out/effects.csv").read_text().splitlines())
     assert [row["effect"] for row in rows] == ["sugar", "water", "burnt"]
 

@@ -191,7 +191,8 @@ class Coordinator:
             total = settings.train.total_steps
             run, known = self.archive.begin(trial, purpose, seed, settings, max(1, round(leg.share * total)))
             start = max(known, run.span.first)
-            activity = Activity(trial.number, purpose, seed, total, start, [(e.step, e.score) for e in run.curve])
+            curve = [(each.step, each.score) for each in run.curve]
+            activity = Activity(trial.number, purpose, seed, total, start, curve, trial.label)
             self._tasks[run.id] = _Task(request, run, activity, start, Usage())
             place = self.folder.checkpoints(run.id)
             job = Job(run.id, settings.plain(), self.experiment.code, seed, run.span.until, place, known, leg.floor)

@@ -17,6 +17,8 @@ class Activity:
     steps: int = 0
     curve: list[tuple[int, float]] = field(default_factory=list)
     """Its validation scores so far, by step."""
+    label: str | None = None
+    """Its variant's name."""
 
     @property
     def score(self) -> float | None:

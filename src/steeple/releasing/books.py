@@ -23,7 +23,7 @@ from steeple.store.registry import Change
 from steeple.store.service import ACTING, KEPT_EVENTS, STAGED, Ended, Incident, Role, Service, Unfinished
 
 _FEWEST_KEPT, _MOST_HELD, _RECORDED_AT_ONCE = 2000, 20_000, 50
-_REFRESH_SECONDS = 20
+_REFRESH_SECONDS, _CALM_WINDOWS = 20, 5
 _GRAVE = ("catastrophe", "rule")
 
 
@@ -113,8 +113,8 @@ class Books:
                 alarm = Alarm("stage", failed.name, f"{failed.name}: {failed.evidence}.")
                 raised.append(self._record(change, service, self._raised(candidate, alarm)))
             elif not (state.waiting or any(each.stops for each in checks)):
-                told = " ".join(f"{each.name}: {each.evidence}." for each in checks)
-                rollout.advance(change, rollout.AUTOMATIC, f"It passed the {step}. {told}")
+                why = f"It passed the {step}, with {checks[0].n:,} episodes."
+                rollout.advance(change, rollout.AUTOMATIC, why + rollout.evidence(checks))
         return raised
 
     def written(self) -> None:
@@ -149,10 +149,13 @@ class Books:
         if len(window := [each for each in episodes[-monitor.window :] if each.id > through]) == monitor.window:
             sketches = [np.frombuffer(each, "<f4") for each in service.sketches(number, window[0].id, window[-1].id)]
             found = against_baseline(running, window, np.array(sketches))
-            alarms += [each for each in found if each.subject not in before.get("alarms", ())]
+            # A figure near its threshold would come and go, and be raised each time.
+            since = {subject: count + 1 for subject, count in before.get("since", {}).items() if count < _CALM_WINDOWS}
+            alarms += [each for each in found if each.subject not in since]
+            since |= {each.subject: 0 for each in found}
             names = dict.fromkeys(name for each in window for name in each.figures)
             means = {name: float(np.mean(values(window, name))) for name in names}
-            running.tally.window = {"means": means, "alarms": [each.subject for each in found]}
+            running.tally.window = {"means": means, "alarms": [each.subject for each in found], "since": since}
             service.set_window(number, window[-1].id, running.tally.window)
         return [self._raised(running, each) for each in alarms if each]
 

@@ -98,8 +98,9 @@ def release_policy(
     if stopping := [each for each in checks if each.stops]:
         if registry and not asked.dry_run:
             with registry.changing(name, create=True) as change:
-                why = f"Policy {digest(entrant.version.policy)[:12]}. {_listed(stopping)}"
-                change.log(asked.who, "refused", None, why)
+                names = ", ".join(each.name for each in stopping)
+                why = f"Policy {digest(entrant.version.policy)[:12]} did not pass {names}."
+                change.log(asked.who, "refused", None, why + rollout.evidence(stopping))
         kinds = {kind: ", ".join(each.name for each in stopping if each.status == kind) for kind in _STOPPING}
         return result(None, " ".join(["Not released.", *(f"{k.capitalize()}: {n}." for k, n in kinds.items() if n)]))
     if asked.dry_run or not registry:

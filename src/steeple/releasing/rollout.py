@@ -3,11 +3,18 @@
 from collections.abc import Sequence
 
 from steeple.errors import InputError
+from steeple.releasing.bounds import Check
 from steeple.spec.release import Step
 from steeple.store.registry import Change, State
 
 AUTOMATIC = "steeple"
 """Who acts when nobody does."""
+CHECKS = "\nIts checks:\n"
+"""In the audit log, this parts a verdict from its evidence, which is too long to show unasked."""
+
+
+def evidence(checks: Sequence[Check]) -> str:
+    return CHECKS + "\n".join(f"{each.name}: {each.evidence}." for each in checks)
 
 
 def stage_of(state: State, ahead: int = 0) -> Step | None:
@@ -93,7 +100,7 @@ def roll_back(change: Change, who: str, why: str | None, to: int | None = None, 
     assert old
     state.earlier = state.earlier[: state.earlier.index(to)] if to in state.earlier else [*state.earlier, old]
     state.champion, state.restored = to, True
-    return change.log(who, "rolled back", to, f"From version {old}. {why or ''}".strip())
+    return change.log(who, "rolled back to", to, f"From version {old}. {why or ''}".strip())
 
 
 def require_reason(why: str | None) -> str:

@@ -157,8 +157,9 @@ class Steward:
         if state != before:
             assert self.registry
             last = self.registry.audit(self.name)[0][-1]
-            told = f"{last.who} {last.action} version {last.version}. {last.why} {rollout.standing(self.name, state)}"
-            level = logging.WARNING if last.action in ("withdrew", "rolled back", "waiting") else logging.INFO
+            why = last.why.partition(rollout.CHECKS)[0]
+            told = f"{last.who} {last.action} version {last.version}. {why} {rollout.standing(self.name, state)}"
+            level = logging.WARNING if last.action in ("withdrew", "rolled back to", "waiting") else logging.INFO
             self.tell(told, old.candidate, level, kind="rollout", action=last.action, version=last.version)
 
     def _view(self, state: State, old: View | None = None) -> View:

@@ -188,7 +188,7 @@ class Bulletin(Watcher):
         self._stale.clear()
         running = [
             Line(
-                run_label(each.trial, each.purpose, each.seed),
+                run_label(each),
                 each.purpose,
                 each.trial,
                 "running",
@@ -220,7 +220,7 @@ def _line(run: RunRecord) -> Line:
     curve = _thinned([(each.step, each.score) for each in run.curve])
     score = run.test.score if run.test else curve[-1][1] if curve else None
     error = run.ending.reason[-_LONGEST_ERROR:] if run.failed else None
-    label = run_label(run.trial, run.purpose, run.seed)
+    label = run_label(run)
     return Line(label, run.purpose, run.trial, run.status, run.steps, run.span.total, curve, score, error)
 
 

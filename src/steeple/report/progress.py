@@ -59,7 +59,7 @@ class Display(Watcher):
         self._console.print(Text.assemble(("Warning: ", "yellow"), text))
 
     def ended(self, run: RunRecord) -> None:
-        label = run_label(run.trial, run.purpose, run.seed)
+        label = run_label(run)
         if run.status == "finished":
             score = f"test score {number(run.test.score)}" if run.test else f"validation {number(run.validation_score)}"
             self._console.print(
@@ -83,15 +83,15 @@ class Display(Watcher):
         for run in active[:_SHOWN_RUNS]:
             score = "" if run.score is None else f"validation {number(run.score)}"
             bar = ProgressBar(run.total_steps, run.steps, width=20)
-            rows.add_row(run_label(run.trial, run.purpose, run.seed), bar, f"{run.steps:,} steps", score)
+            rows.add_row(run_label(run), bar, f"{run.steps:,} steps", score)
         self._live.update(Group(Text(), rows, Text(status, "bold")), refresh=True)
 
 
-def run_label(trial: int, purpose: str, seed: int) -> str:
-    if purpose == "train":
-        return f"seed {seed}"
-    if purpose == "ablate":
-        return f"{f'variant {trial}' if trial else 'baseline'}, seed {seed}"
-    if purpose == "search":
-        return f"trial {trial}{'' if trial else ' (your values)'}, seed {seed}"
-    return f"{'winner' if trial else 'your values'}, seed {seed}"
+def run_label(run: RunRecord | Activity) -> str:
+    if run.purpose == "train":
+        return f"seed {run.seed}"
+    if run.purpose == "ablate":
+        return f"{run.label or f'variant {run.trial}'}, seed {run.seed}"
+    if run.purpose == "search":
+        return f"trial {run.trial}{'' if run.trial else ' (your values)'}, seed {run.seed}"
+    return f"{'winner' if run.trial else 'your values'}, seed {run.seed}"

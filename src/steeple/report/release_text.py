@@ -9,6 +9,7 @@ from typing import Any
 
 from steeple.releasing.bounds import Check
 from steeple.releasing.release import ReleaseResult
+from steeple.releasing.rollout import CHECKS
 from steeple.releasing.status import IncidentReplay, Models, ModelStatus, VersionCard
 from steeple.report.text import paragraphs, short, table, warning_lines
 from steeple.studies.results import number
@@ -70,7 +71,10 @@ def _status(result: ModelStatus) -> str:
         [stamp(each["time"]), each["version"], each["episode"], each["step"], each["intervention"], _change(each)]
         for each in result.interventions
     ]
-    audit = [[stamp(each["time"]), each["who"], each["action"], each["version"], each["why"]] for each in result.audit]
+    audit = [
+        [stamp(each["time"]), each["who"], each["action"], each["version"], each["why"].partition(CHECKS)[0]]
+        for each in result.audit
+    ]
     return paragraphs(
         _section("Versions", ["version", "role", "made (UTC)", "by", "checksum", "why"], versions),
         _section("Audit log", ["time", "who", "did", "version", "why"], audit),

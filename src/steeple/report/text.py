@@ -26,6 +26,8 @@ from steeple.studies.results import (
     number,
 )
 
+_WIDEST = 120
+
 
 def duration(seconds: float) -> str:
     if seconds < 90:
@@ -173,10 +175,15 @@ def _wrapped(text: str) -> str:
 
 
 def _columns(rows: list[list[str]]) -> str:
-    """The first row is the header. A column with nothing under that is left out."""
+    """The first row is the header. A column with nothing under that is left out, and what does not fit goes below."""
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     padded = [[text.ljust(max(map(len, column)) + 2) for text in column] for column in columns]
-    return "\n".join("".join(row).rstrip() for row in zip(*padded, strict=True))
+    blocks = [padded[:2]]
+    for column in padded[2:]:
+        if sum(len(each[0]) for each in (*blocks[-1], column)) > _WIDEST:
+            blocks.append(padded[:1])
+        blocks[-1].append(column)
+    return "\n\n".join("\n".join("".join(row).rstrip() for row in zip(*each, strict=True)) for each in blocks)
 
 
 @describe.register

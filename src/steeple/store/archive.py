@@ -90,7 +90,7 @@ class Archive:
         span = Span(first, settings.landing(max(first, known), until), settings.train.total_steps)
         run_id = old.id if old else f"{purpose}-trial{trial.number}-seed{seed}-{secrets.token_hex(4)}"
         history = old.evaluations if old and known else ()
-        run = RunRecord(run_id, trial.number, purpose, seed, Ending("running", "", Usage()), history, span)
+        run = RunRecord(run_id, trial.number, purpose, seed, Ending("running", "", Usage()), history, span, trial.label)
         if not trial.runs:
             self._database.add_trial(trial)
         self._database.start_job(run, plain, known if old else None)

@@ -73,6 +73,8 @@ class RunRecord:
     ending: Ending
     evaluations: tuple[Evaluation, ...]
     span: Span
+    label: str | None = field(default=None, compare=False)
+    """Its variant's name, in the launch that runs it."""
 
     @property
     def status(self) -> Status:

@@ -76,8 +76,8 @@ def site(workspace: Workspace, door: Door) -> FastAPI:
 
 def _welcome(door: Door) -> Response:
     """A page and not a redirect, so that the next request is our own even if the link was on another site."""
-    response = Response('<!doctype html><title>Steeple</title><meta http-equiv="refresh" content="0; url=/">')
-    response.headers["Content-Type"] = "text/html"
+    head = '<title>Steeple</title><link rel="icon" href="data:,"><meta http-equiv="refresh" content="0; url=/">'
+    response = Response(f"<!doctype html>{head}", media_type="text/html")
     response.set_cookie(door.cookie, door.token, httponly=True, samesite="strict")
     return response
 

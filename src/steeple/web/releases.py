@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 import steeple
 from steeple.errors import InputError
 from steeple.releasing.names import person, plain_name
+from steeple.releasing.rollout import CHECKS
 from steeple.report.release_text import SAID
 from steeple.serving.refusal import Refusal
 from steeple.store.registry import Registry
@@ -49,7 +50,14 @@ def _model(here: Site, name: str, form: Fields, error: str | None = None) -> Res
     with suppress(InputError):
         by = person(by)
     return here.page(
-        "model", 400 if error else 200, model=found, by=by, why=form.one("why"), error=error, live=not error
+        "model",
+        400 if error else 200,
+        model=found,
+        by=by,
+        why=form.one("why"),
+        error=error,
+        live=not error,
+        CHECKS=CHECKS,
     )
 
 

@@ -55,7 +55,8 @@ async function draw(text) {
 async function follow() {
   const last = new Map([...document.querySelectorAll("[data-live]")].map(part => [part, part.innerHTML]));
   await draw(byId("figures").textContent);
-  for (let live = "poll" in document.body.dataset, rest = 1000; live;) {
+  let live = "poll" in document.body.dataset, rest = 1000;
+  while (live) {
     await pause(rest);
     while (document.hidden || document.querySelector("[aria-busy]") || String(getSelection())) await pause(300);
     await plotly;

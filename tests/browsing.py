@@ -1,0 +1,74 @@
+"""The real `steeple ui`, and a plain HTTP client for it."""
+
+import html
+import re
+import subprocess
+import tempfile
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from steeple.report.bulletin import read_progress
+from steeple.store.folder import Folder
+
+from helpers import STEEPLE, wait_until
+
+MARKUP = "</script></textarea><img src=x onerror='window.ran=1'>"
+
+
+class Reply(NamedTuple):
+    status: int
+    body: str
+    headers: dict
+
+    @property
+    def text(self):
+        return html.unescape(self.body)
+
+
+class Site(NamedTuple):
+    folder: Path
+    port: int
+    token: str
+    process: subprocess.Popen
+
+    @property
+    def origin(self):
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def link(self):
+        return f"{self.origin}/?token={self.token}"
+
+    def ask(self, path, form=None, **headers):
+        """As the page itself would, with the path sent as it is. A header that is None is left out."""
+        usual = {"Cookie": f"steeple-{self.port}={self.token}", "Origin": None if form is None else self.origin}
+        headers = {name.replace("_", "-"): value for name, value in (usual | headers).items() if value is not None}
+        with closing(HTTPConnection("127.0.0.1", self.port)) as link:
+            link.request("GET" if form is None else "POST", path, form and urlencode(form, doseq=True), headers)
+            reply = link.getresponse()
+            return Reply(reply.status, reply.read().decode(errors="replace"), dict(reply.headers))
+
+
+@contextmanager
+def site_of(folder):
+    """Afterwards it ends the server, and any job that is left in the folder."""
+    (folder := Path(folder).resolve()).mkdir(exist_ok=True)
+    with (
+        tempfile.NamedTemporaryFile("w+") as log,
+        subprocess.Popen([*STEEPLE, "ui", folder, "--no-browser"], stdout=log, stderr=log) as process,
+    ):
+        try:
+            said = Path(log.name).read_text
+            wait_until(lambda: process.poll() is not None or "Ctrl-C" in said())
+            assert process.poll() is None, said()
+            port, token = re.search(r":(\d+)/\?token=(\S+)", said()).groups()
+            yield Site(folder, int(port), token, process)
+            assert "Traceback" not in said(), said()
+        finally:
+            process.terminate()
+            for each in folder.glob("runs/*/job.log"):
+                if job := read_progress(Folder(each.parent)).owner.process():
+                    job.terminate()

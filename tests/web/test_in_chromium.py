@@ -1,0 +1,196 @@
+"""The page as a person uses it."""
+
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import steeple
+
+from browsing import MARKUP, site_of
+from crossing import drive, register, status
+from helpers import write
+
+LAPTOP, TABLET = {"width": 1280, "height": 720}, {"width": 768, "height": 1024}
+NAMELESS = """[...document.querySelectorAll('main :is(a, button, input, select, textarea, summary, img)')]
+    .filter(each => each.type !== 'hidden' && !(each.labels?.length || each.ariaLabel || each.alt
+        || each.matches('a, button, summary') && each.textContent.trim())).map(each => each.outerHTML)"""
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens the start-up link. No script may fail, and nothing may be fetched from elsewhere."""
+
+    @contextmanager
+    def visit(folder):
+        page, errors, requests = browser.new_page(viewport=LAPTOP), [], []
+        page.set_default_timeout(240_000)
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda said: "Content Security Policy" in said.text and errors.append(said.text))
+        page.on("request", lambda request: requests.append(request.url))
+        with site_of(folder) as site, page.context:
+            page.goto(site.link)
+            page.wait_for_selector("main")
+            yield page
+        assert (errors, [url for url in requests if not url.startswith((site.origin, "data:", "blob:"))]) == ([], [])
+
+    expect.set_options(timeout=60_000)
+    return visit
+
+
+def sound(page):
+    """What holds for every page."""
+    page.wait_for_load_state()
+    for size in (TABLET, LAPTOP):
+        page.set_viewport_size(size)
+        page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth", timeout=10_000)
+    assert (page.evaluate(NAMELESS), page.evaluate("window.ran")) == ([], None)
+
+
+def tab_to(page, name):
+    for _ in range(120):
+        page.keyboard.press("Tab")
+        if page.evaluate("name => [document.activeElement.id, document.activeElement.innerText].includes(name)", name):
+            return
+    pytest.fail(f"Tab never reaches {name}")
+
+
+def downloaded(page, text):
+    with page.expect_download() as download:
+        page.get_by_text(text).click()
+    return shutil.copy(download.value.path(), download.value.suggested_filename)
+
+
+@pytest.mark.timeout(600)
+def test_from_an_empty_folder_to_a_tuned_cartpole_agent_and_its_report(visit):
+    with visit("empty") as page:
+        sound(page)
+        page.get_by_text("New experiment").click()
+        sound(page)
+        page.get_by_role("button", name="CartPole-v1").click()
+        expect(page.locator("main")).to_contain_text("It works")
+        assert page.locator("img").evaluate("image => image.naturalWidth") > 100
+        assert 15 < float(page.locator("dd b").inner_text()) < 30
+        assert "4 numbers" in page.inner_text("dl")
+        sound(page)
+
+        page.get_by_text("Choose the settings").click()
+        for name, value in (("budget", "3"), ("confirm_seeds", "2"), ("steps", "lots")):
+            page.get_by_role("textbox", name=name, exact=True).fill(value)
+        expect(page.get_by_role("group", name="steps", exact=True)).to_contain_text("must be a whole number")
+        page.get_by_role("textbox", name="steps", exact=True).fill("50k")
+        page.get_by_label("Tune activation").check()
+        sound(page)
+        assert "activation: {choose: [" in Path(downloaded(page, "Download YAML")).read_text()
+
+        page.get_by_text("Start tuning").click()
+        page.wait_for_selector("#curves .scatterlayer path")
+        expect(page.get_by_role("button", name="Stop")).to_be_visible()
+        page.get_by_text("Watch it play").click()
+        page.wait_for_function("() => document.querySelector('video')?.videoWidth > 0")
+        sound(page)
+        policy = steeple.load_policy(downloaded(page, "Download the policy"))
+
+        page.get_by_text("Open the report").click()
+        report = page.frame_locator("iframe")
+        expect(report.locator("h1")).to_have_text("Tuning PPO on CartPole-v1")
+        expect(report.locator(".plot .scatterlayer").first).to_be_attached()
+        sound(page)
+
+    env, lengths = gym.make("CartPole-v1"), []
+    for seed in range(5):
+        (observation, _), done = env.reset(seed=seed), False
+        lengths.append(0)
+        while not done:
+            observation, _, *ends, _ = env.step(policy.predict(observation)[0])
+            done, lengths[-1] = any(ends), lengths[-1] + 1
+    assert np.mean(lengths) > 100
+
+
+def test_a_release_is_approved_and_rolled_back_by_keyboard(visit):
+    register(0.5), register(0.7, monitor={"catastrophic": "collision"})
+    with steeple.deploy("crossing") as deployment:
+        drive(deployment, 50)
+        deployment.act([0.1, 0], conditions={"site": MARKUP}), deployment.feedback(1, True, info={"collision": 1})
+    register(0.6, rollout=[{"share": "5%", "approval": True}])
+    with visit(".") as page:
+        for text in ("Releases", "crossing", "Incident 1"):
+            page.get_by_role("link", name=text).click()
+            sound(page)
+        assert MARKUP in page.inner_text("dl")
+        page.get_by_role("link", name="Version 2").click()
+        expect(page.get_by_label("Gates")).to_contain_text("collision@nominal")
+        sound(page)
+        page.get_by_role("link", name="crossing").click()
+        expect(page.get_by_label("Monitor of version 2")).to_contain_text("return")
+
+        for opener, then in (
+            ("approve", "Version 3 is in its stage: canary 5%"),
+            ("rollback", "Roll back version 2"),
+            ("rollback", "Version 1 is the champion"),
+        ):
+            tab_to(page, f"{opener}-opener"), page.keyboard.press("Enter")
+            tab_to(page, f"{opener}-why"), page.keyboard.type(MARKUP), page.keyboard.press("Enter")
+            expect(page.locator("#standing")).to_contain_text(then)
+            sound(page)
+        expect(page.get_by_label("Audit log")).to_contain_text(f"From version 2. {MARKUP}")
+    assert (status().champion, status().candidate) == (1, None)
+    assert [each["action"] for each in status().audit[-4:]] == ["approved", "advanced", "withdrew", "rolled back to"]
+
+
+def test_a_stale_page_rolls_nothing_back():
+    register(0.5), register(0.6), register(0.7)
+    with site_of(".") as site:
+        replies = [site.ask("/releases/crossing", {"do": "rollback", "version": 3, "by": "ops"}) for _ in range(2)]
+    assert ([each.status for each in replies], status().champion) == ([303, 400], 2)
+
+
+def test_an_own_file_is_added_and_its_fault_and_its_words_are_shown_as_text(visit):
+    source = f"""
+        from gymnasium.envs.classic_control import CartPoleEnv
+        class Mine(CartPoleEnv):
+            def __init__(self, motto={MARKUP!r}):
+                super().__init__()
+                self.motto = motto
+            def step(self, action):
+                raise RuntimeError(self.motto)
+    """
+    with visit("work") as page:
+        tab_to(page, "New experiment"), page.keyboard.press("Enter")
+        page.get_by_label("Add a Python file").set_input_files(write("mine.py", source))
+        page.get_by_role("button", name="Mine").click()
+        expect(page.locator(".problem")).to_contain_text(f"RuntimeError: {MARKUP}")
+        sound(page)
+        page.get_by_text("Change the settings").click()
+        assert MARKUP in page.get_by_role("textbox", name="motto").first.get_attribute("placeholder")
+        page.fill("#yaml", f"env: mine.py:Mine  # {MARKUP}\nagent: {{algorithm: dqn, buffer_size: 777}}")
+        expect(page.get_by_role("textbox", name="buffer_size", exact=True)).to_have_value("777")
+        page.get_by_text("Train once").click()
+        expect(page.locator(".finding")).to_contain_text(MARKUP, timeout=120_000)
+        sound(page)
+
+
+def test_two_experiments_are_compared_whatever_their_names(visit):
+    names = ["<img src=x onerror=window.ran=1>", "50% #2 & é?"]
+    for name, rate in zip(names, (1e-6, 3e-3), strict=True):
+        data = {"env": "CartPole-v1", "agent": {"learning_rate": rate, "n_steps": 32}, "runtime": {"workers": 1}}
+        steeple.train(data, out=name, overrides={"train.steps": 1024, "train.seeds": 2}, progress=False)
+    with visit(".") as page:
+        page.get_by_role("button", name="Compare").click()
+        expect(page.locator(".problem")).to_contain_text("Tick two")
+        for name in names:
+            page.get_by_label(f"Compare {name}").check()
+        sound(page)
+        page.get_by_role("button", name="Compare").click()
+        for name in names:
+            expect(page.frame_locator("iframe").locator("body")).to_contain_text(name)
+        for row in (0, 1):
+            page.get_by_role("link", name="Experiments", exact=True).click()
+            page.locator("td a").nth(row).click()
+            sound(page)
+            page.get_by_text("Open the report").click()
+            expect(page.frame_locator("iframe").locator("h1")).to_contain_text("CartPole-v1")
