@@ -81,6 +81,10 @@ def test_no_page_leads_outside_the_folder(site, way):
     assert (site.folder.parent / "secret.yaml").read_text() == SECRET
 
 
+def test_the_record_of_what_a_job_ran_cannot_be_edited(site):
+    assert "record of what a job ran" in site.ask("/settings/runs/pole/source/pole.yaml").body
+
+
 def test_a_link_that_leads_outside_is_neither_listed_nor_followed(site):
     assert "link.yaml" not in site.ask("/").body
     assert site.ask("/settings/link.yaml").status == site.ask(f"{view_of(site)}link.html").status == 403
@@ -119,10 +123,10 @@ def test_no_setting_may_name_a_file_outside(data, key):
         workspace.confine(data, Path.cwd())
 
 
-def test_an_upload_stays_inside_and_replaces_nothing(site):
-    for _ in range(2):
-        assert site.ask("/new", {"name": "../mine.py", "source": "class Mine(gym.Env): ..."}).status == 303
-    assert len(list(site.folder.glob("*mine*.py"))) == 2
+def test_an_upload_stays_inside_and_loses_nothing(site):
+    for name in ("First", "Second"):
+        assert site.ask("/new", {"name": "../mine.py", "source": f"class {name}(gym.Env): ..."}).status == 303
+    assert {each.suffix: each.read_text()[6] for each in site.folder.glob("*mine*")} == {".old": "F", ".py": "S"}
     assert not (site.folder.parent / "mine.py").exists()
     assert site.ask("/new", {"name": "big.py", "source": "#" * 2**22}).status == 413
 

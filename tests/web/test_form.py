@@ -5,12 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from steeple import InputError
 from steeple.agents import ALGORITHMS
+from steeple.spec.document import key_path
 from steeple.web.draft import Draft, first_text
+from steeple.web.splice import with_value, without
 from steeple.web.workspace import Workspace
 
 from browsing import site_of
-from helpers import faulty, write
+from helpers import ROOT, faulty, wait_until, write
 
 OWN = """\
 # My notes stay.
@@ -68,6 +71,51 @@ def test_a_change_touches_only_its_own_line():
     changes = {"agent.learning_rate:high": "0.1", "agent.n_steps:tuned": None, "search.budget:value": "10m"}
     expected = OWN.replace("1e-2]", "0.1]").replace("  n_steps: tune\n", "") + "search:\n  budget: 10m\n"
     assert edited(OWN, changes).text.replace("0.0001", "1e-4") == expected
+    long = (ROOT / "examples/warehouse/warehouse.yaml").read_text()
+    assert edited(long, {"agent.gamma:value": "0.97"}).text == long.replace("gamma: 0.98", "gamma: 0.97")
+
+
+@pytest.mark.parametrize(
+    ("before", "path", "value", "after"),
+    [
+        ("---\na:\n    b: 1  # x\n\n# y\nc: 2\n", "a.d", "3", "---\na:\n    b: 1  # x\n    d: 3\n\n# y\nc: 2\n"),
+        ("a:\n  b: 1  # x\n  # y\n  c: 2", "a.b", None, "a:\n  # y\n  c: 2"),
+        ("a:\n  b:\n    - 1\n    - 2\n  # y\nc: 2\n", "a.b", "[3]", "a:\n  b: [3]\n  # y\nc: 2\n"),
+        ("a:\n  b: |\n    text\n\nc: 2\n", "a.b", None, "\nc: 2\n"),
+        ("a:  # x\nc: 2\n", "a.b.c", "1", "a:\n  b:\n    c: 1  # x\nc: 2\n"),
+        ("a:\n  b:\nc: 2\n", "a.d", "1", "a:\n  b:\n  d: 1\nc: 2\n"),
+        ("a: {b: &l 0.2}\nc: *l\n", "a.b", "0.3", "a: {b: &l 0.3}\nc: *l\n"),
+        ("a: &l 0.2\nc: *l\n", "c", "0.3", "a: &l 0.2\nc: 0.3\n"),
+        ("a: {b: 1, c: 2}", "a.b", None, "a: {c: 2}"),
+        ("a: {b: 1, c: 2}", "a.c", None, "a: {b: 1}"),
+        ("a: {}", "a.b.c", "x, y", 'a: {b: {c: "x, y"}}'),
+        ('{"env": "É"}', "env.args.g", "1", '{"env": {id: "É", args: {g: 1}}}'),
+        ("agent: dqn\n", "agent.algorithm", "a2c", "agent:\n  algorithm: a2c\n"),
+        ("env: A\nagent: dqn\n", "agent.algorithm", None, "env: A\n"),
+    ],
+)
+def test_a_value_is_spliced_into_any_layout(before, path, value, after):
+    assert (with_value(before, key_path(path), value) if value else without(before, key_path(path))) == after
+
+
+@pytest.mark.parametrize("agent", ["*own", "{<<: *own}"])
+def test_what_the_form_cannot_reach_is_said_at_its_field(agent):
+    with pytest.raises(InputError, match=r"agent.gamma: .* Change it in the YAML"):
+        edited(f"env: CartPole-v1\nx: &own {{gamma: 0.9}}\nagent: {agent}", {"agent.gamma:value": ""})
+
+
+@pytest.mark.parametrize(
+    ("key", "typed"),
+    [("agent.ent_coef:choices", "0,01"), ("agent.gamma:choices", "0,5; 0,9"), ("train.steps:value", "10.000")],
+)
+def test_a_number_that_could_be_two_things_is_refused(key, typed):
+    with pytest.raises(InputError, match=key.partition(":")[0]):
+        edited(first_text("CartPole-v1"), {key: typed}).load("tune")
+
+
+def test_lists_need_no_spaces_or_brackets():
+    data = edited(first_text("CartPole-v1"), {"agent.n_steps:choices": "8,16,32", "policy.width:value": "8, 4"}).data()
+    assert (data["agent"]["n_steps"], data["policy"]["width"]) == ({"choose": [8, 16, 32]}, [8, 4])
 
 
 def test_ticks_and_ranges_become_the_search():
@@ -85,6 +133,11 @@ def test_ticks_and_ranges_become_the_search():
 def test_another_algorithm_brings_its_own_search():
     agent = edited(first_text("CartPole-v1"), {"agent.algorithm:value": "dqn"}).data()["agent"]
     assert agent == {"algorithm": "dqn"} | dict.fromkeys(ALGORITHMS["dqn"].searched_by_default, "tune")
+    own = "env: CartPole-v1\nagent:\n  n_steps: 64\n  gamma: 0.9\n  clip_range: 0.1\n"
+    assert edited(own, {"agent.algorithm:value": "dqn"}).text.splitlines()[2:] == [
+        *("  # n_steps: 64", "  gamma: 0.9", "  # clip_range: 0.1", "  algorithm: dqn")
+    ]
+    assert edited(own, {"agent.algorithm:value": "a2c"}).data()["agent"]["n_steps"] == 64
 
 
 @pytest.mark.parametrize("typed", ["0.9\nseed: 7", "0.9 # more", "*alias", "a: b", "}"])
@@ -127,6 +180,32 @@ def test_saving_and_downloading_give_the_text_and_a_change_from_elsewhere_is_not
     assert (site.folder / "pole.yaml").read_text() == OWN
     assert sent(site, "save", mine).status == 200
     assert (site.folder / "pole.yaml").read_text() == mine
+
+
+def test_a_windows_file_stays_one_and_a_search_with_no_tick_is_spelt_out(site):
+    (file := site.folder / "windows.yaml").write_bytes(b"\xef\xbb\xbfenv: CartPole-v1\r\nseed: 1\r\n")
+    page, text = site.ask("/settings/windows.yaml").body, "env: CartPole-v1\nseed: 1\n"
+    assert "tuning searches the usual settings: learning_rate" in page
+    form = {"do": "save", "yaml": text, "shown": text, "seen": re.search(r'name="seen" value="(\w+)"', page)[1]}
+    site.ask("/settings/windows.yaml", form | {"seed:value": "2"})
+    assert file.read_bytes() == b"\xef\xbb\xbfenv: CartPole-v1\r\nseed: 2\r\n"
+
+
+def test_files_with_a_slip_are_still_listed(site):
+    write(site.folder / "slip.yaml", "seed: 1\nenv: {"), write(site.folder / "slip.py", "class Slip(gym.Env):\n  def (")
+    assert re.search(r"slip.yaml</b><span>Line \d cannot be read", site.ask("/").body)
+    assert "slip.py. Line 2 cannot be read" in site.ask("/new").body
+
+
+def test_an_environment_that_hangs_holds_up_no_other_and_is_tried_again_once_it_is_changed(site):
+    source = "from gymnasium.envs.classic_control import CartPoleEnv\nclass E(CartPoleEnv):\n  def step(self, a): {}"
+    for name, step in (("stuck", "__import__('time').sleep(999)"), ("broken", "1 / 0")):
+        write(site.folder / f"{name}/e.py", source.format(step)), write(site.folder / f"{name}/e.yaml", "env: e.py:E")
+        assert "Trying the environment" in site.ask(f"/environment/{name}/e.yaml").body
+    wait_until(lambda: "ZeroDivisionError" in site.ask("/environment/broken/e.yaml").body)
+    assert "Trying the environment" in site.ask("/environment/stuck/e.yaml").body
+    write(site.folder / "stuck/e.py", source.format("[][0]"))
+    wait_until(lambda: "IndexError" in site.ask("/environment/stuck/e.yaml").body)
 
 
 def test_an_unknown_environment_is_answered_at_its_field(site):

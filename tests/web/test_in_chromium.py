@@ -28,7 +28,7 @@ def visit(browser):
     @contextmanager
     def visit(folder):
         page, errors, requests = browser.new_page(viewport=LAPTOP), [], []
-        page.set_default_timeout(240_000)
+        page.set_default_timeout(90_000)
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda said: "Content Security Policy" in said.text and errors.append(said.text))
         page.on("request", lambda request: requests.append(request.url))
@@ -87,10 +87,10 @@ def test_from_an_empty_folder_to_a_tuned_cartpole_agent_and_its_report(visit):
         sound(page)
         assert "activation: {choose: [" in Path(downloaded(page, "Download YAML")).read_text()
 
-        page.get_by_text("Start tuning").click()
+        page.get_by_role("button", name="Start tuning").click()
         page.wait_for_selector("#curves .scatterlayer path")
         expect(page.get_by_role("button", name="Stop")).to_be_visible()
-        page.get_by_text("Watch it play").click()
+        page.get_by_text("Watch it play").click(timeout=400_000)
         page.wait_for_function("() => document.querySelector('video')?.videoWidth > 0")
         sound(page)
         policy = steeple.load_policy(downloaded(page, "Download the policy"))
@@ -134,7 +134,12 @@ def test_a_release_is_approved_and_rolled_back_by_keyboard(visit):
             ("rollback", "Version 1 is the champion"),
         ):
             tab_to(page, f"{opener}-opener"), page.keyboard.press("Enter")
-            tab_to(page, f"{opener}-why"), page.keyboard.type(MARKUP), page.keyboard.press("Enter")
+            (
+                page.keyboard.press("Tab"),
+                page.keyboard.press("Tab"),
+                page.keyboard.type(MARKUP),
+                page.keyboard.press("Enter"),
+            )
             expect(page.locator("#standing")).to_contain_text(then)
             sound(page)
         expect(page.get_by_label("Audit log")).to_contain_text(f"From version 2. {MARKUP}")
@@ -142,11 +147,20 @@ def test_a_release_is_approved_and_rolled_back_by_keyboard(visit):
     assert [each["action"] for each in status().audit[-4:]] == ["approved", "advanced", "withdrew", "rolled back to"]
 
 
-def test_a_stale_page_rolls_nothing_back():
+def test_a_stale_page_approves_nothing_and_rolls_nothing_back():
     register(0.5), register(0.6), register(0.7)
     with site_of(".") as site:
         replies = [site.ask("/releases/crossing", {"do": "rollback", "version": 3, "by": "ops"}) for _ in range(2)]
-    assert ([each.status for each in replies], status().champion) == ([303, 400], 2)
+        assert ([each.status for each in replies], status().champion) == ([303, 400], 2)
+        register(
+            0.7, rollout=[{"share": share, "approval": True, "episodes": 10} for share in ("90%", "95%")], margin=None
+        )
+        form = {"do": "approve", "version": 4, "stage": "canary 90%", "by": "ops"}
+        assert site.ask("/releases/crossing", form).status == 303
+        with steeple.deploy("crossing") as deployment:
+            drive(deployment, 40)
+        assert "is 'canary 95%', and not 'canary 90%'" in site.ask("/releases/crossing", form).text
+    assert (status().stage, status().waiting) == ("canary 90%", True)
 
 
 def test_an_own_file_is_added_and_its_fault_and_its_words_are_shown_as_text(visit):
@@ -169,6 +183,10 @@ def test_an_own_file_is_added_and_its_fault_and_its_words_are_shown_as_text(visi
         assert MARKUP in page.get_by_role("textbox", name="motto").first.get_attribute("placeholder")
         page.fill("#yaml", f"env: mine.py:Mine  # {MARKUP}\nagent: {{algorithm: dqn, buffer_size: 777}}")
         expect(page.get_by_role("textbox", name="buffer_size", exact=True)).to_have_value("777")
+        with page.expect_event("dialog") as asked:
+            page.once("dialog", lambda dialog: dialog.dismiss())
+            page.get_by_role("link", name="Try it").click(no_wait_after=True)
+        assert asked.value.type == "beforeunload"
         page.get_by_text("Train once").click()
         expect(page.locator(".finding")).to_contain_text(MARKUP, timeout=120_000)
         sound(page)
@@ -188,6 +206,8 @@ def test_two_experiments_are_compared_whatever_their_names(visit):
         page.get_by_role("button", name="Compare").click()
         for name in names:
             expect(page.frame_locator("iframe").locator("body")).to_contain_text(name)
+        page.get_by_role("link", name="Experiments", exact=True).click()
+        expect(page.locator(".tile")).to_contain_text("comparison-")
         for row in (0, 1):
             page.get_by_role("link", name="Experiments", exact=True).click()
             page.locator("td a").nth(row).click()

@@ -70,7 +70,7 @@ def test_a_job_outlives_the_server_stops_and_resumes_although_its_file_has_chang
             done = {each["id"] for each in records(folder.path) if each["status"] == "finished"}
             write(work / "open", ""), write(work / "search.yaml", "env: Acrobot-v1")
             site.ask(job, {"do": "resume"})
-            shown(site, job, "Open the report", "6 trials")
+            assert "Change the settings" not in shown(site, job, "Open the report", "6 trials")
     assert set() < done < {each["id"] for each in records(folder.path) if each["status"] == "finished"}
 
 
@@ -85,10 +85,11 @@ def test_a_job_from_the_command_line_is_followed_with_its_failures_and_its_death
         finally:
             process.kill()
         shown(site, "/job/deep/in/here", "ended from outside", 'id="resume"')
-        write(work / "open", "")
+    write(work / "open", "")
+    with site_of(moved := work.rename(work.with_name("moved"))) as site:
         site.ask("/job/deep/in/here", {"do": "resume"})
-        shown(site, "/job/deep/in/here", "Open the report")
-    assert {each["settings"]["seed"] for each in records(work / "deep/in/here")} == {5}
+        shown(site, "/job/deep/in/here", "Open the report", 'href="/settings/search.yaml"')
+    assert {each["settings"]["seed"] for each in records(moved / "deep/in/here")} == {5}
 
 
 def test_a_progress_file_cannot_point_stop_at_another_process_and_a_damaged_one_hides_no_result(work):

@@ -5,11 +5,10 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 
 from steeple.api.working import Place
 from steeple.errors import InputError, NotMet
-from steeple.files import write
+from steeple.files import as_path, write
 from steeple.policy.file import POLICY_FILE
 from steeple.releasing import rollout
 from steeple.releasing.names import Wanted, person, plain_name
@@ -95,17 +94,24 @@ def rollback(
 
 
 def approve(
-    name: str, *, override: bool = False, registry: Place | None = None, why: str | None = None, by: str | None = None
+    name: str,
+    *,
+    stage: str | None = None,
+    override: bool = False,
+    registry: Place | None = None,
+    why: str | None = None,
+    by: str | None = None,
 ) -> ModelStatus:
     """Let the candidate begin the stage that waits for a person. `name@3` does so only if version 3 is the candidate.
 
+    With `stage`, such as `"canary 50%"`, it does so only if that one is next.
     With `override` and `why`, it goes on although it has not passed its present stage.
     """
     wanted = Wanted.read(name)
     with Registry(registry) as opened:
         with opened.changing(wanted.name) as change:
             version = wanted.version_in(change.state) if wanted.pinned else None
-            rollout.approve(change, person(by), why, override=override, version=version)
+            rollout.approve(change, person(by), why, override=override, version=version, stage=stage)
         return model_status(opened, wanted.name, _LATEST)
 
 
@@ -129,7 +135,7 @@ def list_releases(
         card, version = version_card(opened, wanted)
     if out is None:
         return card
-    folder = Path(out).expanduser().absolute()
+    folder = as_path(out).absolute()
     files = {folder / POLICY_FILE: version.policy, folder / "card.md": card_page(card).encode()}
     if taken := [path for path in files if path.exists()]:
         raise InputError(f"{taken[0]} is already there. Pass another folder to --out.")

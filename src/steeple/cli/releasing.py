@@ -59,6 +59,7 @@ def releases(
 @commands.command()
 def approve(
     name: Name,
+    stage: Annotated[str | None, typer.Option(metavar="TEXT", help="Only if this is next, as in 'canary 50%'.")] = None,
     override: Annotated[bool, typer.Option("--override", help="Skip the rest of its stage. Needs --why.")] = False,
     registry: Where = None,
     why: Why = None,
@@ -66,7 +67,11 @@ def approve(
     as_json: Json = False,
 ) -> None:
     """Let a candidate begin the stage that waits for a person."""
-    run(lambda: steeple.approve(name, override=override, registry=registry, why=why, by=by), as_json, _verdict)
+    run(
+        lambda: steeple.approve(name, stage=stage, override=override, registry=registry, why=why, by=by),
+        as_json,
+        _verdict,
+    )
 
 
 @commands.command()

@@ -3,11 +3,10 @@
 import atexit
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, Self
 
 from steeple.errors import InputError
-from steeple.files import strict_json
+from steeple.files import as_path, strict_json
 from steeple.policy.file import SB3
 from steeple.releasing.dispatch import Dispatcher
 from steeple.releasing.names import Wanted
@@ -23,7 +22,7 @@ Place = str | os.PathLike[str]
 def open_steward(source: Place, registry: Place | None) -> Steward:
     """Of a policy file, under its stem, or of a name in the registry."""
     text = os.fspath(source)
-    path = Path(text).expanduser()
+    path = as_path(text)
     if not (text.startswith(SB3) or path.is_file() or path.suffix in (".safetensors", ".zip") or "/" in text):
         wanted, opened = Wanted.read(text), Registry(registry)
         try:

@@ -1,11 +1,11 @@
 """The policies that the user puts forward, each with the guard and the simulator that it is to be judged with."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from steeple.envs.recipe import Recipe
 from steeple.errors import InputError
+from steeple.files import as_path
 from steeple.releasing.unpacking import pack
 from steeple.releasing.version import FALLBACK, FEATURES, FILTER, Version, describe_policy
 from steeple.spaces.layout import Leaf, Spaces
@@ -51,7 +51,7 @@ def find_entrants(experiment: Experiment, sources: Sequence[str], warnings: list
             "metrics": [list(each) for each in settings.measured],
             "sampled": settings.evaluate.actions == "sampled",
         }
-        version = Version(Path(path).expanduser().read_bytes(), about, packed[features][1])
+        version = Version(as_path(path).read_bytes(), about, packed[features][1])
         own = stage_for(path, named).settings(trained := description["about"]).scored_on()
         spaces = Spaces(tuple(map(Leaf.from_json, description["observation"])), Leaf.from_json(description["action"]))
         entrants.append(Entrant(path, version, _with_tuned(experiment, own, warnings), spaces, trained))

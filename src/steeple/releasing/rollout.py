@@ -51,13 +51,23 @@ def advance(change: Change, who: str, why: str, *, approved: bool = False) -> No
         change.log(who, "advanced", state.candidate, f"To {step}. {why}")
 
 
-def approve(change: Change, who: str, why: str | None, *, override: bool = False, version: int | None = None) -> None:
-    """With `override`, the present stage need not have been passed. `version` is the one that the person has seen."""
+def approve(
+    change: Change,
+    who: str,
+    why: str | None,
+    *,
+    override: bool = False,
+    version: int | None = None,
+    stage: str | None = None,
+) -> None:
+    """With `override`, the present stage need not have been passed. `version` and `stage` are what the person means."""
     state, name = change.state, change.model
     if not state.candidate:
         raise InputError(f"{name} has no candidate, so there is nothing to approve.")
     if version not in (None, state.candidate):
         raise InputError(f"The candidate of {name} is version {state.candidate}, and not {version}. Look again.")
+    if stage not in (None, coming := str(stage_of(state, 1))):
+        raise InputError(f"The next stage of version {state.candidate} is {coming!r}, and not {stage!r}. Look again.")
     if not (state.waiting or override):
         raise InputError(
             f"Version {state.candidate} has not yet passed its stage, {stage_of(state)}. To see why, run: steeple "

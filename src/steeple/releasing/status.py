@@ -40,6 +40,7 @@ class ModelStatus(Result):
     stages: list[str]
     """The candidate's."""
     stage: str | None
+    next_stage: str | None
     waiting: bool
     """For approval of the next."""
     checks: list[Check]
@@ -111,7 +112,8 @@ def model_status(registry: Registry, name: str, latest: int) -> ModelStatus:
         number: {"baseline": _baseline(known[number][0]), **window} for number, window in windows.items() if window
     }
     stages = [str(Step.model_validate(each)) for each in state.stages]
-    aliases = state.champion, state.candidate, stages, str(step) if step else None, state.waiting
+    now, coming = (str(each) if each else None for each in (step, rollout.stage_of(state, 1)))
+    aliases = state.champion, state.candidate, stages, now, coming, state.waiting
     lines = [each._asdict() for each in audit]
     return ModelStatus(name, rollout.standing(name, state), *aliases, checks, versions, monitors, *logs, lines, intact)
 

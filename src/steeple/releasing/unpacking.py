@@ -12,6 +12,7 @@ from typing import Any
 from steeple.envs.locate import locate
 from steeple.envs.recipe import Code
 from steeple.errors import InputError, Problem
+from steeple.files import as_path
 from steeple.spec.inspector import Inspector
 
 _importing = threading.Lock()
@@ -38,7 +39,7 @@ def pack(references: Mapping[str, str], folder: Path) -> tuple[dict[str, str], d
 def _relative(reference: str, folder: Path) -> str:
     where, _, name = (part.strip() for part in reference.rpartition(":"))
     if where.endswith(".py"):
-        where = Path(os.path.relpath((folder / Path(where).expanduser()).resolve(), folder)).as_posix()
+        where = Path(os.path.relpath((folder / as_path(where)).resolve(), folder)).as_posix()
     return f"{where}:{name}"
 
 

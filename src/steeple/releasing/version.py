@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from steeple.envs.metrics import Metric
 from steeple.errors import InputError
+from steeple.files import as_path
 from steeple.policy.file import POLICY_FILE, SB3, read_description, read_policy
 from steeple.releasing.guard import Controller, Guard
 from steeple.releasing.sketch import Sketcher, redacted_columns
@@ -31,7 +32,7 @@ _UNDECLARED = (Metric(VIOLATIONS, VIOLATIONS, "sum", 0.0, True), Metric(SUCCESS,
 
 def describe_policy(path: str) -> dict[str, Any]:
     """Of a policy file that could be served."""
-    if path.startswith(SB3) or "model" in (description := read_description(Path(path).expanduser())):
+    if path.startswith(SB3) or "model" in (description := read_description(as_path(path))):
         raise InputError(
             f"{path} needs Stable-Baselines3 and its pickled code to act, so it cannot be released or served. Train "
             "with one of Steeple's algorithms, or an SB3 class whose policy converts, such as sb3:PPO with an MLP."

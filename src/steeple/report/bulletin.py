@@ -75,12 +75,16 @@ class Progress:
     require: dict[str, str]
     origin: Origin | None
     owner: Owner
+    folder: str = ""
+    """Where it was when this was written."""
     state: State = "starting"
     updated: float = field(default_factory=time.time)
     error: str | None = None
     share: float = 0.0
     """Of all the work."""
     seconds_left: float | None = None
+    seconds_still: float = 0.0
+    """Since any run has taken a step."""
     warnings: list[str] = field(default_factory=list)
     runs: list[Line] = field(default_factory=list)
     """Those under way, after the latest that have ended."""
@@ -111,7 +115,7 @@ class Progress:
         """With the `trials` already as JSON. It is not worth a wait for the disk, or a failure."""
         rows = (json_text(vars(each)) for each in self.trials) if trials is None else trials
         head = vars(self) | {"owner": vars(self.owner), "runs": list(map(vars, self.runs))}
-        head = head | {"origin": self.origin and vars(self.origin), "trials": []}
+        head = head | {"origin": self.origin and vars(self.origin), "folder": str(folder.path), "trials": []}
         partial = folder.progress.with_name(f".progress-{os.getpid()}.partial")
         with suppress(OSError):
             partial.write_text(f"{json_text(head).removesuffix(']}')}{','.join(rows)}]}}")
@@ -140,12 +144,15 @@ class Bulletin(Watcher):
         self._ended: deque[Line] = deque(maxlen=_MOST_RUNS)
         self._rows, self._stale = list[str](), set[int]()
         self._share = self._due = 0.0
+        self._moved = 0.0, time.monotonic()
 
     def open(self, coordinator: Coordinator, command: str) -> None:
         self._coordinator, self._fixed = coordinator, vars(Progress.of(coordinator.experiment, command, os.getpid()))
         runs = [run for trial in coordinator.trials.values() for run in trial.runs.values()]
         self._ended += map(_line, sorted(runs, key=lambda run: run.purpose != "search")[-_MOST_RUNS:])
         self._earlier = sum(run.cost for run in runs if run.status != "interrupted")
+        earlier = read_progress(coordinator.folder)
+        self._share = earlier.share if earlier and earlier.state != "finished" else 0
         self._post("running")
 
     def close(self, error: BaseException | None) -> None:
@@ -169,6 +176,7 @@ class Bulletin(Watcher):
     def progress(self, done: float, planned: float, active: Sequence[Activity]) -> None:
         self._other.progress(done, planned, active)
         left = self._pace.left(time.monotonic(), done, planned)
+        self._moved = self._moved if done == self._moved[0] and active else (done, time.monotonic())
         if self._coordinator and time.monotonic() > self._due:
             self._share = (self._earlier + done) / (self._earlier + planned or 1)
             self._post("running", active, left)
@@ -207,6 +215,7 @@ class Bulletin(Watcher):
             "error": error,
             "share": self._share,
             "seconds_left": left,
+            "seconds_still": time.monotonic() - self._moved[1],
             "warnings": coordinator.warnings,
             "runs": runs,
         }

@@ -30,6 +30,7 @@ class Order(BaseModel):
 
 
 class Approval(Order):
+    stage: str | None = None
     override: bool = False
 
 
@@ -106,7 +107,7 @@ def _add_control(app: FastAPI, models: Models) -> None:
     def approve(name: str, order: Approval) -> dict[str, Any]:
         registry, name = registry_of(name)
         with registry.changing(name) as change:
-            rollout.approve(change, order.by, order.why, override=order.override, version=order.version)
+            rollout.approve(change, order.by, order.why, **order.model_dump(exclude={"by", "why"}))
         return status(name)
 
     @app.post(f"{one}/rollback")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from steeple.envs.faults import summary
 from steeple.report import search_plots
 from steeple.report.bulletin import Line, Progress
-from steeple.report.plots import OWN, STEPS, TRIAL, TUNED, Figure, faint, figure, plain, rounded
+from steeple.report.plots import OWN, SERIES, STEPS, TRIAL, TUNED, Figure, faint, figure, plain, rounded
 from steeple.store.records import FAILURES
 from steeple.studies.results import TrialResult
 
@@ -46,9 +46,13 @@ def _curves(runs: list[Line]) -> Figure | None:
     def kind(run: Line) -> tuple[int, str, str]:
         if run.purpose == "confirm":
             return (3, "Winner", TUNED) if run.trial else (2, "Your values", OWN)
+        if run.purpose == "ablate":
+            return 1, plain(run.label.rpartition(", seed")[0]), SERIES[run.trial % len(SERIES)]
         if run.status == "running":
             return 4, "Training now", "#1a7f4b"
-        return (0, "Earlier trials", faint(TRIAL, 0.6)) if run.purpose == "search" else (1, "Ended", TUNED)
+        return (
+            (0, "Earlier trials", faint(TRIAL, 0.6)) if run.purpose == "search" else (1, "Seeds that have ended", TUNED)
+        )
 
     data, named = [], set[str]()
     for run in sorted((each for each in runs if each.curve), key=kind):
@@ -81,6 +85,6 @@ def _failures(progress: Progress) -> list[Failure]:
         kinds.setdefault(re.sub(r"[\d.,]+", "", reason), []).append((who, reason))
     found = []
     for kind, own in sorted(kinds.items(), key=lambda each: -len(each[1]))[:_REASONS]:
-        who = ", ".join(name for name, _ in own[:_NAMED]) + f" and {len(own) - _NAMED:,} more" * (len(own) > _NAMED)
+        who = "; ".join(name for name, _ in own[:_NAMED]) + f" and {len(own) - _NAMED:,} more" * (len(own) > _NAMED)
         found.append(Failure(who, own[-1][1], details.get(kind)))
     return found

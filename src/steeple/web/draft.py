@@ -1,29 +1,28 @@
 """An experiment file that is being edited. The text is the truth: the form only changes lines of it."""
 
-import io
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 
-from steeple.agents import ALGORITHMS
+from steeple.agents import ALGORITHMS, Algorithm
 from steeple.envs.signature import Signature
 from steeple.errors import InputError, Problem
-from steeple.spec.document import Document, KeyPath, get
+from steeple.files import as_path
+from steeple.spec.document import Document, dotted, entries, get
 from steeple.spec.experiment import Experiment
 from steeple.spec.inspector import Inspector
 from steeple.spec.load import load_experiment
 from steeple.spec.source import expand_shorthand
+from steeple.spec.space import is_marker
 from steeple.spec.yaml_text import dump, parse
 from steeple.web.form import ALGORITHM, Group, groups_of
+from steeple.web.splice import with_value, without
 from steeple.web.workspace import Workspace
-
-_SHORT = {"env": "id", "agent": "algorithm"}
 
 
 def first_text(env: str) -> str:
@@ -55,34 +54,40 @@ class Draft:
 
     def groups(self) -> list[Group]:
         """None can be shown for text that cannot be read."""
-        try:
-            data = parse(self.text, Document())
-        except InputError:
-            return []
-        if not isinstance(data, dict):
-            return []
-        expand_shorthand(data)
-        return groups_of(data, self._signature(data))
+        return groups_of(data, self._signature(data)) if (data := self._plain()) else []
 
     def changed(self, form: Mapping[str, list[str]], shown: list[Group]) -> "Draft":
-        """With what the person has done to the rows that they were `shown`. Comments and other lines stay."""
+        """With what the person has done to the rows that they were `shown`. All else stays as it is written."""
         posted = [(row, row.posted(form)) for group in shown for row in group.rows]
         changes = {row.path: row.written(new) for row, new in posted if row.written(new) != row.written(row.entry)}
-        if not changes:
-            return self
-        yaml = YAML(pure=True)
-        yaml.preserve_quotes, yaml.width = True, 1000
-        try:
-            tree = yaml.load(self.text)
-            before = str(get(tree, ALGORITHM) or "ppo").lower()
-            for path, text in changes.items():
-                _set(tree, path, None if text is None else yaml.load(f"x: {text}")["x"])
-            if ALGORITHM in changes:
-                _change_algorithm(tree["agent"], before)
-            yaml.dump(tree, out := io.StringIO())
-        except (YAMLError, TypeError, ValueError, AttributeError, LookupError):
-            raise InputError("The form cannot change the file as it is now written. Mend the YAML first.") from None
-        return Draft(self._workspace, self.path, out.getvalue())
+        text, before = self.text, self._plain()
+        for path, value in changes.items():
+            try:
+                text = without(text, path) if value is None else with_value(text, path, value)
+                done = get(Draft(self._workspace, self.path, text)._plain(), path)
+                if repr(done) != repr(value and parse(value, Document())):
+                    raise ValueError("it comes from an alias or a merge")
+            except (YAMLError, ValueError, RecursionError):
+                advice = "cannot be changed from the form as the file is now written. Change it in the YAML."
+                raise InputError(Problem(advice, dotted(path))) from None
+        draft = Draft(self._workspace, self.path, text)
+        return draft._after_algorithm(get(before, ALGORITHM)) if ALGORITHM in changes else draft
+
+    def unticked(self) -> list[str]:
+        """What a search would vary although nothing is marked."""
+        data = self._plain()
+        agent, kind = get(data, ("agent",)), _algorithm(get(data, ALGORITHM))
+        if not (data and kind) or _has_marker(data):
+            return []
+        return [key for key in kind.searched_by_default if get(agent, (key,)) is None]
+
+    def code_changed(self) -> float:
+        """When a Python file beside it, or beside its environment's, was last saved."""
+        with suppress(InputError, OSError, RuntimeError, ValueError):
+            env, home = self._environment(self._plain())
+            folders = {home, (home / str(env).rpartition(":")[0]).parent if ".py:" in str(env) else home}
+            return max(file.stat().st_mtime for folder in folders for file in folder.glob("*.py"))
+        return 0
 
     def load(self, command: str) -> Experiment:
         """Checked in full, from beside its file, which is left as it is."""
@@ -95,40 +100,45 @@ class Draft:
             except InputError as error:
                 raise InputError(*(Problem(p.message, p.key, None, p.line) for p in error.problems)) from None
 
-    def _signature(self, data: dict[Any, Any]) -> Signature | None:
+    def _plain(self) -> dict[Any, Any]:
+        """As far as it can be read."""
+        with suppress(InputError):
+            if isinstance(data := parse(self.text, Document()), dict):
+                expand_shorthand(data)
+                return data
+        return {}
+
+    def _environment(self, data: dict[Any, Any]) -> tuple[Any, Path]:
         env, folder = get(data, ("env", "id")), get(data, ("env", "folder"))
-        try:
-            self._workspace.confine({"env": {"id": env, "folder": folder}}, self.path.parent)
-            home = (self.path.parent / Path(folder if isinstance(folder, str) else "").expanduser()).resolve()
-            source = home / str(env).rpartition(":")[0]
-            return (
-                signature_of(env, home, source.stat().st_mtime if source.is_file() else 0)
-                if isinstance(env, str)
-                else None
-            )
-        except (InputError, OSError, RuntimeError):  # Checking it in full will say why.
-            return None
+        self._workspace.confine({"env": {"id": env, "folder": folder}}, self.path.parent)
+        return env, (self.path.parent / as_path(folder if isinstance(folder, str) else "")).resolve()
+
+    def _signature(self, data: dict[Any, Any]) -> Signature | None:
+        with suppress(InputError, OSError, RuntimeError, ValueError):  # Checking it in full will say why.
+            env, home = self._environment(data)
+            return signature_of(env, home, self.code_changed()) if isinstance(env, str) else None
+        return None
+
+    def _after_algorithm(self, before: Any) -> "Draft":
+        """What the new one lacks, or means something else by, becomes a comment. The usual ticks become its own."""
+        old, new = _algorithm(before), _algorithm(get(data := self._plain(), ALGORITHM))
+        if not (old and new):
+            return self
+        agent, text = dict(entries(data.get("agent"))), self.text
+        ticked = [key for key in old.searched_by_default if agent.get(key) == "tune"]
+        alike = old.off_policy == new.off_policy
+        foreign = old.model_fields.keys() - (new.model_fields.keys() - (set() if alike else {"n_steps"}))
+        for key in [key for key in agent if key in ticked or key in foreign]:
+            text = without(text, ("agent", key), as_comment=key not in ticked)
+            del agent[key]
+        for key in new.searched_by_default if ticked else ():
+            text = text if key in agent else with_value(text, ("agent", key), "tune")
+        return Draft(self._workspace, self.path, text)
 
 
-def _set(tree: Any, path: KeyPath, value: Any) -> None:
-    key = path[0]
-    if len(path) == 1:
-        tree.pop(key, None) if value is None else tree.update({key: value})
-        return
-    if not isinstance(inner := tree.get(key), dict):
-        tree[key] = CommentedMap({_SHORT[str(key)]: inner} if isinstance(inner, str) and key in _SHORT else {})
-    _set(tree[key], path[1:], value)
-    if not tree[key] and key != "agent":
-        del tree[key]
+def _algorithm(name: Any) -> type[Algorithm] | None:
+    return ALGORITHMS.get(str(name or "ppo").lower())
 
 
-def _change_algorithm(agent: Any, before: str) -> None:
-    """What the new one does not have goes. If the old one's usual settings were ticked, the new one's are."""
-    old, new = ALGORITHMS.get(before), ALGORITHMS.get(str(agent.get("algorithm", "ppo")).lower())
-    if not (old and new):
-        return
-    ticked = [key for key in old.searched_by_default if agent.get(key) == "tune"]
-    for key in [key for key in agent if key in ticked or key in old.model_fields.keys() - new.model_fields.keys()]:
-        del agent[key]
-    for key in new.searched_by_default if ticked else ():
-        agent.setdefault(key, "tune")
+def _has_marker(data: Any) -> bool:
+    return is_marker(data) or any(_has_marker(value) for _, value in entries(data))

@@ -1,9 +1,7 @@
 """The pages that make an experiment: choosing an environment, trying it, and its settings."""
 
-import base64
+import codecs
 import re
-import tempfile
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,8 +9,7 @@ from urllib.parse import quote
 import gymnasium as gym
 from fastapi import APIRouter, Response
 
-import steeple
-from steeple.errors import InputError, Problem, SteepleError
+from steeple.errors import InputError, Problem
 from steeple.files import write
 from steeple.spec.release import usual_name
 from steeple.spec.yaml_text import read_text
@@ -21,6 +18,7 @@ from steeple.web import jobs
 from steeple.web.draft import Draft, first_text, signature_of
 from steeple.web.form import Group
 from steeple.web.pages import Here, Posted, Site, go
+from steeple.web.trying import tryout_of
 from steeple.web.workspace import environment_classes, environments_in
 
 routes = APIRouter()
@@ -30,9 +28,6 @@ _FEATURED = {
     "Pendulum-v1": "Swing a pendulum up and hold it, with a smooth force.",
     "steeple.tasks:Warehouse": "Route a robot among shelves and other traffic.",
 }
-_checker = ThreadPoolExecutor(1, "steeple-check")
-_checks: dict[Path, tuple[str, Future[dict[str, Any]]]] = {}
-"""By file, the latest check, and the text that it is of."""
 
 
 @routes.get("/new")
@@ -43,7 +38,8 @@ def choose(here: Here) -> Response:
 @routes.post("/new")
 def begin(here: Here, form: Posted) -> Response:
     """Nothing is written for an environment that cannot be found."""
-    workspace, env, where = here.workspace, form.one("env").strip(), "file" if "source" in form else "env"
+    workspace, env = here.workspace, (form.one("env") or form.one("tile")).strip()
+    where = next((key for key in ("source", "tile") if key in form), "env")
     try:
         if "source" in form:
             return _upload(here, form.one("name"), form.one("source"))
@@ -52,7 +48,8 @@ def begin(here: Here, form: Posted) -> Response:
         workspace.confine({"env": env}, workspace.root)
         env = signature_of.__wrapped__(env, workspace.root).id
     except InputError as error:
-        return _choice(here, 400, errors={where: " ".join(each.message for each in error.problems)}, typed=env)
+        told = " ".join(each.message for each in error.problems)
+        return _choice(here, 400, errors={where: told}, error=told if where == "tile" else None, typed=form.one("env"))
     stem = usual_name(re.sub(r"-v\d+$", "", re.split("[:/]", env)[-1]))
     write(path := workspace.unused(stem, ".yaml"), first_text(env))
     return go("environment", workspace.name(path))
@@ -60,7 +57,7 @@ def begin(here: Here, form: Posted) -> Response:
 
 def _choice(here: Site, status: int = 200, **values: Any) -> Response:
     files = here.workspace.survey()[1]
-    own = [(here.workspace.name(path), name) for path in files for name in environments_in(path)]
+    own = [(here.workspace.name(path), *each) for path in files for each in environments_in(path).items()]
     known = sorted(name for name in gym.registry if not name.startswith("GymV"))
     return here.page("choose", status, **{"errors": {}, "typed": ""} | values, own=own, featured=_FEATURED, known=known)
 
@@ -72,34 +69,24 @@ def _upload(here: Site, name: str, source: str) -> Response:
         raise InputError(f"{name} is not Python that can be read: {error}.") from None
     if not found:
         raise InputError("Choose a .py file that has a class derived from gymnasium.Env.")
-    write(here.workspace.unused(re.sub(r"\W", "_", name[:-3])[:100] or "env", ".py"), source.replace("\r\n", "\n"))
+    stem = re.sub(r"\W", "_", name[:-3])[:100] or "env"
+    if (path := here.workspace.inside(f"{stem}.py")).is_file():
+        write(here.workspace.unused(stem, ".py.old"), path.read_bytes())
+    write(path, source.replace("\r\n", "\n"))
     return go("new")
 
 
 @routes.get("/environment/{name:path}")
 def environment(here: Here, name: str) -> Response:
-    text = read_text(path := here.workspace.file(name))
-    if path not in _checks or _checks[path][0] != text:
-        _checks[path] = text, _checker.submit(_check, Draft(here.workspace, path, text))
-    found = future.result() if (future := _checks[path][1]).done() else None
-    return here.page("environment", name=name, found=found, live=not found)
+    tryout = tryout_of(Draft(here.workspace, path := here.workspace.file(name), read_text(path)))
+    found = tryout.found()
+    return here.page("environment", name=name, found=found, slow=tryout.seconds > 30, live=not found)
 
 
 @routes.post("/environment/{name:path}")
-def check_again(here: Here, name: str) -> Response:
-    _checks.pop(here.workspace.file(name), None)
+def try_again(here: Here, name: str) -> Response:
+    tryout_of(Draft(here.workspace, path := here.workspace.file(name), read_text(path)), anew=True)
     return go("environment", name)
-
-
-def _check(draft: Draft) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            draft.data()
-            result = steeple.check(draft.path, frame=(frame := Path(scratch, "frame.png")))
-        except SteepleError as error:
-            return {"problems": error.problems if isinstance(error, InputError) else [Problem(str(error))]}
-        picture = base64.b64encode(frame.read_bytes()).decode() if frame.exists() else None
-    return {"problems": [], "result": result, "picture": picture}
 
 
 @routes.get("/settings/{name:path}")
@@ -128,7 +115,9 @@ def edit(here: Here, name: str, form: Posted) -> Response:
         if draft.text != read_text(path):
             if seen != _version(path):
                 raise InputError(f"{name} has been changed elsewhere. Download your version, or reload for that one.")
-            write(path, draft.text)
+            old = path.read_bytes()
+            text = draft.text.replace("\n", "\r\n") if b"\r\n" in old else draft.text
+            write(path, "\ufeff" * old.startswith(codecs.BOM_UTF8) + text)
         seen = _version(path)
         if action == "save":
             return _editor(here, draft, seen, saved=True)
@@ -141,6 +130,7 @@ def _editor(here: Site, draft: Draft, seen: str, status: int = 200, **given: Any
     groups, values = draft.groups(), dict[str, Any](problems=[], warnings=[], saved=False) | given
     errors, elsewhere = _placed(values["problems"], groups)
     name = here.workspace.name(draft.path)
+    values |= {"unticked": draft.unticked(), "on_disk": read_text(draft.path)}
     shown = {"name": name, "text": draft.text, "seen": seen, "groups": groups, "errors": errors, "elsewhere": elsewhere}
     return here.page("settings", status, **shown, **values)
 

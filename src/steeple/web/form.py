@@ -1,6 +1,7 @@
 """An experiment's settings as the rows of a form, made from the classes that also make its schema."""
 
 import json
+import re
 import typing
 from collections.abc import Mapping
 from contextlib import suppress
@@ -76,7 +77,7 @@ class Row:
     def written(self, entry: Entry) -> str | None:
         """As YAML on one line, or None for no line."""
         if not entry.tuned:
-            return _legal(entry.value) if entry.value else None
+            return _legal(_listed(entry.value)) if entry.value else None
         default = f", default: {_legal(entry.value, inside=True)}" if entry.value else ""
         if self.search == "choices":
             return f"{{choose: [{', '.join(_legal(each, inside=True) for each in entry.choices)}]{default}}}"
@@ -127,6 +128,7 @@ def _setting(path: KeyPath, model: type[Section], given: Any, default: Any, usua
     # A subclass that only changes a default says nothing new.
     known = (each.model_fields.get(key) for each in model.__mro__ if issubclass(each, Section))
     told = next((each.description for each in known if each and each.description), "")
+    told = "The way of learning. `ppo` suits most tasks. The YAML takes others too." if path == ALGORITHM else told
     options, number = _OPTIONS.get(path) or _options(info), number_kind(info.annotation)
     built_in = built_in or ({"choose": list(map(_read, options))} if options else _around(default) if number else None)
     common = key in _ALWAYS or key in usual or path in _BUDGET[:3] or given is not None
@@ -208,6 +210,16 @@ def _legal(text: str, *, inside: bool = False) -> str:
     return text if whole and text.isprintable() and (" #" not in f" {text}" or text[0] in "\"'") else json.dumps(text)
 
 
+def _listed(text: str) -> str:
+    """`64, 64` is a list whose brackets were left out."""
+    parts = text.split(", ")
+    return f"[{text}]" if len(parts) > 1 and all(type(_read(each)) in (int, float) for each in parts) else text
+
+
 def _split(listed: str) -> tuple[str, ...]:
+    """`0,01` may be one number or two, so it stays text, which a setting of numbers refuses."""
+    parts = re.split(r"\s*;\s*|,\s+", listed)
+    if any(re.fullmatch(r"-?\d+,\d+", each) for each in parts):
+        return tuple(parts)
     found = _read(f"[{listed}]")
     return tuple(_inline(each) or "null" for each in found) if isinstance(found, list) else (listed,)

@@ -1,6 +1,7 @@
 """Jobs as the page sees them. Each is the ordinary command in a process of its own, and is known by its folder."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -71,6 +72,16 @@ class Job:
     @property
     def updated(self) -> float:
         return self.progress.updated if self.progress else self.folder.path.stat().st_mtime
+
+    def where(self, workspace: Workspace, path: str) -> Path | None:
+        """Where something that the job began from is now. It may have been moved or copied together with the job."""
+        with suppress(ValueError):
+            then = self.progress.folder if self.progress else ""
+            moved = Path(os.path.normpath(self.folder.path / os.path.relpath(path, then)))
+            return next(
+                (each.resolve() for each in (moved, Path(path)) if workspace.holds(each) and each.exists()), None
+            )
+        return None
 
     @property
     def resumable(self) -> bool:
@@ -153,11 +164,14 @@ def stop(job: Job) -> None:
 
 
 def _source_of(workspace: Workspace, job: Job, origin: Origin) -> tuple[Path, list[str]]:
-    file, home = workspace.inside(origin.file), workspace.inside(origin.folder)
-    copy = workspace.inside(job.folder.source / f"{file.stem}.yaml")
-    if not copy.is_file() or (file.is_file() and without_passwords(read_text(file)) == read_text(copy)):
+    copy = workspace.inside(job.folder.source / f"{Path(origin.file).stem}.yaml")
+    file, home = job.where(workspace, origin.file), job.where(workspace, origin.folder) or job.folder.source
+    if file and file != copy and (not copy.is_file() or without_passwords(read_text(file)) == read_text(copy)):
         return file, origin.overrides
-    return copy, [*origin.overrides, f"env.folder={json.dumps(str(home))}"]
+    if not copy.is_file():
+        raise InputError(f"{Path(origin.file).name} is gone, and the job stopped before it had made a copy.")
+    others = [each for each in origin.overrides if not each.startswith("env.folder=")]
+    return copy, [*others, f"env.folder={json.dumps(str(home))}"]
 
 
 def _launch(workspace: Workspace, folder: Folder, arguments: list[str], progress: Callable[[int], Progress]) -> None:

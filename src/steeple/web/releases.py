@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from fastapi import APIRouter, Response
 
@@ -30,8 +31,11 @@ def model(here: Here, name: str) -> Response:
 
 @routes.post("/{name}")
 def decide(here: Here, name: str, form: Posted) -> Response:
-    """On the version that the person saw, so a second click or a stale page does nothing."""
-    acts: dict[str, Callable[..., object]] = {"approve": steeple.approve, "rollback": steeple.rollback}
+    """On the version and the stage that the person saw, so a second click or a stale page does nothing."""
+    acts: dict[str, Callable[..., object]] = {
+        "approve": partial(steeple.approve, stage=form.one("stage")),
+        "rollback": steeple.rollback,
+    }
     if not (act := acts.get(form.one("do"))):
         raise Refusal(400, "That is nothing that can be done to a release.")
     try:

@@ -1,6 +1,6 @@
 """The pages of jobs and their results: the list, one job as it goes, its report and its files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fastapi import APIRouter, Response
@@ -19,6 +19,8 @@ from steeple.web.pages import Here, Posted, Site, address, go
 from steeple.web.workspace import environment_of
 
 routes = APIRouter()
+_REPORTS = ("report.html", "compare.html", "comparison.html")
+"""Outside a job's folder: those of a suite, of `compare`, and of several searches."""
 _SANDBOX = (
     "sandbox allow-scripts allow-downloads; default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
     "img-src data: blob:; media-src 'self' data:; frame-ancestors 'self'"
@@ -31,7 +33,7 @@ def home(here: Here) -> Response:
     return _home(here)
 
 
-def _home(here: Site, status: int = 200, error: str | None = None) -> Response:
+def _home(here: Site, status: int = 200, error: str | None = None, ticked: Sequence[str] = ()) -> Response:
     folders, files = here.workspace.survey()
     found = sorted(
         (Job.of(here.workspace, each) for each in folders),
@@ -39,19 +41,21 @@ def _home(here: Site, status: int = 200, error: str | None = None) -> Response:
         reverse=True,
     )
     drafts = [(here.workspace.name(path), env) for path in files if (env := remembered(environment_of, path))]
-    return here.page("home", status, jobs=found, drafts=drafts, error=error, live=not error)
+    reports = [here.workspace.name(each) for each in files if each.name in _REPORTS]
+    shown = {"jobs": found, "drafts": drafts, "reports": reports, "ticked": ticked}
+    return here.page("home", status, **shown, error=error, live=not error)
 
 
 @routes.post("/")
 def compare(here: Here, form: Posted) -> Response:
-    folders = [here.workspace.results(name).path for name in form.get("job", ())]
-    if len(folders) < 2:
-        return _home(here, 400, "Tick two finished experiments or more, and then press Compare.")
-    out = here.workspace.inside(f"runs/comparison-{digest(repr(folders).encode())[:8]}")
+    ticked, metric = form.get("job", []), form.one("metric").strip() or None
+    if len(folders := [here.workspace.results(name).path for name in ticked]) < 2:
+        return _home(here, 400, "Tick two finished experiments or more, and then press Compare.", ticked)
+    out = here.workspace.inside(f"runs/comparison-{digest(repr((ticked, metric)).encode())[:8]}")
     try:
-        report = steeple.compare(*folders, out=out).report
+        report = steeple.compare(*folders, out=out, metric=metric).report
     except InputError as error:
-        return _home(here, 400, str(error))
+        return _home(here, 400, str(error), ticked)
     assert report
     return go("report", here.workspace.name(report))
 
@@ -88,8 +92,9 @@ def _job(here: Site, name: str, status: int = 200, error: str | None = None) -> 
     links = {kind: _link(here, folder.path, path) for kind, path in wanted.items() if path and path.is_file()}
     if job.result and folder.report.is_file():
         links["report"] = address(f"report/{here.workspace.name(folder.report)}")
-    if origin and here.workspace.holds(file := Path(origin.file)) and remembered(environment_of, file):
-        links["settings"] = address(f"settings/{here.workspace.name(file.resolve())}")
+    file = job.where(here.workspace, origin.file) if origin else None
+    if file and not file.is_relative_to(folder.source) and remembered(environment_of, file):
+        links["settings"] = address(f"settings/{here.workspace.name(file)}")
     shown = {"job": job, "board": board, "links": links, "figures": board.figures if board else {}}
     return here.page("job", status, **shown, error=error, live=job.state != "finished")
 

@@ -4,10 +4,10 @@ import os
 import sys
 import threading
 import webbrowser
-from pathlib import Path
 
 from steeple.errors import InputError
 from steeple.extras import lacking
+from steeple.files import as_path
 
 
 def ui(
@@ -23,7 +23,7 @@ def ui(
     """
     if problem := lacking("web"):
         raise InputError(f"The web page {problem}")
-    if not (root := Path(folder).expanduser().resolve()).is_dir():
+    if not (root := as_path(folder).resolve()).is_dir():
         raise InputError(f"There is no folder {root}. Make it, or name another.")
     from steeple.serving.http import listen, run_until_stopped
     from steeple.web.app import site

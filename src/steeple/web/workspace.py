@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from steeple.errors import InputError, Problem
+from steeple.files import as_path
 from steeple.serving.refusal import Refusal
 from steeple.spec.document import Document, KeyPath, dotted, entries, get
 from steeple.spec.yaml_text import parse, read_text
@@ -44,6 +45,8 @@ class Workspace:
         """An experiment file that is there."""
         if (path := self.inside(name)).suffix.lower() not in YAML or not os.path.isfile(path):  # noqa: PTH113
             raise Refusal(404, f"There is no experiment file {name}. It may have been moved.")
+        if any(each.name == "source" and self._has_results(each.parent) for each in path.parents if self.holds(each)):
+            raise Refusal(403, f"{name} is the record of what a job ran. To work on it, copy it out of that folder.")
         return path
 
     def results(self, name: str) -> Folder:
@@ -77,7 +80,7 @@ class Workspace:
     def confine(self, data: Any, home: Path) -> None:
         """Refuse an experiment that names a file elsewhere. `home` is its file's folder."""
         folder = get(data, ("env", "folder"))
-        bases = {home, home / os.path.expanduser(folder) if isinstance(folder, str) else home}  # noqa: PTH111
+        bases = {home, home / as_path(folder) if isinstance(folder, str) else home}
         advice = f"leads outside {self.root}, the only folder that this page works in. Copy it here."
         problems = [
             Problem(advice, dotted(path))
@@ -91,7 +94,7 @@ class Workspace:
         """Any text may be a path to the code that gets it, or hold one as `file.py:name` and `sb3:a.zip,b.pkl` do."""
         bare = re.sub(r"(?i)^\s*(sb3:|agentforge:|sqlite(\+\w+)?:///)", "", text).replace("\\", "/")
         parts = () if "://" in bare else {bare, *bare.split(","), bare.rpartition(":")[0], bare.partition("=")[2]}
-        return any(not self.holds(base / os.path.expanduser(each.strip()[:1000])) for each in parts)  # noqa: PTH111
+        return any(not self.holds(base / as_path(each.strip()[:1000])) for each in parts)
 
     def _has_results(self, path: Path) -> bool:
         with suppress(OSError):
@@ -100,20 +103,27 @@ class Workspace:
 
 
 def environment_of(path: Path) -> str | None:
-    """If it is the file of one experiment."""
-    with suppress(InputError):
-        data = parse(read_text(path), Document()) if path.suffix.lower() in YAML else None
-        if isinstance(data, dict) and "env" in data and "tasks" not in data:
-            return str(get(data, ("env", "id")) or data["env"])
+    """If it is the file of one experiment, or is meant to be."""
+    text = ""
+    try:
+        data = parse(text := read_text(path), Document()) if path.suffix.lower() in YAML else None
+    except InputError as error:
+        return f"Line {error.problems[0].line or 1} cannot be read" if re.search("(?m)^env:", text) else None
+    if isinstance(data, dict) and "env" in data and "tasks" not in data:
+        return str(get(data, ("env", "id")) or data["env"])
     return None
 
 
-def environments_in(path: Path) -> list[str]:
-    """The classes of a Python file that look like environments. It is read, and not run."""
-    with suppress(OSError, SyntaxError, ValueError, RecursionError):
+def environments_in(path: Path) -> dict[str, str | None]:
+    """The classes of a Python file that look like environments, and what is wrong with it. It is read, and not run."""
+    with suppress(OSError, ValueError, RecursionError):
         if path.suffix == ".py" and path.stat().st_size <= _LARGEST_SOURCE:
-            return environment_classes(path.read_bytes())
-    return []
+            try:
+                return dict.fromkeys(environment_classes(source := path.read_bytes()))
+            except SyntaxError as error:
+                names = re.findall(r"(?m)^class (\w+)\(.*Env\b", source.decode(errors="replace"))
+                return dict.fromkeys(names, f"Line {error.lineno} cannot be read")
+    return {}
 
 
 def environment_classes(source: bytes) -> list[str]:

@@ -92,6 +92,7 @@ function edit(form) {
     if (!page) return;
     const text = byId("shown", page).value;
     byId("shown").value = text;
+    shown = seen;
     if (byId("yaml").value !== text) byId("yaml").value = text;
     if (rebuild) swap(byId("groups"), byId("groups", page), false);
     rebuild = false;
@@ -103,14 +104,23 @@ function edit(form) {
       if (slot.textContent && slot.closest("details")) slot.closest("details").open = true;
     }
   }
-  let timer;
+  let timer, leaving = false, shown = 0;
+  // What has been typed in the form has to reach the YAML before that is typed in.
+  byId("yaml").addEventListener("focus", () => shown !== changes && (clearTimeout(timer), settle()));
+  addEventListener("beforeunload", event => {
+    if (!leaving && (shown !== changes || byId("yaml").value !== form.dataset.onDisk)) event.preventDefault();
+    leaving = false;
+  });
   form.addEventListener("input", ({ target }) => {
     changes += 1;
     rebuild ||= ["yaml", "agent.algorithm:value"].includes(target.id);
     clearTimeout(timer);
     timer = setTimeout(settle, target.matches("select, [type=checkbox]") ? 0 : 600);
   });
-  form.addEventListener("submit", event => event.submitter?.value === "validate" && (event.preventDefault(), settle()));
+  form.addEventListener("submit", event => {
+    leaving = event.submitter?.value !== "validate";
+    if (!leaving) event.preventDefault(), settle();
+  });
 }
 
 // A slow request says that it is under way, and cannot be sent twice.
