@@ -1,0 +1,110 @@
+"""What users stored with a release opens whole in every later one, and what a later one stored is refused."""
+
+import json
+import sqlite3
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from safetensors import safe_open
+
+import steeple
+
+from helpers import records
+from samples import TASKS, behaviour, serve
+
+SAMPLES = sorted(Path(__file__).parent.glob("format-*.zip"))
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda path: path.stem)
+def expected(request):
+    with zipfile.ZipFile(request.param) as archive:
+        archive.extractall()
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_there_is_a_sample():
+    assert SAMPLES
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_policy_acts_as_it_did(expected, task):
+    np.testing.assert_allclose(behaviour(task), expected["behaviour"][task], rtol=1e-4, atol=1e-6)
+
+
+def test_each_checkpoint_is_trained_on_from(expected):
+    before = {task: records(f"trainings/{task}")[0] for task in TASKS}
+    result = steeple.train("trainings.yaml", out="trainings", overrides={"train.steps": 128}, progress=False)
+    for task, old in before.items():
+        (new,) = records(f"trainings/{task}")
+        assert (new["id"], new["usage"]["steps"], len(new["jobs"])) == (old["id"], 128, 2)
+        assert new["log"][0] == old["log"][0], "it has a time in it, so only the checkpoint can have given it"
+        assert [each for each in result.tasks[task].warnings if "damaged" in each] == []
+
+
+def test_a_search_is_read_redrawn_and_continued(expected):
+    old, ids = json.loads(Path("search/result.json").read_text()), {each["id"] for each in records("search")}
+    assert {each["id"] for each in steeple.list_runs("search").records} == ids
+    steeple.write_report("search")
+    assert old["verdict"][:20] in Path("search/report.html").read_text()
+    same = steeple.tune("search.yaml", out="search", progress=False).to_dict()
+    assert [same[key] for key in ("trials", "best", "score")] == [old[key] for key in ("trials", "best", "score")]
+    assert {each["id"] for each in records("search")} == ids
+    more = steeple.tune("search.yaml", out="search", overrides={"search.budget": 4}, progress=False)
+    assert len(more.trials) > len(old["trials"])
+
+
+def test_a_registry_keeps_its_log_its_incident_and_its_rollout(expected):
+    status = steeple.list_releases("gate")
+    assert (status.audit, status.audit_intact, status.checks[0].n) == (expected["audit"], True, expected["canary"])
+    assert [each["same"] for each in steeple.replay_incident("gate", 1).to_dict()["steps"]] == [True]
+    serve(range(20, 100))
+    assert steeple.list_releases("gate").champion == 2
+    assert steeple.rollback("gate", by="test").champion == 1
+
+
+def in_metadata(path):
+    with safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    metadata["steeple"] = json.dumps(json.loads(metadata["steeple"]) | {"format": 999})
+    path.write_bytes(safetensors.numpy.save(safetensors.numpy.load(path.read_bytes()), metadata))
+
+
+def in_table(path):
+    with closing(sqlite3.connect(path)) as db, db:
+        ((table,),) = db.execute("SELECT name FROM sqlite_master WHERE name LIKE 'steeple%format%' AND type = 'table'")
+        db.execute(f"UPDATE {table} SET version = 999")
+
+
+def in_text(path):
+    path.write_text(path.read_text().replace('"format": 1', '"format": 999').replace("format: 1", "format: 999"))
+
+
+def train_on():
+    steeple.train("trainings.yaml", out="trainings", overrides={"train.steps": 128}, progress=False)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "age", "use"),
+    [
+        ("search.yaml", in_text, lambda: steeple.check("search.yaml")),
+        ("search/policy.safetensors", in_metadata, lambda: steeple.load_policy("search/policy.safetensors")),
+        ("search/steeple.db", in_table, lambda: steeple.tune("search.yaml", out="search", progress=False)),
+        ("search/runs/*/record.json", in_text, lambda: steeple.write_report("search")),
+        ("trainings/*/runs/*/checkpoints/*", in_metadata, train_on),
+        ("registry.db", in_table, lambda: steeple.list_releases("gate")),
+    ],
+    ids=["experiment file", "policy", "database", "record", "checkpoint", "registry"],
+)
+def test_a_newer_format_is_refused_and_left_as_it_is(expected, pattern, age, use):
+    for path in (paths := list(Path().glob(pattern))):
+        age(path)
+    before = [path.read_bytes() for path in paths]
+    with pytest.raises(
+        (steeple.InputError, steeple.RunFailed), match=r"999, and this Steeple reads up to \d+\. Upgrade"
+    ):
+        use()
+    assert [path.read_bytes() for path in paths] == before
