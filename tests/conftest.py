@@ -2,6 +2,7 @@ import os
 import shutil
 import sys
 
+import hypothesis
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -9,6 +10,11 @@ from steeple.training.backend import learner_variables
 
 # Some tests train in this process, which must then be set up as a worker is, before JAX is imported.
 os.environ.update(learner_variables(1), ORT_DISABLE_TELEMETRY="1")
+
+_ANY_SPEED = {"deadline": None, "database": None, "suppress_health_check": list(hypothesis.HealthCheck)}
+hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=200, **_ANY_SPEED)
+hypothesis.settings.register_profile("explore", derandomize=False, max_examples=3000, **_ANY_SPEED)
+hypothesis.settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):

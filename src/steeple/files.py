@@ -1,15 +1,18 @@
-"""Writing a file so that nobody ever sees half of it."""
+"""Writing a file so that nobody ever sees half of it, and so that damage shows."""
 
 import json
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from steeple.errors import StorageError
+from steeple.errors import InputError, StorageError
 
 
 @contextmanager
@@ -27,6 +30,30 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def as_path(name: str | os.PathLike[str]) -> Path:
+    """With `~` spelt out. As in a shell, and unlike in pathlib, one that is nobody's home is an ordinary name."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
+def full_path(folder: Path, name: str | Path) -> Path:
+    """Of what a user has named from `folder`. It need not exist, but asking whether it does is safe."""
+    try:
+        (path := (folder / as_path(name)).resolve()).exists()
+    except (OSError, ValueError, RuntimeError) as error:
+        why = getattr(error, "strerror", None) or error
+        raise InputError(f"{str(name)!r:.200} cannot be used as a path ({why}). Check how it is written.") from None
+    return path
+
+
+def checksum(text: str, arrays: Mapping[str, NDArray[Any]]) -> int:
+    """Of a file of arrays with a description. It finds damage, and proves nothing about who wrote it."""
+    found = zlib.crc32(text.encode())
+    for _, array in sorted(arrays.items()):
+        found = zlib.crc32(f"{array.dtype}{array.shape}".encode(), found)
+        found = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, found)
+    return found
 
 
 def strict_json(data: Any) -> Any:

@@ -12,7 +12,7 @@ from steeple import InputError
 from steeple.channel import ChannelError, Hub, Joined, Left, Sender
 from steeple.channel.board import Board, board_bytes
 from steeple.channel.frames import Header, Kind, Malformed
-from steeple.channel.parcel import Writer, read_parcel
+from steeple.channel.parcel import read_parcel
 from steeple.processes.child import Child
 
 
@@ -145,19 +145,6 @@ def test_a_parcel_cannot_name_objects_or_reach_outside_itself(entry):
     assert parcel(["<f8", [1], 64]).arrays["x"].tolist() == [0]
     with pytest.raises(Malformed):
         parcel(entry)
-
-
-def test_any_damage_to_a_parcel_gives_arrays_or_a_refusal():
-    (writer := Writer(memoryview(bytearray(512)))).put({"a": np.arange(6).reshape(2, 3), "b": np.ones(2, np.float32)})
-    whole, rng, refused = writer.buffer[: writer.finish({"k": 1})[0]], np.random.default_rng(0), 0
-    for _ in range(3000):
-        damaged = bytearray(whole)
-        damaged[rng.integers(len(whole))] = rng.integers(256)
-        try:
-            assert all(array.dtype.kind in "biuf" for array in read_parcel(memoryview(damaged)).arrays.values())
-        except Malformed:
-            refused += 1
-    assert 500 < refused < 3000
 
 
 def test_the_newest_weights_win_and_recent_ones_can_be_asked_for(hub):

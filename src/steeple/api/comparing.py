@@ -3,14 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from steeple.comparing.analysis import analyse
 from steeple.comparing.options import Direction, Normalize, Options, Test
 from steeple.comparing.output import PAGE, RESULT, check_folder, write_tables
 from steeple.comparing.results import Comparison
 from steeple.comparing.sources import Source, read_sources
-from steeple.files import json_text, write
+from steeple.files import as_path, json_text, write
 from steeple.stats.bootstrap import Kind
 
 
@@ -90,7 +89,7 @@ def compare(
         return result
     from steeple.report.comparing import render_methods  # Only a page needs Plotly.
 
-    folder = Path(out).expanduser().absolute()
+    folder = as_path(out).absolute()
     check_folder(folder, list({each.source for each in found}))
     write(folder / RESULT, "{}")  # It marks the folder as a comparison's, should the rest be cut short.
     result = replace(result, report=folder / PAGE, files=tuple(write_tables(result, folder)))

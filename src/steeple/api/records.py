@@ -10,6 +10,7 @@ from steeple.errors import InputError
 from steeple.exporting.export import export_as_asked, kind_of
 from steeple.exporting.request import ExportResult, Request
 from steeple.exporting.restoring import restored
+from steeple.files import as_path
 from steeple.spec.source import Overrides, Source
 from steeple.studies.listing import RunList, find_run, list_records
 from steeple.studies.reproduce import Reproduction, fresh_folder, lineage, rerun
@@ -34,7 +35,7 @@ def list_runs(
         sort: A field. With `-` in front, the highest comes first.
         out: A `.csv`, `.md` or `.tex` file to write them to. One that is there is replaced only with `force`.
     """
-    file = Path(out).expanduser().absolute() if out else None
+    file = as_path(out).absolute() if out else None
     if force and not file:
         raise InputError("--force has no effect without --out. Leave it out.")
     if file and file.exists() and not force:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from steeple.api.working import Place
 from steeple.errors import InputError
-from steeple.files import write
+from steeple.files import as_path, write
 from steeple.report.evidence_text import scenario_sheet
 from steeple.report.page import write_page
 from steeple.spec.source import Source
@@ -72,7 +72,7 @@ def _for_a_command(env: Source | None) -> str | None:
     """An experiment from Python would have to be written to a file first."""
     if not isinstance(env, str | os.PathLike):
         return None if env is None else "YOUR_EXPERIMENT.yaml"
-    return str(Path(env).expanduser().absolute() if is_experiment(env) else env)
+    return str(as_path(env).absolute() if is_experiment(env) else env)
 
 
 def _kept(result: ScenarioTable, folder: Folder) -> ScenarioTable:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from steeple.errors import InputError
-from steeple.files import write
+from steeple.files import as_path, write
 from steeple.jobs.coordinator import Coordinator
 from steeple.jobs.watcher import Watcher
 from steeple.report.bulletin import Bulletin
@@ -48,7 +48,7 @@ def import_file(
 
     A Zoo file's `algorithm` is by default its name, as in `ppo.yml`.
     """
-    return import_experiment(Path(file).expanduser(), env, algorithm, Path(out))
+    return import_experiment(as_path(file), env, algorithm, Path(out))
 
 
 def watch(
@@ -84,7 +84,7 @@ def check(experiment: Source, *, overrides: Overrides = (), frame: Place | None 
         result = check_experiment(tasks[0])
         if frame is None:
             return result
-        problem = draw_frame(tasks[0], place := Path(frame).expanduser().absolute())
+        problem = draw_frame(tasks[0], place := as_path(frame).absolute())
         return replace(result, warnings=[*result.warnings, problem]) if problem else replace(result, frame=place)
     return SuiteResult("check", {str(each.task): check_experiment(each) for each in tasks})
 
@@ -158,6 +158,7 @@ def tune_each(
     from steeple.search.sections import compare_searches, load_each
 
     experiments, folder = load_each(experiment, searches, methods, overrides, out)
+    experiments = {name: replace(each, origin=None) for name, each in experiments.items()}  # None resumes the rest.
     results = {name: _tune(each, folder / f"{folder.name}-{name}", progress) for name, each in experiments.items()}
     settings = next(iter(experiments.values())).settings
     comparison = compare_searches(results, settings.goal, folder)

@@ -1,5 +1,6 @@
 """Turning a call of the API into output and an exit status."""
 
+import errno
 import json
 import signal
 import sys
@@ -38,6 +39,11 @@ def run_command(call: Callable[[], R], describe: Callable[[R], str], as_json: bo
     except SteepleError as error:
         status, message = FAILED, str(error)
         payload = error.result.to_dict() if isinstance(error, RunFailed) else {}
+    except OSError as error:
+        if not error.filename:
+            raise
+        status = BAD_INPUT if error.errno == errno.ENAMETOOLONG else FAILED
+        message = f"{error.filename} cannot be used ({error.strerror}). Check the path and its permissions."
     except KeyboardInterrupt as stop:
         status, message = STOPPED, "Stopped. Finished runs are kept; run the same command to continue."
         payload = stop.result.to_dict() if isinstance(stop, Interrupted) else {}

@@ -16,6 +16,7 @@ from steeple.comparing.sb3 import EVALUATIONS, MONITOR, find_logs, is_log, log_r
 from steeple.comparing.sheets import Sheet, parse_sheet, read_sheet
 from steeple.comparing.tables import table_runs
 from steeple.errors import InputError, nearest
+from steeple.files import as_path
 
 Source = Any
 """A path, `NAME=PATH`, a result with a `folder`, a data frame, or a list of those; or a dict of them or of scores."""
@@ -76,7 +77,7 @@ def _paths(text: str, name: str | None) -> Iterator[tuple[str | None, Path]]:
     if name is None:
         readings += [(text[:i], text[i + 1 :]) for i in range(1, len(text) - 1) if text[i] == "="]
     for called, place in readings:
-        path = os.path.expanduser(place)  # noqa: PTH111  Path's own raises for a name such as ~x.
+        path = str(as_path(place))
         if found := [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True)):  # noqa: PTH110, PTH207
             yield from ((called, Path(each)) for each in found)
             return

@@ -21,6 +21,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_
 from steeple.envs.faults import user_traceback
 from steeple.envs.recipe import Code
 from steeple.errors import InputError, nearest, suggest
+from steeple.files import as_path, full_path
 from steeple.processes.child import is_child
 
 Creator = Callable[..., Any]
@@ -154,7 +155,7 @@ def _import(where: str, code: Code) -> ModuleType:
             "there, or move the class to a file and write file.py:Class."
         )
     if where.endswith(".py"):
-        return _import_file((code.folder / code.moved(Path(where.replace("\\", "/")).expanduser())).resolve())
+        return _import_file(full_path(code.folder, code.moved(as_path(where.replace("\\", "/")))))
     with _importing(where):
         return importlib.import_module(where)
 

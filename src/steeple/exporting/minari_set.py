@@ -17,7 +17,7 @@ from steeple.envs.locate import locate_env
 from steeple.envs.recipe import Recipe
 from steeple.errors import InputError, StorageError
 from steeple.exporting.recording import Keys, Steps, parts
-from steeple.files import strict_json
+from steeple.files import as_path, strict_json
 from steeple.training.evaluation import Episode
 
 NAME = re.compile(r"[-\w]+-v\d+")
@@ -27,7 +27,7 @@ _NOT_IMPORTABLE = re.compile(r"__main__|_user_file_|<")
 
 
 def minari_home() -> Path:
-    return Path(os.environ.get(HOME_VARIABLE, "~/.minari/datasets")).expanduser().resolve()
+    return as_path(os.environ.get(HOME_VARIABLE, "~/.minari/datasets")).resolve()
 
 
 def dataset_id(out: Path) -> str:

@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 from steeple.envs.faults import describe_loss
 from steeple.errors import InputError, SteepleError
 from steeple.exporting.request import ExportResult, Request
-from steeple.files import json_text
+from steeple.files import as_path, json_text
 from steeple.processes.child import Child, Lost
 from steeple.spec.document import flatten
 from steeple.store.provenance import digest
@@ -89,7 +89,7 @@ def _server(address: str) -> _Store:
 
 
 def _local(out: str) -> _Store:
-    file = Path(out.removeprefix(SQLITE)).expanduser().absolute()
+    file = as_path(out.removeprefix(SQLITE)).absolute()
     if file.suffix.lower() not in SUFFIXES or file.is_dir() or "?" in str(file):
         raise InputError(
             "MLflow keeps runs in a file such as mlflow.db, or on a server such as https://host. Name one."

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from steeple.errors import InputError
+from steeple.files import as_path
 from steeple.spec.source import Overrides, Source
 from steeple.store.reading import StoredRun
 from steeple.studies.results import Result
@@ -33,7 +34,7 @@ class Request:
 
     @property
     def path(self) -> Path:
-        return Path(self.out).expanduser().absolute()
+        return as_path(self.out).absolute()
 
     def refuse(self, options: Iterable[str], when: str) -> None:
         """Any of those options that was given, since it would have no effect."""

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from steeple.envs.recipe import live_object
 from steeple.envs.shipping import fill_in
 from steeple.errors import InputError
-from steeple.files import strict_json
+from steeple.files import as_path, strict_json
 from steeple.spec.document import flatten
 from steeple.spec.experiment import Experiment
 from steeple.spec.load import load_experiment
@@ -44,7 +44,7 @@ def restored(run: StoredRun, code: Path | None, overrides: Overrides) -> Iterato
     _check(code, overrides)
     original, files = Path(run.provenance["folder"]), run.provenance["files"]
     with ExitStack() as cleanup:
-        folder, notes = code.expanduser().resolve() if code else original, []
+        folder, notes = as_path(code).resolve() if code else original, []
         stale = [name for name in files if _is_kept(run, name) and _checksum(original / _path(name)) != files[name]]
         if not code and (stale or not original.is_dir()):
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
@@ -59,7 +59,7 @@ def restored(run: StoredRun, code: Path | None, overrides: Overrides) -> Iterato
 
 
 def _check(code: Path | None, overrides: Overrides) -> None:
-    if code and not code.expanduser().is_dir():
+    if code and not as_path(code).is_dir():
         raise InputError(f"{code} is not a folder. Pass --code the one that the experiment's paths are relative to.")
     for key in _keys(overrides):
         if _NOT_OF_ONE_RUN.fullmatch(key):

@@ -5,18 +5,19 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from steeple.errors import InputError
+from steeple.files import as_path, checksum
 from steeple.policy.custom import CustomFeatures, FeatureNetwork
 from steeple.policy.distributions import FAMILIES
 from steeple.policy.inputs import Inputs, Normalizer
 from steeple.policy.layers import ACTIVATIONS
-from steeple.policy.network import Network, flat_size
+from steeple.policy.network import Critic, Network, flat_size
 from steeple.policy.policy import Policy
 from steeple.spaces.actions import Actions
 from steeple.spaces.layout import MAX_INPUTS, Array, Leaf
@@ -36,6 +37,12 @@ _NETWORK = (
     "differences",
     "pooling",
 )
+_KINDS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("about", "distribution"), (dict,)),
+    **dict.fromkeys(("cnn", "action_mask", "scale_actions", "pooling", "squashed"), (bool,)),
+    **dict.fromkeys(("frames", "memory", "critics", "image_features", "size", "latent", "hold"), (int,)),
+    **dict.fromkeys(("differences", "value_scale", "epsilon", "std"), (int, float)),
+}
 
 
 def policy_bytes(policy: Policy) -> bytes:
@@ -58,13 +65,14 @@ def policy_bytes(policy: Policy) -> bytes:
         "value_scale": policy.value_scale,
         "about": policy.about,
     }
-    return safetensors.numpy.save(arrays, {"steeple": json.dumps(description, allow_nan=False)})
+    description["checksum"] = checksum(json.dumps(description, allow_nan=False), arrays)
+    return safetensors.numpy.save(arrays, {"steeple": json.dumps(description)})
 
 
 def model_paths(reference: str) -> list[Path]:
     """The zip in `sb3:model.zip`, and the statistics too in `sb3:model.zip,vecnormalize.pkl`."""
     model, mark, statistics = reference.removeprefix(SB3).partition(".zip,")
-    return [Path(each).expanduser() for each in ([f"{model}.zip", statistics] if mark else [model])]
+    return [as_path(each) for each in ([f"{model}.zip", statistics] if mark else [model])]
 
 
 def marker_bytes(algorithm: str, why: str, weights: bytes, about: dict[str, Any]) -> bytes:
@@ -80,13 +88,18 @@ def read_description(path: Path) -> dict[str, Any]:
 
 def read_policy(path: str | os.PathLike[str], features: type[FeatureNetwork] | None = None) -> Policy:
     """A file never makes us import anything. If the policy has the user's own feature network, pass its class."""
-    with _opened(path := Path(path).expanduser()) as (file, description):
+    with _opened(path := as_path(path)) as (file, description):
         if "model" in description:
             raise InputError(
                 f"This policy needs Stable-Baselines3 to act, because {description['why']}. Loading its model "
                 f"runs the code in it. If you trust that, write {SB3}{path.with_name(MODEL_FILE)}"
             )
-        return _assemble(description, {name: file.get_tensor(name) for name in file.keys()}, features)  # noqa: SIM118
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        stated = description.pop("checksum", None)  # Whoever edits a file on purpose takes it out.
+        policy = _assemble(description, arrays, features)
+        if stated is not None and stated != checksum(json.dumps(description), arrays):
+            raise ValueError("its checksum does not match")
+        return policy
 
 
 @contextmanager
@@ -108,7 +121,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
             yield file, description
     except InputError:
         raise
-    except (SafetensorError, OSError, ValueError, LookupError, TypeError, OverflowError) as error:
+    except (SafetensorError, OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(
             f"{path} is not a whole Steeple policy file ({type(error).__name__}: {error}). "
             "Copy it again from the folder that train or tune wrote."
@@ -116,6 +129,8 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
 
 
 def _assemble(description: dict[str, Any], arrays: dict[str, Array], features: Any) -> Policy:
+    _check_kinds(description)
+    _check_kinds(description["distribution"])
     leaves = tuple(map(Leaf.from_json, description["observation"]))
     action, reference = Leaf.from_json(description["action"]), description["needs_code"]
     # Sizes are bounded before anything of that size is allocated.
@@ -138,8 +153,8 @@ def _assemble(description: dict[str, Any], arrays: dict[str, Array], features: A
         custom=CustomFeatures.measure(reference, features, flat_size(inputs)) if reference else None,
         **_tuples({name: description[name] for name in _NETWORK}),
     )
-    if network.activation not in ACTIVATIONS:
-        raise ValueError(f"unknown activation {network.activation!r}")
+    if network.activation not in ACTIVATIONS or network.critic not in get_args(Critic):
+        raise ValueError(f"unknown activation {network.activation!r} or critic {network.critic!r}")
     if network.critics > len(arrays) or distribution.size != action.size:
         raise ValueError("its networks do not fit its action space and weights")
     if action.categorical and getattr(distribution, "counts", None) != tuple(action.counts()):
@@ -160,6 +175,13 @@ def _assemble(description: dict[str, Any], arrays: dict[str, Array], features: A
         float(description["value_scale"]),
         description["about"],
     )
+
+
+def _check_kinds(values: dict[str, Any]) -> None:
+    """Of what would otherwise go wrong only when the policy acts."""
+    for name, kinds in _KINDS.items():
+        if name in values and (type(value := values[name]) not in kinds or (float in kinds and not abs(value) < 1e38)):
+            raise ValueError(f"{name} cannot be {value!r:.100}")
 
 
 def _tuples(values: dict[str, Any]) -> dict[str, Any]:

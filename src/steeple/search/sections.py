@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from steeple.errors import InputError
+from steeple.files import as_path
 from steeple.spec.experiment import Experiment
 from steeple.spec.goals import Goal
 from steeple.spec.load import load_experiment
@@ -50,7 +51,7 @@ def load_each(
         if len(searches) > 1:
             whole = load_experiment(source, _with_method(overrides, *methods), searching=True, only="all")
         out = default_folder(whole.name, identity(whole, "tune") | {"the command": "searches"})
-    return experiments, Path(out).expanduser().resolve()
+    return experiments, as_path(out).resolve()
 
 
 def _with_method(overrides: Overrides, method: str | None = None) -> Overrides:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from steeple.spaces.layout import Array, Leaf
+from steeple.spaces.layout import MAX_WHOLE, Array, Leaf
 
 # Bounds such as the largest float32 are a way of writing "none", not a range to spread actions over.
 _UNBOUNDED = 1e9
@@ -21,6 +21,8 @@ class Actions:
         self.leaf, self.scale = leaf, scale
         self._dtype, self._shape = np.dtype(leaf.dtype), (-1, *leaf.shape)
         self._low, self._high = (np.array(bound) for bound in leaf.bounds())
+        if self._dtype.kind != "f":  # Gymnasium writes "no bound" as the largest integer, which a float overshoots.
+            self._low, self._high = np.array(leaf.bounds(), float).clip(-MAX_WHOLE, MAX_WHOLE).astype(np.int64)
         self._shifted = bool(self._low.any())
         spread = scale & (np.abs(np.array([self._low, self._high], float)) < _UNBOUNDED).all(axis=0)
         self.all_scaled = bool(spread.all())

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from steeple.errors import InputError
-from steeple.spaces.layout import MAX_INPUTS, Kind, Leaf, subscripts
+from steeple.spaces.layout import MAX_INPUTS, MAX_WHOLE, Kind, Leaf, subscripts
 
 Path = tuple[str | int, ...]
 _SUPPORTED = "Box, Discrete, MultiDiscrete or MultiBinary"
@@ -42,6 +42,13 @@ def action_leaf(space: Any) -> Leaf:
             f"The action space {space!r} is not supported. Use one of gymnasium.spaces' {_SUPPORTED}; "
             "a gymnasium.ActionWrapper under env.wrappers can translate from it."
         )
+    if leaf.inputs > MAX_INPUTS:
+        raise InputError(
+            f"The action space takes {leaf.inputs:,} outputs (one for each value of a Discrete), and the limit is "
+            f"{MAX_INPUTS:,}. Split the choice into parts, in a MultiDiscrete, or use a Box."
+        )
+    if np.dtype(leaf.dtype).kind != "f" and max(*leaf.low, -min(leaf.high)) > MAX_WHOLE:
+        raise _too_far(space)
     return leaf
 
 
@@ -67,13 +74,20 @@ def _leaf(space: Any, path: Path) -> Leaf | None:
     elif isinstance(space, spaces.Discrete):
         kind, low, high = "Discrete", space.start, int(space.start) + int(space.n) - 1
     elif isinstance(space, spaces.MultiDiscrete):
-        kind, low, high = "MultiDiscrete", space.start, space.start.astype(np.int64) + space.nvec - 1
+        kind, low, high = "MultiDiscrete", space.start, space.start.astype(object) + space.nvec.astype(object) - 1
     elif isinstance(space, spaces.MultiBinary):
         kind, low, high = "MultiBinary", 0, 1
     else:
         return None
     shape = tuple(map(int, space.shape or ()))
-    return Leaf(kind, shape, np.dtype(space.dtype).name, _compact(low), _compact(high), path)
+    leaf = Leaf(kind, shape, np.dtype(space.dtype).name, _compact(low), _compact(high), path)
+    if leaf.categorical and leaf.inputs <= MAX_INPUTS and max(map(abs, leaf.low + leaf.high), default=0) > MAX_WHOLE:
+        raise _too_far(space)
+    return leaf
+
+
+def _too_far(space: Any) -> InputError:
+    return InputError(f"{space!r} has whole numbers beyond the limit of ±{MAX_WHOLE:,}. Count from 0 instead.")
 
 
 def _compact(bound: Any) -> tuple[float, ...]:

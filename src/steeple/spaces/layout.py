@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Kind = Literal["Box", "Discrete", "MultiDiscrete", "MultiBinary"]
 MAX_INPUTS = 2**24
+MAX_WHOLE = 2**53
+"""Up to here, float64 holds every whole number."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,10 @@ class Leaf:
     @property
     def inputs(self) -> int:
         """How many numbers it makes for a network: one for each element, or for each value of a category."""
-        return int(self.counts().sum()) if self.categorical and self.size <= MAX_INPUTS else self.size
+        if not self.categorical:
+            return self.size
+        high, low = (sum(map(int, side)) * (self.size if len(side) == 1 else 1) for side in (self.high, self.low))
+        return high - low + self.size
 
     def bounds(self) -> tuple[Array, Array]:
         """The lowest and highest value of each element, flat."""
@@ -58,9 +63,24 @@ class Leaf:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
+        """A `ValueError` or a `TypeError` if no space looks like that."""
         low = tuple(-math.inf if v is None else v for v in data["low"])
         high = tuple(math.inf if v is None else v for v in data["high"])
-        return cls(data["kind"], tuple(data["shape"]), data["dtype"], low, high, tuple(data["path"]))
+        leaf = cls(data["kind"], tuple(data["shape"]), data["dtype"], low, high, tuple(data["path"]))
+        dtype = np.dtype(leaf.dtype) if isinstance(leaf.dtype, str) and leaf.dtype.isalnum() else np.dtype(object)
+        numbers = (int, float) if leaf.kind == "Box" and dtype.kind == "f" else (int,)
+        if not (
+            leaf.kind in get_args(Kind)
+            and dtype.kind in ("biuf" if leaf.kind == "Box" else "iu")
+            and all(type(side) is int and side > 0 for side in leaf.shape)
+            and all(type(key) in (str, int) for key in leaf.path)
+            and {len(low), len(high)} <= {1, leaf.size}
+            and all(type(v) in numbers and np.array(v, dtype).item() == v for v in (*low, *high))
+            and np.less_equal(low, high).all()
+            and (leaf.kind != "MultiBinary" or (low, high) == ((0,), (1,)))
+        ):
+            raise ValueError(f"{data!r:.200} is no space")
+        return leaf
 
     def __str__(self) -> str:
         where = f"{subscripts(self.path)}: " if self.path else ""

@@ -9,6 +9,7 @@ from pathlib import Path
 from sqlalchemy import URL
 
 from steeple.errors import InputError, Problem
+from steeple.files import as_path, full_path
 from steeple.spec.cautions import training_cautions
 from steeple.spec.document import Document, flatten, get
 from steeple.spec.experiment import Experiment, Origin
@@ -69,7 +70,7 @@ def _origin(source: Source, overrides: Overrides, only: Sections | None, experim
         return None
     given = [overrides] if isinstance(overrides, str) else list(overrides)
     given += [f"search.only={'+'.join(experiment.settings.search.only)}"] * (only is not None)
-    file, folder = str(Path(source).expanduser().absolute()), str(experiment.code.folder)
+    file, folder = str(as_path(source).absolute()), str(experiment.code.folder)
     return Origin(file, given, folder, bool(experiment.task)) if list(map(without_passwords, given)) == given else None
 
 
@@ -82,7 +83,10 @@ def _load(draft: Draft, searching: bool, ablating: bool) -> Experiment:
     document = draft.document
     storage, (ablate, changes) = _take_storage(document, draft.folder), take_ablation(document)
     release, folder = take_release(document), get(document.data, ("env", "folder"))
-    folder = (draft.folder / Path(folder).expanduser()).resolve() if isinstance(folder, str) else draft.folder
+    try:
+        folder = full_path(draft.folder, folder) if isinstance(folder, str) else draft.folder
+    except InputError as error:
+        raise InputError(document.at(("env", "folder"), str(error))) from None
 
     with Inspector(folder, draft.objects) as inspector:
         marked, settings = vet(document, inspector, searching=searching)

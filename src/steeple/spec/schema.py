@@ -13,9 +13,11 @@ from steeple.spec.ablation import AblateSettings
 from steeple.spec.release import ReleaseSettings
 from steeple.spec.sections import EnvSettings, PolicySettings, WrapperSettings
 from steeple.spec.settings import Settings
+from steeple.spec.source import FORMAT
 
 _LIMITS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _NUMBER_TEXT = {"type": "string", "pattern": f"^(lin_)?{NUMBER_PATTERN}$"}
+_FORMAT = {"description": "The version of this file's form.", "type": "integer", "minimum": 1, "maximum": FORMAT}
 _TASKS = {
     "description": "A suite: environments' ids, or by name the settings in which each task differs from the rest.",
     "type": ["array", "object"],
@@ -67,7 +69,7 @@ def experiment_schema() -> dict[str, Any]:
     schema["$defs"]["Search"] = _SEARCH
     del schema["required"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema} | {
-        "properties": schema["properties"] | {"agent": _agent(), "tasks": _TASKS},
+        "properties": schema["properties"] | {"agent": _agent(), "tasks": _TASKS, "format": _FORMAT},
         "anyOf": [{"required": ["env"]}, {"required": ["tasks"]}],
     }
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from steeple.envs.recipe import reference_to
 from steeple.errors import InputError, Problem
+from steeple.files import as_path
 from steeple.policy.file import SB3
 from steeple.spec.document import OVERRIDE, Document, KeyPath, entries, get, key_path, put
 from steeple.spec.explain import SECTIONS
@@ -18,6 +19,7 @@ from steeple.spec.foreign.agentforge import is_agentforge, translate_agentforge
 from steeple.spec.foreign.zoo import is_zoo
 from steeple.spec.yaml_text import MAX_DEPTH, parse, read_text
 
+FORMAT = 1
 Source = str | os.PathLike[str] | Mapping[str, Any] | Callable[..., Any]
 _TAKE_CODE = (
     ("agent",),
@@ -48,7 +50,7 @@ class Draft:
 def read_source(source: Source, overrides: Overrides, only: Sections | None = None) -> Draft:
     """`overrides` maps dotted keys to values, or lists `key=value` with each value in YAML."""
     if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
+        path = as_path(source)
         if re.search(r"-v\d+$", path.name) and not path.exists():
             raise InputError(
                 f"{source} is not a file. Write one with: steeple init {source}. In Python, pass {{'env': '{source}'}}."
@@ -65,6 +67,7 @@ def read_source(source: Source, overrides: Overrides, only: Sections | None = No
     if not isinstance(document.data, dict):
         hint = "must hold lines of the form `key: value`, such as `env: CartPole-v1`."
         raise InputError(document.at((), hint))
+    _take_format(document)
     expand_shorthand(document.data)
     if isinstance(overrides, Mapping):
         for key, value in overrides.items():
@@ -81,6 +84,15 @@ def read_source(source: Source, overrides: Overrides, only: Sections | None = No
     if only is not None:
         _override(document, "search.only", _plain(only, ("search", "only"), draft))
     return draft
+
+
+def _take_format(document: Document) -> None:
+    """Before anything else, since a newer file's other problems would mislead."""
+    if type(stated := document.data.pop("format", FORMAT)) is not int or stated < 1:
+        document.report(("format",), f"must be a whole number, and is {FORMAT} for this Steeple. Or remove the line.")
+    elif stated > FORMAT:
+        advice = f"is {stated}, and this Steeple reads up to {FORMAT}. Upgrade Steeple to open it."
+        raise InputError(document.at(("format",), advice))
 
 
 def _translate(draft: Draft) -> None:

@@ -9,6 +9,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from steeple.extras import lacking
+from steeple.files import as_path
 
 PASSWORD_VARIABLE = "STEEPLE_DB_PASSWORD"
 _DRIVERS = {"postgresql": ("psycopg", "postgres"), "mysql": ("pymysql", "mysql"), "mariadb": ("pymysql", "mysql")}
@@ -37,7 +38,7 @@ def read_url(text: Any, folder: Path) -> URL:
     if kind not in (*_DRIVERS, "sqlite") or url.database in (None, "", ":memory:"):
         raise ValueError(f"must name a PostgreSQL, MySQL, MariaDB or SQLite database. {_EXAMPLE}")
     if kind == "sqlite":
-        return URL.create(kind, database=str(folder / Path(str(url.database)).expanduser()))
+        return URL.create(kind, database=str(folder / as_path(str(url.database))))
     module, extra = _DRIVERS[kind]
     if driver not in ("", module):
         raise ValueError(f"asks for the driver {driver}, and Steeple uses {module}. Remove +{driver}.")

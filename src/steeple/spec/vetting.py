@@ -1,5 +1,6 @@
 """Checking one set of settings completely, against the code that they name, before any work starts."""
 
+import os
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -119,7 +120,7 @@ def _check_whole(settings: Settings, action: Leaf | None, document: Document, fo
     for path, message in pairing_problems(settings, action).items():
         document.report(path, message)
     for earlier in earlier_files(settings):
-        if not (folder / earlier).is_file():
+        if not os.path.isfile(folder / earlier):  # noqa: PTH113 (pathlib raises for a name that is too long)
             document.report(
                 ("train", "init_from"), f"names {folder / earlier}, which is not a file. Give a policy's path."
             )

@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from steeple.errors import InputError
-from steeple.files import json_text, replacing, write
+from steeple.files import as_path, json_text, replacing, write
 from steeple.policy.file import MODEL_FILE, NORMALIZER_FILE, POLICY_FILE
 from steeple.spec.experiment import Experiment
 from steeple.spec.space import Choice, Dimension, Range
@@ -51,7 +51,7 @@ class Folder:
     """One experiment's folder, which one command at a time may hold. Its records may be `elsewhere`."""
 
     def __init__(self, path: Path, *, elsewhere: bool = False) -> None:
-        self.path, self.elsewhere = path.expanduser().absolute(), elsewhere
+        self.path, self.elsewhere = as_path(path).absolute(), elsewhere
         self.name = self.path.resolve().name
         """What a database elsewhere knows it by. Once that is written down, it outlasts a renaming."""
         self._tag = self.path / "storage.json"

@@ -13,6 +13,7 @@ import sqlalchemy as sql
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from steeple.errors import InputError, RegistryError, suggest
+from steeple.files import as_path
 from steeple.spec.storage import read_url, without_passwords
 from steeple.store import registry_tables as tables
 from steeple.store.link import connect_args, describe_error
@@ -236,7 +237,7 @@ def _seal(state: dict[str, Any]) -> str:
 def _url_of(place: str | os.PathLike[str] | None) -> sql.URL:
     text = os.fspath(place or os.environ.get(VARIABLE) or USUAL_FILE)
     if "://" not in text:
-        return sql.URL.create("sqlite", database=str(Path(text).expanduser().absolute()))
+        return sql.URL.create("sqlite", database=str(as_path(text).absolute()))
     try:
         return read_url(text, Path.cwd())
     except ValueError as error:

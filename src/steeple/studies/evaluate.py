@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from steeple.errors import InputError
+from steeple.files import as_path
 from steeple.policy.file import POLICY_FILE, SB3, model_paths
 from steeple.processes.resources import usable_cores
 from steeple.spec.document import flatten
@@ -40,7 +40,7 @@ def task_of(source: str) -> str | None:
 
 def tasks_in(source: str) -> dict[str, Folder]:
     """By name, if it is a suite's folder."""
-    path = Path(source).expanduser()
+    path = as_path(source)
     folders = find_folders(path) if path.is_dir() and not Folder(path).is_ours() else []
     tasks = {runs[0].task: folder for folder in folders if (runs := _delivered(folder))}
     if len(tasks) < sum(bool(_delivered(folder)) for folder in folders):
@@ -93,7 +93,7 @@ def _task(settings: Settings) -> tuple[object, ...]:
 
 def policies_in(source: str, warnings: list[str]) -> dict[str, list[str]]:
     """By the name of a row."""
-    path = Path(source).expanduser()
+    path = as_path(source)
     if source.startswith(SB3) or not path.is_dir():
         return {source: [source]}
     if (path / POLICY_FILE).exists() and not Folder(path).is_ours():

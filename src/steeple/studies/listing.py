@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self, get_args
 
 from steeple.errors import InputError, nearest, suggest
 from steeple.fields import as_number
+from steeple.files import as_path
 from steeple.policy.file import MODEL_FILE, POLICY_FILE
 from steeple.spec.document import flatten
 from steeple.store.folder import Folder
@@ -149,7 +150,7 @@ def find_runs(places: Sequence[Path]) -> Found:
     """Each place is a run's folder, record, policy or id, or a folder with results at any depth."""
     runs, warnings = dict[Path, StoredRun](), list[str]()
     for place in places:
-        place = place.expanduser()
+        place = as_path(place)
         if one := _one_run(place):
             runs.setdefault(one.path.resolve(), one)
             continue

@@ -14,6 +14,7 @@ from steeple.envs.locate import locate_inside
 from steeple.envs.recipe import Code
 from steeple.errors import InputError, suggest
 from steeple.extras import lacking
+from steeple.files import as_path
 from steeple.policy.file import MODEL_FILE, POLICY_FILE, SB3, model_paths, read_description, read_policy
 from steeple.policy.policy import Actor
 from steeple.spec.algorithms import read_settings
@@ -83,7 +84,7 @@ class Stage:
             sys.path += [each for each in map(str, [here, self.code.folder]) if each not in sys.path]
             model = read_model(self.policy, here)
             return model, model.about
-        description = read_description(path := here / Path(self.policy).expanduser())
+        description = read_description(path := here / as_path(self.policy))
         if "model" in description and self.own:
             from steeple.training.sb3.run import rebuilt
 

@@ -12,7 +12,7 @@ from steeple.envs.hooks import RECORD, Hooks, has_video_hook
 from steeple.envs.recipe import Code
 from steeple.errors import EnvFault, InputError, SteepleError
 from steeple.extras import lacking
-from steeple.files import write
+from steeple.files import as_path, write
 from steeple.jobs.coordinator import Coordinator
 from steeple.policy.file import MODEL_FILE, SB3, model_paths
 from steeple.processes.child import Child, Lost
@@ -48,7 +48,7 @@ def watch_policy(policy: str, env: Source | None, shoot: Shoot) -> WatchResult:
     if problem := lacking("video"):
         raise InputError(f"Filming {policy} {problem}")
     stage = stage_for(policy, Named.read(env) if env else None)
-    result: WatchResult = _in_a_child(_PATIENCE, _watch, stage, shoot._replace(out=shoot.out.expanduser().absolute()))
+    result: WatchResult = _in_a_child(_PATIENCE, _watch, stage, shoot._replace(out=as_path(shoot.out).absolute()))
     return result
 
 

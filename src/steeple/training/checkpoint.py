@@ -2,7 +2,6 @@
 
 import json
 import math
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from steeple.errors import InputError
-from steeple.files import replacing, write
+from steeple.files import checksum, replacing, write
 from steeple.spaces.layout import Array
 
 FORMAT = 1
@@ -28,7 +27,7 @@ def save(folder: Path, step: int, tree: Any) -> Path:
     """Write a checkpoint. Older ones go only once it is safely there, and the one before it stays."""
     arrays: dict[str, Array] = {}
     text = json.dumps(_encode(tree, arrays))
-    header = json.dumps({"format": FORMAT, "checksum": _checksum(text, arrays)})
+    header = json.dumps({"format": FORMAT, "checksum": checksum(text, arrays)})
     with replacing(path := folder / file_name(step)) as partial:
         safetensors.numpy.save_file(arrays, partial, {"steeple": header, "tree": text})
     _drop_older(folder)
@@ -98,7 +97,7 @@ def _load(path: Path) -> Any:
         names = file.keys()
         large = {name for name in names if _is_large_table(file.get_slice(name))}
         arrays = {name: file.get_tensor(name) for name in names if name not in large} | _mapped(path, large)
-    if _checksum(metadata["tree"], arrays) != header["checksum"]:
+    if checksum(metadata["tree"], arrays) != header["checksum"]:
         raise ValueError("its checksum does not match")
     return _decode(json.loads(metadata["tree"]), arrays)
 
@@ -117,14 +116,6 @@ def _mapped(path: Path, names: set[str]) -> dict[str, Array]:
         for name, entry in entries.items()
         if name in names
     }
-
-
-def _checksum(text: str, arrays: dict[str, Array]) -> int:
-    checksum = zlib.crc32(text.encode())
-    for _, array in sorted(arrays.items()):
-        checksum = zlib.crc32(f"{array.dtype}{array.shape}".encode(), checksum)
-        checksum = zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)
-    return checksum
 
 
 def _encode(value: Any, arrays: dict[str, Array]) -> Any:

@@ -1,0 +1,142 @@
+"""Any file is an experiment, or is refused with its problems."""
+
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from steeple import InputError
+from steeple.spec.document import Document, put
+from steeple.spec.explain import SECTIONS, model_at
+from steeple.spec.inspector import Inspector
+from steeple.spec.load import load_tasks
+from steeple.spec.settings import Settings
+from steeple.spec.yaml_text import dump, parse
+
+from anything import SCALARS, altered, damaged, plain
+from helpers import steeple_command
+
+RICH = {
+    "seed": 1,
+    "env": {"id": "Pendulum-v1", "args": {"g": {"tune": [8, 12]}}, "wrappers": [{"id": "ClipAction", "args": {}}]},
+    "agent": {"learning_rate": {"tune": [1e-4, 1e-2], "log": True, "default": 1e-3}, "gamma": "tune"},
+    "policy": {"width": {"choose": [8, [8, 4]]}},
+    "train": {"steps": "10k", "changes": [{"step": 5000, "agent": {"ent_coef": 0.1}}]},
+    "evaluate": {"env_args": {"g": 10}},
+    "search": {"budget": "2m"},
+    "metrics": {
+        "cost": {"per_episode": "sum", "default": 0},
+        "worst": {"info": "cost", "per_episode": "max", "default": 0},
+    },
+    "require": {"cost": "< 5"},
+    "scenarios": {"noisy": {"observation_noise": [0.1, 0.1, 0], "use": "validation"}},
+    "ablate": {"changes": {"calm": {"agent.ent_coef": 0.01}}},
+    "release": {
+        "gates": {"cost": {"noisy": "< 9"}},
+        "rollout": ["shadow", {"share": "5%", "require": {"cost": "< 9"}}],
+        "monitor": {"rules": {"cost": {"require": "< 9", "window": 20}}},
+    },
+}
+SUITE = {"agent": {"n_steps": 8}, "tasks": {"pole": {"env": "CartPole-v1"}, "arm": {"env": {"id": "Acrobot-v1"}}}}
+HOMES = [(), *((name,) for name in SECTIONS), ("scenarios", "a"), ("ablate",), ("release",), ("release", "monitor")]
+KEYS = [(*home, key) for home in HOMES for key in model_at(home, {}).model_fields]
+WORDS = st.sampled_from(
+    [
+        "tune",
+        "choose",
+        "log",
+        "default",
+        "id",
+        "args",
+        "auto",
+        "1k",
+        "5%",
+        "2h",
+        "lin_1",
+        "<1",
+        ">=x",
+        "pbt",
+        "pso",
+        "grid",
+        "sac",
+        "dqn",
+        "cost",
+    ]
+)
+VALUES = SCALARS | WORDS | plain(SCALARS | WORDS, WORDS | st.integers(0, 2))
+FILE = Path("experiment.yaml")
+
+
+@pytest.fixture(autouse=True)
+def one_child(monkeypatch):
+    """Starting a process for each file would be nearly all of the time."""
+    children, new_child = [], Inspector._new_child
+
+    def shared(inspector):
+        if not children or hasattr(inspector, "_child"):  # It has lost that one.
+            children.append(new_child(inspector))
+        return children[-1]
+
+    monkeypatch.setattr(Inspector, "_new_child", shared)
+    monkeypatch.setattr(Inspector, "__exit__", lambda *_: None)
+    yield
+    for child in children[-1:]:
+        child.close()
+
+
+def loads_or_is_refused(content, searching=True):
+    FILE.write_bytes(content)
+    try:
+        experiments = load_tasks(FILE, searching=searching, ablating=True)
+    except InputError as error:
+        assert error.problems
+        assert all(0 < len(each.message) < 5000 for each in error.problems)
+        assert "/src/steeple/" not in str(error), "our own traceback is no clear refusal"
+        return False
+    for each in experiments:
+        written = parse(dump(each.settings.plain()), Document())
+        assert json.dumps(Settings.model_validate(written).plain()) == json.dumps(each.settings.plain())
+    return True
+
+
+def test_the_files_that_are_altered_below_are_sound():
+    assert [len(load_tasks(each, searching=True, ablating=True)) for each in (RICH, SUITE)] == [1, 2]
+
+
+@given(plain(SCALARS.filter(lambda each: each != 10**400)))
+def test_plain_data_is_read_back_as_it_was_written(data):
+    assert json.dumps(parse(dump({"x": data}), Document())) == json.dumps({"x": data})
+
+
+@pytest.mark.parametrize("name", ["n" * 300, "\0", "\ud800", "~nobody-at-all/x"], ids=["long", "nul", "half", "home"])
+def test_text_that_is_no_path_is_refused_wherever_one_goes(name):
+    files = {"env.folder": name, "env.id": f"{name}.py:Env", "train.callback": f"{name}.py:f"}
+    files |= {"train.init_from": f"sb3:{name}.zip"}
+    for key, value in files.items():
+        put(data := {"env": {"id": "CartPole-v1"}}, tuple(key.split(".")), value)
+        assert not loads_or_is_refused(json.dumps(data).encode())
+
+
+def test_a_command_refuses_a_name_that_is_too_long():
+    done = steeple_command("report", "n" * 300)
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+
+
+@given(st.binary() | st.text("env:{}[]&*!|>-?#%'\" \n\ta1,<").map(str.encode) | damaged(dump(RICH).encode()))
+def test_any_bytes(content):
+    loads_or_is_refused(content)
+
+
+@given(altered(RICH, VALUES) | altered(SUITE, VALUES), st.booleans())
+def test_any_change_to_a_sound_file(data, searching):
+    loads_or_is_refused(dump(data).encode(), searching)
+
+
+@given(st.lists(st.tuples(st.sampled_from(KEYS), VALUES), min_size=1, max_size=2), st.booleans())
+def test_any_value_of_any_setting(settings, searching):
+    data = {"env": {"id": "CartPole-v1"}}
+    for path, value in sorted(settings, key=lambda each: -len(each[0])):
+        put(data, path, value)
+    loads_or_is_refused(dump(data).encode(), searching)
