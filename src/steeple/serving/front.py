@@ -3,6 +3,7 @@
 FastAPI's routing and validation would cost those two about as much as the policy does.
 """
 
+import asyncio
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -67,8 +68,8 @@ class Front:
         await send({"type": "http.response.start", "status": status, "headers": told})
         await send({"type": "http.response.body", "body": reply})
         self._answered[status] += 1
-        if model:
-            model.dispatcher.catch_up()
+        if model and model.dispatcher.shadow.waiting:
+            asyncio.get_running_loop().call_soon(model.dispatcher.catch_up)  # The reply leaves first.
         return None
 
     async def _read(self, headers: Mapping[bytes, bytes], receive: Receive) -> bytes:

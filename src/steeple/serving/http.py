@@ -23,9 +23,9 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run_until_stopped(app: Any, listener: socket.socket) -> None:
+def run_until_stopped(app: Any, listener: socket.socket, **options: Any) -> None:
     """Once it has stopped, uvicorn raises the signal again. Our caller still has things to close then."""
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-        uvicorn.Server(uvicorn.Config(app, **UVICORN, **_WAITS)).run([listener])
+        uvicorn.Server(uvicorn.Config(app, **UVICORN, **_WAITS, **options)).run([listener])

@@ -14,6 +14,7 @@ from steeple.serving.access import TOKEN, Access
 from steeple.serving.front import Front, Models
 from steeple.serving.http import listen, run_until_stopped
 from steeple.serving.model import Model
+from steeple.serving.packets import OnePacket
 from steeple.serving.routes import routes
 
 
@@ -43,4 +44,4 @@ def run_server(sources: Sequence[Place], host: str, port: int, registry: Place |
             if view.champion.settings.approval_seconds and not access.has_control:
                 log.warning("Nobody can approve an action of %s, since %s is not set.", model.name, TOKEN)
         app = Front(routes(models, answered), models, access, largest, answered)
-        run_until_stopped(app, listener)
+        run_until_stopped(app, listener, http=OnePacket)

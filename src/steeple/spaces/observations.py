@@ -87,12 +87,11 @@ class Observations:
 
     def copy_any(self, observation: Any) -> tuple[Array, bool]:
         """Raw rows for one observation or for a batch (every leaf with a leading axis), and which it was."""
-        if (
-            type(observation) is np.ndarray
-            and observation.dtype == self._plain
-            and observation.shape == self.vector_shape
-        ):
-            return observation[None].copy(), False
+        if type(observation) is np.ndarray and observation.dtype.kind == "f":
+            if observation.shape == self.vector_shape:
+                return observation[None].astype(self._plain), False
+            if observation.shape[1:] == self.vector_shape:
+                return observation.astype(self._plain, "C"), True
         first = _numbers(observation, self.leaves[0])
         if not first.ndim or first.shape[1:] != self.leaves[0].shape:
             raw = self.empty(1)
