@@ -21,6 +21,7 @@ from playwright.sync_api import sync_playwright
 from tables import row, spread, table
 
 from steeple.report.bulletin import read_progress
+from steeple.stats import mean_interval
 from steeple.store.folder import Folder
 
 STEEPLE = [sys.executable, "-m", "steeple"]
@@ -55,51 +56,61 @@ class Viewer:
         assert self.page.request.get(self.home + path).ok
         return time.perf_counter() - began
 
-    def watch(self, search, out, until):
-        """The share of the machine's processor time that this took, opening the page included."""
-        before, began = self.cpu_seconds(search), time.perf_counter()
+    def open(self, search, out):
+        """The processor seconds that it takes to load a job's page and draw its plots."""
+        while not any(run.curve for run in read_progress(Folder(Path(out))).runs):
+            time.sleep(1)
+        before = self.cpu_seconds(search)
         self.page.goto(f"{self.home}job/{out}")
-        self.page.wait_for_selector("#history .point", timeout=0)
-        while not until():
-            self.page.wait_for_timeout(1000)
-        share = (self.cpu_seconds(search) - before) / (time.perf_counter() - began) / psutil.cpu_count()
-        self.page.goto("about:blank")
-        return share
+        self.page.wait_for_selector("#curves .point", state="attached")
+        return self.cpu_seconds(search) - before
+
+    def watch(self, search, seconds, hidden=False):
+        """The share of the machine's processor time that this took. A hidden page asks for nothing."""
+        self.page.evaluate("value => Object.defineProperty(document, 'hidden', { value, configurable: true })", hidden)
+        before = self.cpu_seconds(search)
+        self.page.wait_for_timeout(1000 * seconds)
+        return (self.cpu_seconds(search) - before) / seconds / psutil.cpu_count()
 
 
-def begin(data, out, budget):
+@contextlib.contextmanager
+def searching(data, out, budget):
     Path(f"{out}.yaml").write_text(json.dumps(data))
     command = [*STEEPLE, "tune", f"{out}.yaml", "--out", out, f"--set=search.budget={budget}"]
-    search = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while not read_progress(Folder(Path(out))):
-        assert search.poll() is None
-        time.sleep(0.1)
-    return search
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as search:
+        try:
+            while not read_progress(Folder(Path(out))):
+                assert search.poll() is None
+                time.sleep(0.1)
+            yield search
+            assert search.poll() is None, "the search ended too soon"
+        finally:
+            search.terminate()
 
 
-def slowdown(viewer, rounds, budget):
-    def rate(out, watched, budget=budget):
-        search, progress = begin(USUAL, out, budget), Folder(Path(out)).progress
-        share = viewer.watch(search, out, lambda: '"confirm"' in progress.read_text()) if watched else 0
-        assert search.wait() == 0
-        result = json.loads(Path(out, "result.json").read_text())
-        return result["spent"] * USUAL["train"]["steps"] / result["search_seconds"], share
+def slowdown(viewer, pairs, seconds):
+    """The machine's speed drifts, so one search is watched and left alone in short turns."""
+    rates, shares, folder = {False: [], True: []}, [], Folder(Path("usual"))
+    with searching(USUAL, "usual", 1000) as search:
+        print(f"Opening the page took {viewer.open(search, 'usual'):.1f} s of processor time.")
+        viewer.watch(search, 2 * seconds)
+        for turn in range(pairs):
+            for hidden in (False, True)[:: (-1) ** turn]:
+                before, share, after = (
+                    read_progress(folder),
+                    viewer.watch(search, seconds, hidden),
+                    read_progress(folder),
+                )
+                rates[hidden].append((after.share - before.share) / (after.updated - before.updated))
+                shares += [share] * (not hidden)
+    slower = mean_interval([1 - seen / alone for seen, alone in zip(rates[False], rates[True], strict=True)])
+    table("Watching a search", "Slower by (95% interval)", "Processor time of server and browser")
+    row(f"{slower.value:.1%} ({slower.low:.1%} to {slower.high:.1%})", f"{statistics.fmean(shares):.1%}")
 
-    viewer.page.goto("about:blank")
-    rate("warm", False, 2)
-    found = {False: [], True: []}
-    for turn in range(rounds):
-        for watched in (False, True)[:: (-1) ** turn]:
-            found[watched].append(rate(f"turn{turn}-{watched}", watched))
-    (alone, _), (watched, shares) = (zip(*found[each], strict=True) for each in (False, True))
-    table("Steps a second", "Unwatched", "Watched", "Slower by", "Processor time of server and browser")
-    slower = 1 - statistics.median(watched) / statistics.median(alone)
-    row(spread(alone, ",.0f"), spread(watched, ",.0f"), f"{slower:.1%}", spread(shares, ".1%"))
 
-
-def long_search(viewer, trials, seconds):
-    search, folder = begin(TINY, "long", trials), Folder(Path("long"))
-    try:
+def long_search(viewer, trials):
+    folder = Folder(Path("long"))
+    with searching(TINY, "long", trials) as search:
         while len(read_progress(folder).trials) < trials:
             assert search.poll() is None
             time.sleep(5)
@@ -112,20 +123,15 @@ def long_search(viewer, trials, seconds):
                     time.sleep(0.1)
                 times.append(viewer.answer_seconds(path))
             row(name, spread(times, ".2f"))
-        began = time.monotonic()
-        share = viewer.watch(search, "long", lambda: time.monotonic() > began + seconds)
-        assert search.poll() is None, "the search ended too soon"
-        print(f"\nWatching it for {seconds} s took {share:.1%} of the processor time.")
-    finally:
-        search.terminate()
-        search.wait()
+        print(f"\nOpening the page took {viewer.open(search, 'long'):.1f} s of processor time.")
+        print(f"Watching it for a minute took {viewer.watch(search, 60):.1%} of the processor time.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["slowdown", "long"])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--budget", type=int, default=32, help="of the search that is timed")
+    parser.add_argument("--pairs", type=int, default=20, help="of turns, watched and not")
+    parser.add_argument("--seconds", type=int, default=6, help="of a turn")
     parser.add_argument("--trials", type=int, default=2000)
     args = parser.parse_args()
     with (
@@ -137,9 +143,10 @@ def main():
         try:
             viewer = Viewer(server, playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page())
             if args.only != "long":
-                slowdown(viewer, args.rounds, args.budget)
+                slowdown(viewer, args.pairs, args.seconds)
             if args.only != "slowdown":
-                long_search(viewer, args.trials, 60)
+                viewer.page.goto("about:blank")
+                long_search(viewer, args.trials)
         finally:
             server.terminate()
 

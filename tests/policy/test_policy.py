@@ -118,7 +118,7 @@ def test_acting_imports_neither_jax_nor_gymnasium(recall):
         ({"activation": "exec"}, "unknown activation"),
         ({"observation": None}, "not a whole Steeple policy"),
         (
-            {"action": {"kind": "Discrete", "shape": [], "dtype": "int64", "low": [0], "high": [1e12], "path": []}},
+            {"action": {"kind": "Discrete", "shape": [], "dtype": "int64", "low": [0], "high": [10**12], "path": []}},
             "larger",
         ),
     ],
