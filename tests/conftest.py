@@ -4,6 +4,8 @@ import sys
 
 import hypothesis
 import pytest
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 from playwright.sync_api import sync_playwright
 
 from steeple.training.backend import learner_variables
@@ -15,6 +17,8 @@ _ANY_SPEED = {"deadline": None, "database": None, "suppress_health_check": list(
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=200, **_ANY_SPEED)
 hypothesis.settings.register_profile("explore", derandomize=False, max_examples=3000, **_ANY_SPEED)
 hypothesis.settings.load_profile("seeded")
+# It would also draw the constants of whichever modules earlier tests have imported, and no setting turns that off.
+providers._get_local_constants = Constants
 
 
 def pytest_addoption(parser):
