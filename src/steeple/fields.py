@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 NUMBER_PATTERN = r"([-+]?(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]{1,3})?)([kKM]?)"
 _NUMBER = re.compile(NUMBER_PATTERN)
+_LARGEST_WHOLE = 1e40
 _MULTIPLIERS = {"k": 1000, "K": 1000, "M": 1_000_000}
 
 
@@ -45,6 +46,8 @@ def as_whole(value: object) -> int:
     if isinstance(value, str) and re.fullmatch(r"[A-Za-z ]+", value):
         raise ValueError(f"must be a whole number, not {value!r}. Write it like 4, 5_000 or 200k.")
     number = as_number(value)
+    if abs(number) >= _LARGEST_WHOLE:
+        raise ValueError(f"must be a whole number under {_LARGEST_WHOLE:g}, not {number:g}. Write a smaller one.")
     if number != int(number):
         raise ValueError(f"must be a whole number, not {value}. Try {math.ceil(number)}.")
     return int(number)

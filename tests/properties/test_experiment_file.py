@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from steeple import InputError
@@ -134,6 +134,7 @@ def test_any_change_to_a_sound_file(data, searching):
     loads_or_is_refused(dump(data).encode(), searching)
 
 
+@example([(("agent", "sequence_length"), 1e100)], False)
 @given(st.lists(st.tuples(st.sampled_from(KEYS), VALUES), min_size=1, max_size=2), st.booleans())
 def test_any_value_of_any_setting(settings, searching):
     data = {"env": {"id": "CartPole-v1"}}
