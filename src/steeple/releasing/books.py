@@ -107,10 +107,10 @@ class Books:
         if judging and (step := rollout.stage_of(state)) and (candidate := by_number.get(state.candidate or 0)):
             history = self._history.get(state.champion or 0)
             own, champions = self._history[candidate.number].of(*STAGED), history.of("champion") if history else []
-            unfinished = [each for _, each in service.unfinished(recent=True) if each.version == candidate.number]
+            unfinished = service.unfinished_of(candidate.number)
             checks = Trial(candidate.version, step, state.stage, own, champions, unfinished).checks()
             if failed := next((each for each in checks if each.status == "failed"), None):
-                alarm = Alarm("stage", failed.name, f"{failed.name}: {failed.evidence}.")
+                alarm = Alarm("stage", failed.name, failed.sentence)
                 raised.append(self._record(change, service, self._raised(candidate, alarm)))
             elif not (state.waiting or any(each.stops for each in checks)):
                 why = f"It passed the {step}, with {checks[0].n:,} episodes."

@@ -32,6 +32,10 @@ class Check:
     n: int = 0
 
     @property
+    def sentence(self) -> str:
+        return f"{self.name}: {self.evidence}."
+
+    @property
     def stops(self) -> bool:
         return self.status in ("failed", "unproven")
 

@@ -180,16 +180,22 @@ class Dispatcher:
             self._alarm(course.running, live, "fault", "error", reason, course=course)
 
     def _alarm(
-        self, running: Running, live: Live | None, *what: str, course: Course | None = None, known: bool = True
+        self,
+        running: Running,
+        live: Live | None,
+        kind: str,
+        subject: str,
+        message: str,
+        *,
+        course: Course | None = None,
+        known: bool = True,
     ) -> None:
-        """`what` is its kind, subject and message. A candidate stops acting here and now, before the registry hears."""
+        """A candidate stops acting here and now, before the registry hears."""
         if running is self.view.candidate:
             running.withdrawn = True
         if live:
-            live.alerted += (what[1],)
+            live.alerted += (subject,)
         course = course or (live.course if live else None)
         recording = course.recording(live.key or "", live.conditions) if live and course and course.length else None
-        incident = Incident(
-            running.number, what[0], what[1], what[2], recording.about["conditions"] if recording else {}
-        )
+        incident = Incident(running.number, kind, subject, message, recording.about["conditions"] if recording else {})
         self.outbox.add_alarm(Raised(running, incident, recording, known and (not live or live.own_doing)))

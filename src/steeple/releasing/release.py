@@ -219,4 +219,4 @@ def _spaces(entrant: Entrant) -> str:
 
 
 def _listed(checks: list[Check]) -> str:
-    return " ".join(f"{each.name}: {each.evidence}." for each in checks)
+    return " ".join(each.sentence for each in checks)

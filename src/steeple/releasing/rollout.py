@@ -14,7 +14,7 @@ CHECKS = "\nIts checks:\n"
 
 
 def evidence(checks: Sequence[Check]) -> str:
-    return CHECKS + "\n".join(f"{each.name}: {each.evidence}." for each in checks)
+    return CHECKS + "\n".join(each.sentence for each in checks)
 
 
 def stage_of(state: State, ahead: int = 0) -> Step | None:

@@ -95,7 +95,7 @@ def model_status(registry: Registry, name: str, latest: int) -> ModelStatus:
         service = Service(db, name)
         if step and candidate:
             own, champions = (service.episodes(number or 0) for number in (state.candidate, state.champion))
-            unfinished = [each for _, each in service.unfinished(recent=True) if each.version == state.candidate]
+            unfinished = service.unfinished_of(state.candidate or 0)
             checks = Trial(candidate, step, state.stage, own, champions, unfinished).checks()
         windows = {number: service.window(number)[1] for number in (state.champion, state.candidate) if number}
         logs = service.incidents(latest), service.events("intervention", latest), service.events("shadow", latest)

@@ -61,6 +61,7 @@ class Folder:
         self.report = self.path / "report.html"
         self.result = self.path / "result.json"
         self.progress = self.path / "progress.json"
+        self.log = self.path / "job.log"
         self.outline = self.path / "outline.json"
         self.scenarios = self.path / "scenarios.json"
         self.source = self.path / "source"

@@ -86,6 +86,10 @@ class Service:
         rows = self._db.scalars(self._rows(table, table.c.episodes).where(table.c.heard > since))
         return [(key, Unfinished(*each)) for row in rows for key, each in row.items()]
 
+    def unfinished_of(self, version: int) -> list[Unfinished]:
+        """Those that count against its stage."""
+        return [each for _, each in self.unfinished(recent=True) if each.version == version]
+
     def sketches(self, version: int, first: int, last: int) -> list[bytes]:
         column = tables.episodes.c.sketch
         found = self._rows(tables.episodes, column, version=version).where(tables.episodes.c.id.between(first, last))

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from ruamel.yaml.error import YAMLError
 from steeple.agents import ALGORITHMS, Algorithm
 from steeple.envs.signature import Signature
 from steeple.errors import InputError, Problem
-from steeple.files import as_path
+from steeple.files import full_path
 from steeple.spec.document import Document, dotted, entries, get
 from steeple.spec.experiment import Experiment
 from steeple.spec.inspector import Inspector
@@ -54,17 +54,17 @@ class Draft:
 
     def groups(self) -> list[Group]:
         """None can be shown for text that cannot be read."""
-        return groups_of(data, self._signature(data)) if (data := self._plain()) else []
+        return groups_of(data, self._signature(data)) if (data := self._plain) else []
 
     def changed(self, form: Mapping[str, list[str]], shown: list[Group]) -> "Draft":
         """With what the person has done to the rows that they were `shown`. All else stays as it is written."""
         posted = [(row, row.posted(form)) for group in shown for row in group.rows]
         changes = {row.path: row.written(new) for row, new in posted if row.written(new) != row.written(row.entry)}
-        text, before = self.text, self._plain()
+        text, before = self.text, self._plain
         for path, value in changes.items():
             try:
                 text = without(text, path) if value is None else with_value(text, path, value)
-                done = get(Draft(self._workspace, self.path, text)._plain(), path)
+                done = get(Draft(self._workspace, self.path, text)._plain, path)
                 if repr(done) != repr(value and parse(value, Document())):
                     raise ValueError("it comes from an alias or a merge")
             except (YAMLError, ValueError, RecursionError):
@@ -75,7 +75,7 @@ class Draft:
 
     def unticked(self) -> list[str]:
         """What a search would vary although nothing is marked."""
-        data = self._plain()
+        data = self._plain
         agent, kind = get(data, ("agent",)), _algorithm(get(data, ALGORITHM))
         if not (data and kind) or _has_marker(data):
             return []
@@ -84,7 +84,7 @@ class Draft:
     def code_changed(self) -> float:
         """When a Python file beside it, or beside its environment's, was last saved."""
         with suppress(InputError, OSError, RuntimeError, ValueError):
-            env, home = self._environment(self._plain())
+            env, home = self._environment(self._plain)
             folders = {home, (home / str(env).rpartition(":")[0]).parent if ".py:" in str(env) else home}
             return max(file.stat().st_mtime for folder in folders for file in folder.glob("*.py"))
         return 0
@@ -100,6 +100,7 @@ class Draft:
             except InputError as error:
                 raise InputError(*(Problem(p.message, p.key, None, p.line) for p in error.problems)) from None
 
+    @cached_property
     def _plain(self) -> dict[Any, Any]:
         """As far as it can be read."""
         with suppress(InputError):
@@ -111,7 +112,7 @@ class Draft:
     def _environment(self, data: dict[Any, Any]) -> tuple[Any, Path]:
         env, folder = get(data, ("env", "id")), get(data, ("env", "folder"))
         self._workspace.confine({"env": {"id": env, "folder": folder}}, self.path.parent)
-        return env, (self.path.parent / as_path(folder if isinstance(folder, str) else "")).resolve()
+        return env, full_path(self.path.parent, folder if isinstance(folder, str) else "")
 
     def _signature(self, data: dict[Any, Any]) -> Signature | None:
         with suppress(InputError, OSError, RuntimeError, ValueError):  # Checking it in full will say why.
@@ -121,7 +122,7 @@ class Draft:
 
     def _after_algorithm(self, before: Any) -> "Draft":
         """What the new one lacks, or means something else by, becomes a comment. The usual ticks become its own."""
-        old, new = _algorithm(before), _algorithm(get(data := self._plain(), ALGORITHM))
+        old, new = _algorithm(before), _algorithm(get(data := self._plain, ALGORITHM))
         if not (old and new):
             return self
         agent, text = dict(entries(data.get("agent"))), self.text

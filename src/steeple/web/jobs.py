@@ -26,7 +26,7 @@ from steeple.web.draft import Draft
 from steeple.web.workspace import Workspace
 
 T = TypeVar("T")
-LOG = "job.log"
+COMMAND = (sys.executable, "-P", "-m", "steeple")
 _TAIL = 3000
 _launching = threading.Lock()
 _read: dict[tuple[object, Path], tuple[tuple[int, int], Any]] = {}
@@ -54,7 +54,7 @@ class Job:
         if state in ("starting", "running") and not progress.alive:
             if (latest := remembered(_progress, folder.progress)) is not progress and latest:  # It has just ended.
                 return cls.of(workspace, folder)
-            error = _last_words(folder.path / LOG) if workspace.holds(folder.path / LOG) else ""
+            error = _last_words(folder.log) if workspace.holds(folder.log) else ""
             state = "stopped" if "Stopped." in error[-200:] or (state == "starting" and not error) else "failed"
             error = None if state == "stopped" else error if "Error" in error else "Its process was ended from outside."
         elif state == "finished" and result and not result.get("policy") and progress.command != "ablate":
@@ -157,7 +157,7 @@ def stop(job: Job) -> None:
     with suppress(psutil.Error):
         if process := job.progress.owner.process():
             held = {Path(each.path) for each in process.open_files()}
-            if held & {job.folder.lock, job.folder.path / LOG}:
+            if held & {job.folder.lock, job.folder.log}:
                 process.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)
                 return
     raise InputError(f"This job is process {job.progress.owner.pid} of {job.progress.owner.host}. Stop it there.")
@@ -180,9 +180,9 @@ def _launch(workspace: Workspace, folder: Folder, arguments: list[str], progress
             return
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
-            with workspace.inside(folder.path / LOG).open("w") as log:
+            with workspace.inside(folder.log).open("w") as log:
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "steeple", *arguments],
+                    [*COMMAND, *arguments],
                     cwd=workspace.root,
                     stdin=subprocess.DEVNULL,
                     stdout=log,

@@ -4,7 +4,6 @@ import atexit
 import base64
 import json
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -16,6 +15,7 @@ from typing import Any
 from steeple.errors import InputError
 from steeple.spec.document import get
 from steeple.web.draft import Draft
+from steeple.web.jobs import COMMAND
 
 _PATIENCE_SECONDS = 60
 _latest: dict[Path, "Tryout"] = {}
@@ -32,7 +32,7 @@ class Tryout:
         except InputError as error:
             self._output.write_text(json.dumps({"problems": list(map(asdict, error.problems))}))
             return
-        command = [sys.executable, "-P", "-m", "steeple", "check", str(draft.path), "--json", f"--frame={self._frame}"]
+        command = [*COMMAND, "check", str(draft.path), "--json", f"--frame={self._frame}"]
         command += [] if patient else [f"--set=search.timeout={_PATIENCE_SECONDS}"]
         with self._output.open("w") as output:
             self._process = subprocess.Popen(

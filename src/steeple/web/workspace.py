@@ -98,7 +98,7 @@ class Workspace:
 
     def _has_results(self, path: Path) -> bool:
         with suppress(OSError):
-            return (folder := Folder(path)).is_ours() or (folder.progress.exists() and (path / "job.log").exists())
+            return (folder := Folder(path)).is_ours() or (folder.progress.exists() and folder.log.exists())
         return False
 
 
