@@ -7,7 +7,9 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 demo: .venv/core
 	$(BIN)/steeple tune examples/forager.yaml
 
+# The tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile the source again.
 test: .venv/dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
 lint: .venv/dev

@@ -77,4 +77,4 @@ AnyCase = BeforeValidator(_fold_case)
 class Section(BaseModel):
     """A frozen group of settings that refuses unknown keys. A field's docstring is its help text."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)

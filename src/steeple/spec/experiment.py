@@ -4,9 +4,7 @@ import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from sqlalchemy import URL
+from typing import TYPE_CHECKING, Any
 
 from steeple.envs.recipe import Code
 from steeple.spec.ablation import AblateSettings, Variant
@@ -16,6 +14,9 @@ from steeple.spec.pairing import pairing_problems
 from steeple.spec.release import ReleaseSettings
 from steeple.spec.settings import Settings
 from steeple.spec.space import Dimension, Params, own_params
+
+if TYPE_CHECKING:  # A worker has no use for SQLAlchemy, which is slow to import.
+    from sqlalchemy import URL
 
 Changes = Sequence[tuple[int, Params]]
 """Steps, each with the values of the agent that hold from there on."""
@@ -50,7 +51,7 @@ class Experiment:
     checksums: Mapping[str, str]
     """Of those, of large files, and of code that has no file."""
     warnings: tuple[str, ...]
-    storage: URL | None = None
+    storage: "URL | None" = None
     """With its password, which nothing else here has."""
     task: str | None = None
     """Its name, if it is part of a suite."""
