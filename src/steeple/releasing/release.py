@@ -210,8 +210,10 @@ def _require_no_candidate(name: str, state: State) -> None:
 
 
 def _conditions(entrant: Entrant) -> list[Any]:
+    """Without defaults, so that they stay the same when Steeple gains a setting."""
     settings = entrant.settings
-    return [settings.scored_on().model_dump(), settings.require, {k: str(v) for k, v in settings.scenarios.items()}]
+    scenarios = {k: v.model_dump(exclude_defaults=True, exclude={"use"}) for k, v in settings.scenarios.items()}
+    return [settings.scored_on().model_dump(exclude_defaults=True), settings.require, scenarios]
 
 
 def _spaces(entrant: Entrant) -> str:

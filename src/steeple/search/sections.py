@@ -15,9 +15,10 @@ from steeple.spec.load import load_experiment
 from steeple.spec.searching import USED_BY
 from steeple.spec.source import Overrides, Sections, Source
 from steeple.spec.space import SEARCHABLE
-from steeple.stats import Interval, paired_difference
+from steeple.stats import Interval
 from steeple.store.folder import default_folder
-from steeple.store.provenance import identity
+from steeple.store.identity import identity
+from steeple.studies.confirm import score_difference
 from steeple.studies.results import Contrast, SearchComparison, TuneResult
 
 
@@ -50,7 +51,7 @@ def load_each(
         whole = next(iter(experiments.values()))
         if len(searches) > 1:
             whole = load_experiment(source, _with_method(overrides, *methods), searching=True, only="all")
-        out = default_folder(whole.name, identity(whole, "tune") | {"the command": "searches"})
+        out = default_folder(whole.name, "searches", identity(whole, "tune").chosen)
     return experiments, as_path(out).resolve()
 
 
@@ -76,18 +77,14 @@ def compare_searches(results: dict[str, TuneResult], goal: Goal, folder: Path) -
     scores = {name: each.score.value for name, each in results.items() if each.score and not each.unmet}
     ranked = sorted(scores, key=lambda name: -goal.sign * scores[name])
     couples = list(itertools.combinations(ranked, 2))
-    pairs = [Contrast(a, b, _difference(results[a], results[b], 1 - 0.05 / len(couples))) for a, b in couples]
+    pairs = [
+        Contrast(a, b, score_difference(results[a].runs, results[b].runs, 1 - 0.05 / len(couples))) for a, b in couples
+    ]
     return SearchComparison(results, pairs, _verdict(ranked, pairs), folder, folder / "comparison.html")
 
 
 def _labels(experiment: Experiment) -> list[str]:
     return [experiment.settings.search.method, *(each.label for each in experiment.space)]
-
-
-def _difference(first: TuneResult, second: TuneResult, confidence: float) -> Interval | None:
-    runs = zip(first.runs, second.runs, strict=True)
-    both = [(a.score, b.score) for a, b in runs if a.score is not None and b.score is not None]
-    return paired_difference([a for a, _ in both], [b for _, b in both], confidence) if both else None
 
 
 def _verdict(ranked: list[str], pairs: list[Contrast]) -> str:
@@ -106,9 +103,4 @@ def _verdict(ranked: list[str], pairs: list[Contrast]) -> str:
 
 
 def _is_sure(difference: Interval | None) -> bool:
-    return bool(
-        difference
-        and difference.low is not None
-        and difference.high is not None
-        and difference.low * difference.high > 0
-    )
+    return bool(difference and (difference.low or 0) * (difference.high or 0) > 0)

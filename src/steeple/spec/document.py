@@ -45,11 +45,12 @@ def entries(data: Any) -> Iterator[tuple[str | int, Any]]:
         yield from list(data.items() if isinstance(data, dict) else enumerate(data))
 
 
-def flatten(data: Any, path: KeyPath = ()) -> dict[str, Any]:
+def flatten(data: Any, path: KeyPath = (), *, keep_empty: bool = False) -> dict[str, Any]:
     """Nested mappings as one, with dotted keys."""
-    if not isinstance(data, dict):
+    if not isinstance(data, dict) or (keep_empty and not data):
         return {dotted(path): data}
-    return {key: leaf for name, value in data.items() for key, leaf in flatten(value, (*path, name)).items()}
+    parts = (flatten(value, (*path, name), keep_empty=keep_empty) for name, value in data.items())
+    return {key: leaf for part in parts for key, leaf in part.items()}
 
 
 @dataclass

@@ -29,10 +29,11 @@ def report_idle_settings(
             idle[each.path] = f"as {each.label} {why}"
     if searching and settings.search.method in ("race", "pbt"):
         idle["train", "seeds"] = f"on {settings.search.method}, which decides on seeds itself"
+    changed = settings.changed()
     for path, why in idle.items():
         if searching and path in (each.path for each in marked.space):
             document.report(path, f"has no effect {why}, so searching it would waste the budget. Remove it.")
-        elif path not in _SWITCHES and settings.is_changed(*map(str, path)):
+        elif path not in _SWITCHES and path[1] in changed.get(str(path[0]), ()):
             document.warnings.append(str(document.at(path, f"has no effect {why}.")))
 
 

@@ -80,8 +80,9 @@ def _policy_problems(settings: Settings, agent: SB3Settings) -> Problems:
 
 def _hook_problems(settings: Settings, agent: SB3Settings) -> Problems:
     advice = "is up to the hooks, which build and score the environments. Do it there, and remove it here."
+    changed = settings.changed()
     for section, keys in _LEFT_TO_HOOKS.items():
-        yield from (((section, key), advice) for key in keys if settings.is_changed(section, key))
+        yield from (((section, key), advice) for key in keys if key in changed.get(section, ()))
     yield from (((section,), advice) for section in ("metrics", "scenarios") if getattr(settings, section))
     if agent.normalize_args:
         yield ("agent", "normalize_args"), advice

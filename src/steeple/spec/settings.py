@@ -1,6 +1,7 @@
 """An experiment's settings, with one concrete value for each."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from steeple.envs.recipe import Call, Code, Recipe
 from steeple.errors import suggest
 from steeple.fields import Section
 from steeple.policy.file import SB3
+from steeple.spec.document import KeyPath, get
 from steeple.spec.goals import OBJECTIVE, RETURN, Bound, Goal, MetricSettings, Requirement
 from steeple.spec.running import RuntimeSettings
 from steeple.spec.scenarios import NOMINAL, Scenario
@@ -117,16 +119,6 @@ class Settings(Section):
         """For SB3, the `policy:` settings that were written. It has its own defaults for the others."""
         return self._policy_given
 
-    def is_changed(self, name: str, key: str) -> bool:
-        """Whether that setting of that section has another value than its default."""
-        section = getattr(self, name)
-        if key not in type(section).model_fields or (name == "policy" and self.sb3):
-            return name == "policy" and key in self._policy_given
-        usual = type(section).model_fields[key].get_default(call_default_factory=True, validated_data=vars(section))
-        return bool(
-            getattr(section, key) != (self.agent.policy_defaults.get(key, usual) if name == "policy" else usual)
-        )
-
     @property
     def sharded(self) -> bool:
         """Whether the explorers hold the replay buffer."""
@@ -218,10 +210,34 @@ class Settings(Section):
             action_mask=env.action_mask,
         )
 
-    def plain(self) -> dict[str, Any]:
+    def plain(self, *, only_given: bool = False) -> dict[str, Any]:
         """Every setting, as a file would hold it."""
         unsaid = PolicySettings.model_fields.keys() - self._policy_given if self.sb3 else set()
-        return listed(self.model_dump(warnings=False, exclude={"policy": unsaid}))  # type: ignore[no-any-return]
+        return dict(listed(self.model_dump(warnings=False, exclude={"policy": unsaid}, exclude_unset=only_given)))
+
+    def changed(self) -> dict[str, Any]:
+        """The shortest file that gives these settings. A default may follow from other values, so each is tried."""
+        data, whole = self.plain(only_given=True), self.plain()
+        for path in _given(self):
+            if path[-1] in (around := get(data, path[:-1]) or {}):
+                value = around.pop(path[-1])
+                with suppress(ValidationError):
+                    if self.model_validate(data).plain() == whole:
+                        continue
+                around[path[-1]] = value
+        return {key: value for key, value in data.items() if value != {}}
+
+
+def _given(section: Section, path: KeyPath = ()) -> Iterator[KeyPath]:
+    """Where a setting that has a default was given a value, in the sections within it too."""
+    for key in sorted(section.model_fields_set & type(section).model_fields.keys()):
+        if isinstance(value := getattr(section, key), Section):
+            yield from _given(value, (*path, key))
+            continue
+        items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, tuple) else ()
+        yield from (place for k, item in items if isinstance(item, Section) for place in _given(item, (*path, key, k)))
+        if not type(section).model_fields[key].is_required():
+            yield (*path, key)
 
 
 def listed(value: Any) -> Any:

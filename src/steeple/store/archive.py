@@ -18,8 +18,9 @@ from steeple.spec.settings import Settings
 from steeple.spec.yaml_text import dump
 from steeple.store.database import Database
 from steeple.store.folder import Folder, default_folder
+from steeple.store.identity import identity
 from steeple.store.link import Link
-from steeple.store.provenance import digest, identity, provenance
+from steeple.store.provenance import digest, provenance
 from steeple.store.records import Ending, Purpose, RunRecord, Span, TrialRecord, Usage
 from steeple.training.diagnostics import LogPoint
 from steeple.training.evaluation import Evaluation
@@ -33,7 +34,7 @@ class Archive:
     def __init__(self, experiment: Experiment, command: str, out: str | os.PathLike[str] | None) -> None:
         self._experiment, self._identity = experiment, identity(experiment, command)
         self.provenance = provenance(experiment, command)
-        path = default_folder(experiment.name, self._identity) if out is None else Path(out)
+        path = default_folder(experiment.name, command, self._identity.chosen) if out is None else Path(out)
         self.folder = Folder(path, elsewhere=experiment.storage is not None)
         self.url = experiment.storage or URL.create("sqlite", database=str(self.folder.database))
         self._open: dict[str, tuple[dict[str, Any], list[Evaluation]]] = {}

@@ -9,8 +9,9 @@ import sqlalchemy as sql
 from steeple.errors import InputError, StorageError
 from steeple.store import tables
 from steeple.store.folder import Folder
+from steeple.store.identity import Identity
 from steeple.store.link import Link
-from steeple.store.provenance import continues, now
+from steeple.store.provenance import now
 from steeple.store.records import Ending, Fork, RunRecord, Span, TrialRecord, Usage
 from steeple.training.diagnostics import LogPoint
 from steeple.training.evaluation import Evaluation
@@ -44,9 +45,7 @@ class Database:
         self._held: list[_Write] = []
         self._sealed: deque[tuple[int, list[_Write]]] = deque()
 
-    def launch(
-        self, key: str, identity: dict[str, Any], provenance: dict[str, Any], steps: int, folder: Folder
-    ) -> None:
+    def launch(self, key: str, identity: Identity, provenance: dict[str, Any], steps: int, folder: Folder) -> None:
         """Continue the stored experiment, or begin one. Results of different settings are never mixed."""
         try:
             self._link.run(self._prepare)
@@ -126,7 +125,7 @@ class Database:
             _insert(db, tables.formats, version=tables.FORMAT)
 
     def _begin(
-        self, db: sql.Connection, key: str, identity: dict[str, Any], made: dict[str, Any], steps: int, folder: Folder
+        self, db: sql.Connection, key: str, identity: Identity, made: dict[str, Any], steps: int, folder: Folder
     ) -> None:
         experiments, launches, jobs = tables.experiments, tables.launches, tables.jobs
         last = db.execute(sql.select(experiments).filter_by(key=key).order_by(experiments.c.id.desc())).first()
@@ -138,21 +137,21 @@ class Database:
                 f"{folder.path} holds runs that {self._link.name} has no record of. Set storage as it was, or pass "
                 "another folder to --out."
             )
-        if last and continues(last.identity, identity, steps >= max(saved, finished or 0)):
+        extendable = steps >= max(saved, finished or 0)
+        differences = identity.differences(Identity(**last.identity), extendable=extendable) if last else []
+        if last and not differences:
             self.experiment, self.name = last.id, last.name
-            db.execute(experiments.update().filter_by(id=last.id).values(identity=identity))
+            db.execute(experiments.update().filter_by(id=last.id).values(identity=vars(identity)))
         elif last and (saved or db.scalar(sql.select(jobs.c.id).where(theirs, jobs.c.status.in_(_WORTH_KEEPING)))):
             reached = f" Its runs have reached step {saved:,}." * (saved > steps)
             where = f"{self._link.name}, under the name {folder.name}," if folder.elsewhere else folder.path
             raise InputError(
-                f"{where} holds results of a different experiment ({_differences(last.identity, identity)}).{reached} "
+                f"{where} holds results of a different experiment ({'; '.join(differences)}).{reached} "
                 "Undo that, or pass another folder to --out."
             )
         else:
-            self.experiment, self.name = (
-                _insert(db, experiments, key=key, name=folder.name, identity=identity),
-                folder.name,
-            )
+            self.name = folder.name
+            self.experiment = _insert(db, experiments, key=key, name=self.name, identity=vars(identity))
         spent = sql.select(sql.func.sum(launches.c.search_seconds)).filter_by(experiment_id=self.experiment)
         self.earlier_seconds = db.scalar(spent) or 0.0
         self._launch = _insert(db, launches, experiment_id=self.experiment, provenance=made)
@@ -198,11 +197,3 @@ def _insert(db: sql.Connection, table: sql.Table, /, **values: Any) -> Any:
 
 def _pick(row: Any, *names: str) -> dict[str, Any]:
     return {name: getattr(row, name) for name in names}
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> str:
-    return "; ".join(
-        f"{key} has changed" if key.startswith("code ") else f"{key} was {old.get(key)}, and is now {new.get(key)}"
-        for key in old | new
-        if old.get(key) != new.get(key)
-    )

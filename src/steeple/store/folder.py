@@ -184,9 +184,6 @@ def _link(source: Path, place: Path) -> None:
             shutil.copyfile(source, partial)
 
 
-def default_folder(name: str, identity: dict[str, Any]) -> Path:
-    """The same experiment gets the same folder, and so continues; a changed one gets a new folder."""
-    return Path(
-        "runs",
-        f"{name}-{identity['the command']}-{digest(json.dumps(identity, sort_keys=True).encode())[:8]}",
-    )
+def default_folder(name: str, command: str, chosen: dict[str, Any]) -> Path:
+    """The same experiment gets the same folder, and so continues. `chosen` is that of its `Identity`."""
+    return Path("runs", f"{name}-{command}-{digest(json.dumps(chosen, sort_keys=True).encode())[:8]}")

@@ -1,9 +1,8 @@
-"""Where and with what a result was made, and what makes two experiments the same one."""
+"""Where and with what a result was made."""
 
 import contextlib
 import hashlib
 import importlib.metadata
-import json
 import platform
 import re
 import subprocess
@@ -12,63 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from steeple.processes.resources import usable_cores, usable_memory
-from steeple.spec.document import flatten
 from steeple.spec.experiment import Experiment
-from steeple.spec.settings import Settings
-
-# These change how much work is done, or where, but no single run's result.
-_ADJUSTABLE = (
-    "env.folder",
-    "evaluate.save_videos",
-    "runtime.cluster",
-    "runtime.max_restarts",
-    "runtime.step_timeout",
-    "runtime.workers",
-    "search.timeout",
-    "search.budget",
-    "search.confirm_seeds",
-    "search.generations",
-    "search.only",
-    "search.trials",
-    "storage",
-    "train.checkpoint_seconds",
-    "train.tensorboard",
-)
-_NOT_OF_TRAINING = ("search.", "require.", "train.seeds")
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
-
-
-def identity(experiment: Experiment, command: str) -> dict[str, Any]:
-    """What must be equal for stored runs to count towards this experiment."""
-    settings = experiment.settings
-    facts = _facts(settings)
-    if command == "tune":
-        facts |= {f"the search of {each.label}": repr(each.domain) for each in experiment.space}
-        facts["search.population"] = settings.search.members
-    else:
-        facts = {key: value for key, value in facts.items() if not key.startswith(_NOT_OF_TRAINING)}
-    if experiment.variants and (ablate := experiment.ablate):
-        facts |= {f"variant {i}": [each.name, each.params] for i, each in enumerate(experiment.variants)}
-        facts["ablate.metric"] = ablate.metric or settings.goal.objective  # It is named before the results are in.
-    facts |= {f"code {name}": checksum for name, checksum in experiment.checksums.items()}
-    # As text, so that NaN equals itself and keys come back from the database as they went in.
-    return {"the command": command} | {key: json.dumps(value) for key, value in facts.items()}
-
-
-def _facts(settings: Settings) -> dict[str, Any]:
-    """Test scenarios decide nothing, so they may come and go. The order of the others matters."""
-    used = [[name, str(each), each.use] for name, each in settings.scenarios.items() if each.use != "test"]
-    flat = flatten(settings.plain() | {"scenarios": used or {}})
-    return {key: value for key, value in flat.items() if key not in _ADJUSTABLE}
-
-
-def continues(old: dict[str, Any], new: dict[str, Any], may_end: bool) -> bool:
-    """Whether `new` is the identity `old` or, if its runs `may_end` there, the same `train` with other steps."""
-    steps = "train.steps"
-    return old == (new | {steps: old[steps]} if may_end and old["the command"] == "train" else new)
 
 
 def digest(content: bytes) -> str:

@@ -1,6 +1,6 @@
 """Confirming a winner: it and the user's own values are trained afresh, on seeds that chose nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -47,8 +47,8 @@ def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult)
     figures, own_figures = test_figures(tuned, goal), test_figures(baseline, goal)
     coordinator.warn(failure_warnings(tuned, "The winner's"))
     coordinator.warn(failure_warnings(baseline, "Your own values'"))
-    pairs = [(a.test.score, b.test.score) for a, b in zip(tuned, baseline, strict=True) if a.test and b.test]
-    difference = paired_difference([a for a, _ in pairs], [b for _, b in pairs]) if pairs else None
+    runs, own_runs = (tuple(RunResult.of(run, folder) for run in side) for side in (tuned, baseline))
+    difference = score_difference(runs, own_runs)
     helped, verdict = judge(difference, goal.sign, same=winner is own)
     change = f" Tuning changed the score by {interval_text(difference, signed=True)}." * (winner is not own)
     if unmet := misses(figures, goal):
@@ -80,8 +80,8 @@ def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult)
         helped=helped,
         verdict=verdict,
         on_bounds=() if winner.changes else tuple(_on_bounds(experiment, winner.params)),
-        runs=tuple(RunResult.of(run, folder) for run in tuned),
-        baseline_runs=tuple(RunResult.of(run, folder) for run in baseline),
+        runs=runs,
+        baseline_runs=own_runs,
     )
     chosen = best_validating(tuned, goal)
     if not (chosen and chosen.test):
@@ -93,6 +93,13 @@ def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult)
     table = test_in_scenarios(coordinator, {OWN: baseline} if winner is own else {TUNED: tuned, OWN: baseline})
     result = replace(result, policy=folder.policy(), policy_score=own_score, best_file=folder.best)
     return replace(result, model=folder.model(), video=video, scenarios=table)
+
+
+def score_difference(first: Sequence[RunResult], second: Sequence[RunResult], level: float = 0.95) -> Interval | None:
+    """Seed by seed, over the seeds on which both have a score."""
+    pairs = zip(first, second, strict=True)
+    both = [(a.score, b.score) for a, b in pairs if a.score is not None and b.score is not None]
+    return paired_difference([a for a, _ in both], [b for _, b in both], level) if both else None
 
 
 def judge(difference: Interval | None, sign: int, *, same: bool) -> tuple[bool, str]:

@@ -1,6 +1,5 @@
 """Training a recorded run again, and saying what differs and why it may."""
 
-import copy
 import itertools
 import json
 import re
@@ -148,12 +147,11 @@ def rerun(coordinator: Coordinator, line: Sequence[StoredRun], changes: Sequence
 
 def _is_parent(other: StoredRun, child: StoredRun) -> bool:
     """It has the same schedule but for the last change, and has passed its curve on."""
-    step, wanted = child.record.span.first, copy.deepcopy(child.settings)
-    wanted["train"]["changes"] = wanted["train"]["changes"][:-1]
+    step, wanted = child.record.span.first, child.settings["train"]["changes"][:-1]
     inherited = [point for point in child.record.curve if point.step < step]
     return (
-        all(other.settings[section] == wanted[section] for section in ("env", "agent", "policy"))
-        and other.settings["train"]["changes"] == wanted["train"]["changes"]
+        other.params == child.params
+        and other.settings["train"]["changes"] == wanted
         and other.record.span.first < step <= max((point.step for point in other.record.curve), default=0)
         and other.record.curve[: len(inherited)] == inherited
     )

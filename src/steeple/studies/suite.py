@@ -8,14 +8,14 @@ from typing import Any
 from steeple.errors import InputError, Interrupted, NotMet, RunFailed
 from steeple.spec.experiment import Experiment
 from steeple.store.folder import Folder, default_folder
-from steeple.store.provenance import identity
+from steeple.store.identity import identity
 from steeple.studies.evidence import SuiteResult
 
 
 def suite_folder(tasks: Sequence[Experiment], command: str, out: str | os.PathLike[str] | None) -> Path:
     if out is None:
-        whole = {f"task {each.task}": identity(each, command) for each in tasks}
-        out = default_folder(tasks[0].name, whole | {"the command": command})
+        whole = {f"task {each.task}": identity(each, command).chosen for each in tasks}
+        out = default_folder(tasks[0].name, command, whole)
     folder = Folder(Path(out))
     if folder.is_ours():
         raise InputError(f"{folder.path} holds a single experiment, and this is a suite. Pass another folder to --out.")

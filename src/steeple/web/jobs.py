@@ -21,7 +21,7 @@ from steeple.spec.load import load_experiment
 from steeple.spec.storage import without_passwords
 from steeple.spec.yaml_text import read_text
 from steeple.store.folder import Folder, default_folder
-from steeple.store.provenance import identity
+from steeple.store.identity import identity
 from steeple.web.draft import Draft
 from steeple.web.workspace import Workspace
 
@@ -122,7 +122,7 @@ def _last_words(log: Path) -> str:
 def start(workspace: Workspace, file: Path, command: str) -> str:
     """In the folder that the command line would take, so each can go on with what the other began."""
     experiment = load_experiment(file, searching=command == "tune")
-    folder = Folder(workspace.inside(default_folder(experiment.name, identity(experiment, command))))
+    folder = Folder(workspace.inside(default_folder(experiment.name, command, identity(experiment, command).chosen)))
     _launch(
         workspace,
         folder,
