@@ -5,6 +5,8 @@ import pytest
 
 import steeple
 from steeple import InputError, NotMet
+from steeple.spec.goals import Bound
+from steeple.store.registry import Registry
 
 from crossing import actions_logged, code, experiment, policy_file, register, release, status
 from helpers import problems, quick, steeple_command, write
@@ -80,6 +82,15 @@ def test_a_regression_stops_a_release_until_it_is_overridden_with_a_reason():
     assert actions_logged()[-3:] == [("registered", 2), ("overrode", 2), ("promoted", 2)]
     assert "a quieter site (regression: " in status().audit[-2]["why"]
     assert "The gate regression was overridden" in steeple.list_releases("crossing@2").card["limits"][1]
+
+
+def test_a_requirement_is_a_gate_of_its_own_and_proves_no_other_on_the_same_figure():
+    data = experiment(episodes=40) | {"require": {"collision": "< 10%"}}
+    result = steeple.release(data, policy_file(0.7), override="collision", why="few episodes", progress=False)
+    outcomes = [(each.name, each.status) for each in result.gates[2:]]
+    assert outcomes == [("collision@nominal", "overridden"), ("require:collision", "passed")]
+    with Registry() as registry:
+        assert registry.version("crossing", 1).about["expected"] == [["collision", str(Bound.read("< 10%"))]]
 
 
 def test_safety_comes_before_the_score_in_choosing_and_against_an_unsafe_champion():

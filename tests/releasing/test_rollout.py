@@ -43,7 +43,7 @@ def test_a_good_candidate_passes_every_stage_across_restarts_and_waits_for_its_a
     assert status().stage == "shadow"
 
     assert served(19, 100) == [{1}] * 19
-    found = status(latest=1000)
+    found = status(limit=1000)
     assert (found.stage, len(found.shadow)) == ("shadow", 95)
     assert np.mean([each["action"] != each["champion"] for each in found.shadow]) == pytest.approx(0.2, abs=0.12)
     assert all(each["ms"] > 0 and each["version"] == 2 for each in found.shadow)

@@ -51,11 +51,12 @@ def lamp(**changes):
 
 def test_a_policy_is_filmed_on_its_test_episodes_with_no_display(monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
-    trained = steeple.train(quick("CartPole-v1", train__steps=256), progress=False)
+    trained = steeple.train(quick("CartPole-v1", train__steps=256, evaluate__actions="sampled"), progress=False)
     shutil.copy(trained.policy, "alone.safetensors")
-    done = steeple_command("watch", "alone.safetensors", "--episodes", 2, "--json")
+    done = steeple_command("watch", "alone.safetensors", "--episodes", 2, "--actions", "sampled", "--json")
     result, tested = json.loads(done.stdout), records(trained.folder)[0]["evaluations"][-1]["episodes"][:2]
     assert [(each["seed"], each["return"]) for each in result["episodes"]] == [(e["seed"], e["score"]) for e in tested]
+    assert steeple.watch(trained.policy, episodes=2, out="as-tested.mp4").episodes == result["episodes"]
     shown, rate = frames("video.mp4")
     assert (len(shown), shown[0].shape, rate) == (sum(each["length"] + 1 for each in tested), (400, 600, 3), 50)
     assert np.abs(shown[0].astype(int) - shown[5]).max() > 100

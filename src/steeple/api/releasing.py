@@ -14,6 +14,7 @@ from steeple.releasing import rollout
 from steeple.releasing.names import Wanted, person, plain_name
 from steeple.releasing.release import Asked, ReleaseResult, release_policy
 from steeple.releasing.status import (
+    LATEST,
     IncidentReplay,
     Models,
     ModelStatus,
@@ -28,8 +29,6 @@ from steeple.spec.load import load_experiment
 from steeple.spec.release import usual_name
 from steeple.spec.source import Overrides, Source
 from steeple.store.registry import Registry
-
-_LATEST = 10
 
 
 def release(
@@ -90,7 +89,7 @@ def rollback(
             version = wanted.version_in(change.state) if wanted.pinned else None
             rollout.roll_back(change, person(by), why, to, version)
             opened.versions(wanted.name)  # If the outcome could not be shown, it would be asked for a second time.
-        return model_status(opened, wanted.name, _LATEST)
+        return model_status(opened, wanted.name)
 
 
 def approve(
@@ -112,26 +111,26 @@ def approve(
         with opened.changing(wanted.name) as change:
             version = wanted.version_in(change.state) if wanted.pinned else None
             rollout.approve(change, person(by), why, override=override, version=version, stage=stage)
-        return model_status(opened, wanted.name, _LATEST)
+        return model_status(opened, wanted.name)
 
 
 def list_releases(
-    name: str | None = None, *, registry: Place | None = None, latest: int = _LATEST, out: Place | None = None
+    name: str | None = None, *, registry: Place | None = None, limit: int = LATEST, out: Place | None = None
 ) -> Models | ModelStatus | VersionCard:
     """The registry's models; or how one stands; or, for `name@champion` or `name@3`, that version's model card.
 
     Args:
-        latest: How many of a model's incidents, interventions and shadow decisions to give.
+        limit: How many of a model's latest incidents, interventions and shadow decisions to give.
         out: A new folder for the version's policy file and `card.md`.
     """
     wanted = Wanted.read(name) if name else None
     if out is not None and not (wanted and wanted.pinned):
         raise InputError("--out writes one version. Name it, as in NAME@champion.")
-    if not 0 <= latest <= 10**6:
-        raise InputError(f"--latest must be from 0 to a million, not {latest}.")
+    if not 0 <= limit <= 10**6:
+        raise InputError(f"--limit must be from 0 to a million, not {limit}.")
     with Registry(registry) as opened:
         if not (wanted and wanted.pinned):
-            return model_status(opened, wanted.name, latest) if wanted else list_models(opened)
+            return model_status(opened, wanted.name, limit) if wanted else list_models(opened)
         card, version = version_card(opened, wanted)
     if out is None:
         return card

@@ -59,7 +59,7 @@ def watch(
     out: Place = "video.mp4",
     episodes: int = 3,
     seed: int | None = None,
-    sampled: bool = False,
+    actions: str | None = None,
 ) -> WatchResult:
     """Film a policy file, or `sb3:model.zip`, as MP4 or GIF.
 
@@ -67,9 +67,9 @@ def watch(
         env: An environment's id, or an experiment file. By default, what the policy was scored on.
         scenario: The name of one of those conditions. By default, the nominal ones.
         seed: Of the first episode. By default they are the policy's first test episodes.
-        sampled: Whether to sample actions as in training.
+        actions: `greedy` or `sampled`. By default, as in the test.
     """
-    return watch_policy(os.fspath(policy), env, Shoot(Path(out), episodes, seed, sampled, scenario))
+    return watch_policy(os.fspath(policy), env, Shoot(Path(out), episodes, seed, actions, scenario))
 
 
 def check(experiment: Source, *, overrides: Overrides = (), frame: Place | None = None) -> CheckResult | SuiteResult:
@@ -142,14 +142,14 @@ def ablate(
 
 def tune_each(
     experiment: Source,
-    searches: Sequence[Sections] = (),
+    only: Sequence[Sections] = (),
     *,
     methods: Sequence[str] = (),
     out: Place | None = None,
     overrides: Overrides = (),
     progress: bool = True,
 ) -> SearchComparison:
-    """Tune once for each `only` in `searches`, as in `["all", "agent,env", "policy"]`, and compare the winners.
+    """Tune once for each of `only`, as in `["all", "agent,env", "policy"]`, and compare the winners.
 
     Or once for each of `methods`, as in `["tpe", "race"]`. Each has the whole budget, and a folder within `out`.
     Errors are raised only if no search has a result.
@@ -157,7 +157,7 @@ def tune_each(
     from steeple.report.page import render_comparison
     from steeple.search.sections import compare_searches, load_each
 
-    experiments, folder = load_each(experiment, searches, methods, overrides, out)
+    experiments, folder = load_each(experiment, only, methods, overrides, out)
     experiments = {name: replace(each, origin=None) for name, each in experiments.items()}  # None resumes the rest.
     results = {name: _tune(each, folder / f"{folder.name}-{name}", progress) for name, each in experiments.items()}
     settings = next(iter(experiments.values())).settings

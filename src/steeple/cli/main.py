@@ -138,11 +138,13 @@ def watch(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .mp4 or .gif to write.")] = Path("video.mp4"),
     episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 3,
     seed: FirstSeed = None,
-    sampled: Annotated[bool, typer.Option("--sampled", help="Sample the actions, as in training.")] = False,
+    actions: Annotated[
+        str | None, typer.Option(metavar="KIND", help="greedy or sampled; as in its test by default.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Film a policy at play. No display is needed."""
-    options: dict[str, Any] = {"out": out, "episodes": episodes, "seed": seed, "sampled": sampled}
+    options: dict[str, Any] = {"out": out, "episodes": episodes, "seed": seed, "actions": actions}
     run(lambda: steeple.watch(policy, env=env, scenario=scenario, **options), as_json)
 
 
@@ -163,10 +165,10 @@ def ui(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The folder to work in.")] = Path(),
     port: Annotated[int, typer.Option(metavar="N", help="With 0 the system picks one.")] = 0,
     registry: releasing.Where = None,
-    browser: Annotated[bool, typer.Option(help="Whether to open the page.")] = True,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False,
 ) -> None:
     """Do the whole job in a web page, without writing YAML."""
-    options: dict[str, Any] = {"port": port, "registry": registry, "browser": browser}
+    options: dict[str, Any] = {"port": port, "registry": registry, "browser": not no_browser}
     run(lambda: steeple.ui(folder, **options), False, lambda _: "The page is closed. Its jobs go on.")
 
 

@@ -48,12 +48,12 @@ def releases(
         str | None, typer.Argument(metavar="[NAME[@VERSION]]", help="A model; with @champion or @3, its model card.")
     ] = None,
     registry: Where = None,
-    latest: Annotated[int, typer.Option(metavar="N", help="Incidents and interventions to show.")] = 10,
+    limit: Annotated[int, typer.Option(metavar="N", help="Only the latest N incidents and interventions.")] = 10,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write that version's policy and card.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show versions, the rollout, monitors, incidents and the audit log."""
-    run(lambda: steeple.list_releases(name, registry=registry, latest=latest, out=out), as_json, _describe)
+    run(lambda: steeple.list_releases(name, registry=registry, limit=limit, out=out), as_json, _describe)
 
 
 @commands.command()

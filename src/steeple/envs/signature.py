@@ -49,6 +49,11 @@ class Signature:
     arguments: dict[str, Argument]
     open: bool
 
+    @property
+    def draws(self) -> bool:
+        """Whether an environment can be asked for pictures."""
+        return self.open or "render_mode" in self.arguments
+
 
 def describe(reference: str, code: Code, wrapper: bool) -> Signature:
     """The signature of the environment or wrapper that `reference` names."""

@@ -55,7 +55,7 @@ class Gates(NamedTuple):
         if self._errors(played).stops:
             return -np.inf, -np.inf
         shortfall = 0.0
-        for figure, scenario, bound in self.thresholds:
+        for _, figure, scenario, bound in self.thresholds:
             if scenario in played and figure != self.aim.figure and (values := values_of(played, scenario, figure)):
                 shortfall += bound.excess(estimate(values, self.settings.confidence).sides(bound)[0])
         scores = [value for scenario in played for value in values_of(played, scenario, self.aim.figure)]
@@ -70,8 +70,8 @@ class Gates(NamedTuple):
 
     def _thresholds(self, played: Played, *, of_aim: bool) -> list[Check]:
         return [
-            prove(f"{figure}@{scenario}", values_of(played, scenario, figure), bound, self.settings.confidence)
-            for figure, scenario, bound in self.thresholds
+            prove(gate, values_of(played, scenario, figure), bound, self.settings.confidence)
+            for gate, figure, scenario, bound in self.thresholds
             if (figure == self.aim.figure) == of_aim
         ]
 
@@ -135,7 +135,7 @@ class Gates(NamedTuple):
     def _regression(self, played: Played, champion: Played, *, safe: bool) -> Check:
         """On the same episodes. Over all scenarios it must be ruled out, and in none may it be shown."""
         name, (figure, sign) = "regression", self.aim
-        for other, scenario, bound in self.thresholds if safe else ():
+        for _, other, scenario, bound in self.thresholds if safe else ():
             if other != figure and (theirs := values_of(champion, scenario, other)) and bound.excess(fmean(theirs)):
                 told = f"the champion's {other} is {fmean(theirs):.4g} in {scenario} and must be {bound}"
                 return Check(name, "waived", f"safety comes first, and {told}")

@@ -120,8 +120,8 @@ def release_policy(
         "objective": {**aim._asdict(), "margin": gates.margin(old) if old else None},
         "expected": [
             [figure, str(bound)]
-            for figure, scenario, bound in gates.thresholds
-            if scenario == release.monitor.baseline and f"{figure}@{scenario}" in proven
+            for gate, figure, scenario, bound in gates.thresholds
+            if scenario == release.monitor.baseline and gate in proven
         ],
         "decision_ms": float(np.mean(probed.milliseconds)),
         "gates": list(map(asdict, checks)),

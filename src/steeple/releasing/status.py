@@ -21,6 +21,7 @@ from steeple.store.service import Incident, Service
 from steeple.studies.playing import in_children
 from steeple.studies.results import Result
 
+LATEST = 10
 _REPLAY_SECONDS = 60
 
 
@@ -86,7 +87,7 @@ def list_models(registry: Registry) -> Models:
     return Models(registry.name, {name: rollout.standing(name, state) for name, state in registry.states().items()})
 
 
-def model_status(registry: Registry, name: str, latest: int) -> ModelStatus:
+def model_status(registry: Registry, name: str, latest: int = LATEST) -> ModelStatus:
     """With that many of the `latest` incidents, interventions and shadow decisions."""
     state, known, (audit, intact) = registry.state(name), registry.versions(name), registry.audit(name)
     step, checks = rollout.stage_of(state), []

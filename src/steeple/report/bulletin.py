@@ -73,6 +73,7 @@ class Progress:
     objective: str
     sign: int
     require: dict[str, str]
+    draws: bool
     origin: Origin | None
     owner: Owner
     folder: str = ""
@@ -95,9 +96,8 @@ class Progress:
     def of(cls, experiment: Experiment, command: str, pid: int) -> Self:
         settings = experiment.settings
         goal = settings.goal.objective, settings.goal.sign, settings.require
-        return cls(
-            experiment.task or experiment.name, settings.env.id, command, *goal, experiment.origin, Owner.of(pid)
-        )
+        name = experiment.task or experiment.name
+        return cls(name, settings.env.id, command, *goal, experiment.draws, experiment.origin, Owner.of(pid))
 
     @property
     def goal(self) -> Goal:

@@ -19,8 +19,6 @@ from steeple.serving.refusal import Refusal, status_of
 from steeple.store.registry import Registry
 from steeple.version import __version__
 
-_LATEST = 20
-
 
 class Order(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
@@ -101,7 +99,7 @@ def _add_control(app: FastAPI, models: Models) -> None:
     @app.get(one)
     def status(name: str) -> dict[str, Any]:
         models.named(name).steward.sync()
-        return model_status(*registry_of(name), _LATEST).to_dict()
+        return model_status(*registry_of(name)).to_dict()
 
     @app.post(f"{one}/approve")
     def approve(name: str, order: Approval) -> dict[str, Any]:

@@ -51,6 +51,8 @@ class Experiment:
     checksums: Mapping[str, str]
     """Of those, of large files, and of code that has no file."""
     warnings: tuple[str, ...]
+    draws: bool
+    """Whether its environment can be asked for pictures."""
     storage: "URL | None" = None
     """With its password, which nothing else here has."""
     task: str | None = None

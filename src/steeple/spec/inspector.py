@@ -37,6 +37,8 @@ class Inspector:
         self.code = Code(folder, self._objects, self._paths)
         self.checksums: dict[str, str] = {}
         """Of each such object and, once `files` has been called, of each file."""
+        self.draws = False
+        """Whether an environment that it has met can be asked for pictures."""
         self._sources: set[Path] = set()
         self._child = self._new_child()
 
@@ -44,7 +46,9 @@ class Inspector:
         """Import what `reference` names and read its arguments."""
         if reference.startswith(hooks.PREFIX) and not wrapper:
             return self.ask(hooks.describe_hooks, reference)
-        return self.ask(describe, reference, wrapper)
+        signature = self.ask(describe, reference, wrapper)
+        self.draws |= signature.draws and not wrapper
+        return signature
 
     def require(self, reference: str) -> None:
         """Make sure that `reference` names a class or function."""

@@ -107,7 +107,7 @@ def _load(draft: Draft, searching: bool, ablating: bool) -> Experiment:
     usual = "suite" if draft.task else re.sub(r"[^\w.-]+", "", re.split(r"[:/]", settings.env.id)[-1])
     warnings = (*document.warnings, *training_cautions(settings, own))
     text = draft.text and without_passwords(draft.text)
-    found = inspector.code, text, files, inspector.checksums, warnings, storage, draft.task
+    found = inspector.code, text, files, inspector.checksums, warnings, inspector.draws, storage, draft.task
     return Experiment(draft.name or usual, settings, space, marked.template, *found, ablate, variants, release)
 
 

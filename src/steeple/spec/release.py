@@ -180,6 +180,7 @@ class MonitorSettings(Section):
 
 
 class Threshold(NamedTuple):
+    gate: str
     figure: str
     scenario: str
     bound: Bound
@@ -229,9 +230,9 @@ class ReleaseSettings(Section):
 
     def thresholds(self, scenarios: list[str], required: dict[str, str]) -> list[Threshold]:
         """Of `gates`, and of the experiment's own `require`, which holds in the nominal conditions."""
-        found = [
-            Threshold(figure, scenario, Bound.read(text))
-            for figure, given in [*self.gates.items(), *((name, {NOMINAL: text}) for name, text in required.items())]
+        gates = [
+            Threshold(f"{figure}@{scenario}", figure, scenario, Bound.read(text))
+            for figure, given in self.gates.items()
             for scenario, text in (given if isinstance(given, dict) else dict.fromkeys(scenarios, given)).items()
         ]
-        return list(dict.fromkeys(found))
+        return gates + [Threshold(f"require:{key}", key, NOMINAL, Bound.read(text)) for key, text in required.items()]

@@ -136,7 +136,7 @@ def _check_videos(settings: Settings, signature: Signature, document: Document, 
             document.warnings.append(str(document.at(key, f"has no effect, since the hooks have no {RECORD}.")))
     elif problem := lacking("video"):
         document.report(key, problem)
-    elif "render_mode" not in signature.arguments and not signature.open:
+    elif not signature.draws:
         document.report(key, f"cannot be true, since {signature.id} {CANNOT_DRAW}")
 
 

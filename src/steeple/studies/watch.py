@@ -36,7 +36,7 @@ class Shoot(NamedTuple):
     out: Path
     episodes: int
     seed: int | None
-    sample: bool
+    actions: str | None
     scenario: str | None
 
 
@@ -45,6 +45,8 @@ def watch_policy(policy: str, env: Source | None, shoot: Shoot) -> WatchResult:
         raise InputError(f"{shoot.out} must end in .mp4 or .gif. Pass such a name to --out.")
     if shoot.episodes < 1 or (shoot.seed or 0) < 0:
         raise InputError("--episodes must be at least 1, and --seed at least 0.")
+    if shoot.actions not in (None, "greedy", "sampled"):
+        raise InputError(f"--actions cannot be {shoot.actions!r}. Choose from: greedy, sampled.")
     if problem := lacking("video"):
         raise InputError(f"Filming {policy} {problem}")
     stage = stage_for(policy, Named.read(env) if env else None)
@@ -105,8 +107,8 @@ def _watch(stage: Stage, shoot: Shoot) -> WatchResult:
                 raise InputError(f"The hook {RECORD} films SB3's own model, as MP4. Run: steeple watch {SB3}{model}")
             _film_by_hook(settings, stage.code, seeds[0], here / model_paths(stage.policy)[0], shoot.out)
             return WatchResult(shoot.out, [], None, [f"The hook {RECORD} has chosen the episodes and the actions."])
-        recipe = settings.recipe(stage.code, scoring=True)
-        episodes, frames = video.film(policy, recipe, seeds, shoot.out, sample=shoot.sample)
+        recipe, actions = settings.recipe(stage.code, scoring=True), shoot.actions or settings.evaluate.actions
+        episodes, frames = video.film(policy, recipe, seeds, shoot.out, sample=actions == "sampled")
     if len(episodes) < len(seeds):
         warnings.append(f"The video ends after {frames:,} frames, the most that a {shoot.out.suffix} gets.")
     told = [{"seed": each.seed, "return": each.score, "steps": each.length} for each in episodes]
