@@ -14,6 +14,8 @@ from safetensors import SafetensorError
 
 from steeple.errors import InputError, StorageError
 
+Place = str | os.PathLike[str]
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -32,7 +34,7 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
-def as_path(name: str | os.PathLike[str]) -> Path:
+def as_path(name: Place) -> Path:
     """With `~` spelt out. As in a shell, and unlike in pathlib, one that is nobody's home is an ordinary name."""
     return Path(os.path.expanduser(name))  # noqa: PTH111
 

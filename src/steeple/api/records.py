@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from steeple.api.working import Place, working_on
+from steeple.api.arguments import many
+from steeple.api.working import working_on
 from steeple.errors import InputError
 from steeple.exporting.export import export_as_asked, kind_of
 from steeple.exporting.request import ExportResult, Request
 from steeple.exporting.restoring import restored
-from steeple.files import as_path
+from steeple.files import Place, as_path
 from steeple.spec.source import Overrides, Source
 from steeple.studies.listing import RunList, find_run, list_records
 from steeple.studies.reproduce import Reproduction, fresh_folder, lineage, rerun
@@ -40,7 +41,7 @@ def list_runs(
         raise InputError("--force has no effect without --out. Leave it out.")
     if file and file.exists() and not force:
         raise InputError(f"{file} is already there. Choose another name, or pass --force to replace it.")
-    result = list_records([Path(each) for each in places], _many(where), _many(show), sort, limit)
+    result = list_records([Path(each) for each in places], many(where), many(show), sort, limit)
     return replace(result, file=result.table().write(file)) if file else result
 
 
@@ -109,9 +110,5 @@ def export(
     place = os.fspath(out)
     playing = episodes, seed, actions, scenario, env, os.fspath(code) if code else None, overrides
     return export_as_asked(
-        Request(os.fspath(source), place, kind_of(place, to), force, _many(where), stream, steps, *playing, experiment)
+        Request(os.fspath(source), place, kind_of(place, to), force, many(where), stream, steps, *playing, experiment)
     )
-
-
-def _many(texts: Texts) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)

@@ -1,14 +1,13 @@
 """Releasing a policy, and looking after the registry."""
 
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
-from steeple.api.working import Place
+from steeple.api.arguments import many
 from steeple.errors import InputError, NotMet
-from steeple.files import as_path, write
+from steeple.files import Place, as_path, write
 from steeple.policy.file import POLICY_FILE
 from steeple.releasing import rollout
 from steeple.releasing.names import Wanted, person, plain_name
@@ -58,10 +57,9 @@ def release(
     Raises:
         NotMet: A gate has failed or is unproven. Its `result` has them all.
     """
-    sources = [os.fspath(each) for each in ([policies] if isinstance(policies, str | os.PathLike) else policies)]
-    if gates := [override] if isinstance(override, str) else list(override):
+    if gates := many(override):
         rollout.require_reason(why)
-    if not sources:
+    if not (sources := many(policies)):
         raise InputError("There is nothing to release. Name a policy file or a folder of results.")
     loaded = load_experiment(experiment, overrides)
     if not loaded.release:

@@ -1,11 +1,12 @@
 """Putting a policy to work. This imports nothing of training."""
 
 from collections.abc import Sequence
-from os import PathLike
 
+from steeple.api.arguments import many
 from steeple.errors import InputError
 from steeple.extras import lacking
-from steeple.releasing.deployment import Approver, Deployment, Place, open_steward
+from steeple.files import Place
+from steeple.releasing.deployment import Approver, Deployment, open_steward
 
 
 def deploy(policy: Place, *, registry: Place | None = None, approve: Approver | None = None) -> Deployment:
@@ -34,7 +35,7 @@ def serve(
     """
     if problem := lacking("serve", "fastapi", "uvicorn", "prometheus_client"):
         raise InputError(f"Serving {problem}")
-    if not (sources := [policies] if isinstance(policies, str | PathLike) else list(policies)):
+    if not (sources := many(policies)):
         raise InputError("There is nothing to serve. Name a released model, or a policy file.")
     if not 0 < max_body_mb <= 4096:
         raise InputError(f"--max-body-mb must be above 0 and at most 4096, not {max_body_mb:g}.")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from steeple.api.working import Place
+from steeple.api.arguments import many
 from steeple.errors import InputError
-from steeple.files import as_path, write
+from steeple.files import Place, as_path, write
 from steeple.report.evidence_text import scenario_sheet
 from steeple.report.page import write_page
 from steeple.spec.source import Source
@@ -39,8 +39,7 @@ def evaluate(
         seed: Of the first episode. By default they are each policy's test episodes.
         out: A `.csv`, `.md` or `.tex` file for the table.
     """
-    sources = [os.fspath(each) for each in ([policies] if isinstance(policies, str | os.PathLike) else policies)]
-    only = [scenarios] if isinstance(scenarios, str) else list(scenarios)
+    sources, only = many(policies), many(scenarios)
     if out is not None and Path(out).suffix.lower() not in FORMATS:
         raise InputError(f"{out} cannot hold a table. End its name in one of {', '.join(FORMATS)}.")
     names, tasks = names_by_task(env), tasks_in(sources[0]) if len(sources) == 1 else {}

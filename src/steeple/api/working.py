@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from steeple.errors import InputError
-from steeple.files import as_path, write
+from steeple.files import Place, as_path, write
 from steeple.jobs.coordinator import Coordinator
 from steeple.jobs.watcher import Watcher
 from steeple.report.bulletin import Bulletin
@@ -30,7 +30,6 @@ from steeple.studies.train import train_seeds
 from steeple.studies.watch import Shoot, draw_frame, watch_policy
 from steeple.tabular import FORMATS
 
-Place = str | os.PathLike[str]
 R = TypeVar("R")
 S = TypeVar("S", TrainResult, TuneResult, AblateResult)
 P = TypeVar("P", TrainResult, TuneResult, AblateResult, SuiteResult)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from steeple.errors import InputError
-from steeple.files import as_path, strict_json
+from steeple.files import Place, as_path, strict_json
 from steeple.policy.file import SB3
 from steeple.releasing.dispatch import Dispatcher
 from steeple.releasing.names import Wanted
@@ -16,7 +16,6 @@ from steeple.releasing.version import Running, Version, describe_policy
 from steeple.store.registry import Registry
 
 Approver = Callable[[Any, Any, str], bool | str]
-Place = str | os.PathLike[str]
 
 
 def open_steward(source: Place, registry: Place | None) -> Steward:

@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from threadpoolctl import threadpool_limits
 
 from steeple.errors import InputError
+from steeple.files import Place
 from steeple.releasing.alerts import interventions, log
-from steeple.releasing.deployment import Place, open_steward
+from steeple.releasing.deployment import open_steward
 from steeple.serving.access import TOKEN, Access
 from steeple.serving.front import Front, Models
 from steeple.serving.http import listen, run_until_stopped

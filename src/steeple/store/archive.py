@@ -1,6 +1,5 @@
 """All that is kept of an experiment, in its folder, in its database and in memory, changed in a safe order."""
 
-import os
 import secrets
 import time
 from collections.abc import Callable, Mapping
@@ -11,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import URL
 
-from steeple.files import json_text, strict_json, write
+from steeple.files import Place, json_text, strict_json, write
 from steeple.policy.file import POLICY_FILE
 from steeple.spec.experiment import Experiment
 from steeple.spec.settings import Settings
@@ -31,7 +30,7 @@ _COMMIT_SECONDS = 1.0
 class Archive:
     """Holds the folder and the experiment's records from `open` to `close`. `trials` is always up to date."""
 
-    def __init__(self, experiment: Experiment, command: str, out: str | os.PathLike[str] | None) -> None:
+    def __init__(self, experiment: Experiment, command: str, out: Place | None) -> None:
         self._experiment, self._identity = experiment, identity(experiment, command)
         self.provenance = provenance(experiment, command)
         path = default_folder(experiment.name, command, self._identity.chosen) if out is None else Path(out)

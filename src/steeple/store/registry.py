@@ -13,7 +13,7 @@ import sqlalchemy as sql
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from steeple.errors import InputError, RegistryError, suggest
-from steeple.files import as_path
+from steeple.files import Place, as_path
 from steeple.spec.storage import read_url, without_passwords
 from steeple.store import registry_tables as tables
 from steeple.store.link import connect_args, describe_error
@@ -93,7 +93,7 @@ class Change:
 class Registry:
     """`place` is a file or a database's URL. Only with `create` is a registry begun where there is none."""
 
-    def __init__(self, place: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
+    def __init__(self, place: Place | None = None, *, create: bool = False) -> None:
         self._url = url = _url_of(place)
         local = url.get_backend_name() == "sqlite"
         self.name = str(url.database) if local else without_passwords(url.render_as_string())
@@ -114,7 +114,7 @@ class Registry:
             raise
 
     @staticmethod
-    def is_absent(place: str | os.PathLike[str] | None) -> bool:
+    def is_absent(place: Place | None) -> bool:
         """Whether it would be a new file."""
         return (url := _url_of(place)).get_backend_name() == "sqlite" and not Path(str(url.database)).exists()
 
@@ -234,7 +234,7 @@ def _seal(state: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(state).encode()).hexdigest()
 
 
-def _url_of(place: str | os.PathLike[str] | None) -> sql.URL:
+def _url_of(place: Place | None) -> sql.URL:
     text = os.fspath(place or os.environ.get(VARIABLE) or USUAL_FILE)
     if "://" not in text:
         return sql.URL.create("sqlite", database=str(as_path(text).absolute()))

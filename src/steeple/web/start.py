@@ -1,22 +1,15 @@
 """Starting the web page."""
 
-import os
 import sys
 import threading
 import webbrowser
 
 from steeple.errors import InputError
 from steeple.extras import lacking
-from steeple.files import as_path
+from steeple.files import Place, as_path
 
 
-def ui(
-    folder: str | os.PathLike[str] = ".",
-    *,
-    port: int = 0,
-    registry: str | os.PathLike[str] | None = None,
-    browser: bool = True,
-) -> None:
+def ui(folder: Place = ".", *, port: int = 0, registry: Place | None = None, browser: bool = True) -> None:
     """Serve the web page for a folder on loopback, until Ctrl-C. The link, with its token, goes to standard error.
 
     `registry` is as in `release`, but by default it is looked for in `folder`.

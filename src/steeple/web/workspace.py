@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from steeple.errors import InputError, Problem
-from steeple.files import as_path
+from steeple.files import Place, as_path
 from steeple.serving.refusal import Refusal
 from steeple.spec.document import Document, KeyPath, dotted, entries, get
 from steeple.spec.yaml_text import parse, read_text
@@ -23,7 +23,7 @@ YAML = (".yaml", ".yml")
 
 
 class Workspace:
-    def __init__(self, root: Path, registry: str | os.PathLike[str] | None) -> None:
+    def __init__(self, root: Path, registry: Place | None) -> None:
         self.root, self.registry = root, registry or os.environ.get(VARIABLE) or root / USUAL_FILE
 
     def holds(self, path: Path) -> bool:
