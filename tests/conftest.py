@@ -33,6 +33,13 @@ def pytest_runtest_makereport(item):
     return report
 
 
+def pytest_fixture_setup():
+    os.environ.pop("PYTEST_CURRENT_TEST", None)  # Children share a nursery only if their variables are the same.
+
+
+pytest_pyfunc_call = pytest_fixture_setup
+
+
 @pytest.fixture(scope="module")
 def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):

@@ -149,6 +149,19 @@ def wait_until(condition, seconds=60):
     return value
 
 
+def family_of(pid):
+    """A process's descendants, oldest first, but for the nurseries."""
+    family = psutil.Process(pid).children(recursive=True)
+    forks = (each for each in family if each.status() != psutil.STATUS_ZOMBIE and not _is_nursery(each))
+    return sorted(forks, key=lambda each: (each.create_time(), each.pid))
+
+
+def _is_nursery(process):
+    return (
+        "steeple.processes.nursery" in " ".join(process.cmdline()) and process.cmdline() != process.parent().cmdline()
+    )
+
+
 def is_gone(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

@@ -1,16 +1,31 @@
 import os
+import signal
+import sys
 import time
+from pathlib import Path
 
+import psutil
 import pytest
 
 from steeple.processes.child import Child, Lost
-from steeple.processes.resources import usable_cores, usable_memory
+from steeple.processes.resources import cpu_seconds, usable_cores, usable_memory
 
-from helpers import is_gone, write
+from helpers import is_gone, wait_until, write
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has nurseries")
 
 
-def test_a_child_answers_calls_whatever_they_print(capfd):
-    with Child({"WORD": "x"}) as child:
+@pytest.fixture(params=[(), ("numpy.random",)], ids=["fresh", "forked"])
+def imports(request):
+    return request.param
+
+
+def ask(child, expression):
+    return child.call(eval, expression, {}, timeout=30)
+
+
+def test_a_child_answers_calls_whatever_they_print(capfd, imports):
+    with Child({"WORD": "x"}, imports=imports) as child:
         assert child.call(os.write, 1, b"noise\n" * 300, timeout=30) == 1800
         assert child.call(os.getenv, "WORD", timeout=30) == "x"
     assert is_gone(child.pid)
@@ -18,12 +33,80 @@ def test_a_child_answers_calls_whatever_they_print(capfd):
     assert (out, err.count("noise"), err.count("the rest is not shown")) == ("", 200, 1)
 
 
-def test_a_child_that_takes_too_long_is_killed():
-    with Child({}) as child:
+def test_a_child_that_takes_too_long_is_killed(imports):
+    with Child({}, imports=imports) as child:
         child.call(os.getpid, timeout=30)
         with pytest.raises(Lost, match=r"no answer in 0\.1 s"):
             child.call(time.sleep, 600, timeout=0.1)
         assert is_gone(child.pid)
+
+
+def test_a_childs_end_is_told_and_its_time_counted(imports):
+    before = cpu_seconds()
+    with Child({}, imports=imports) as child:
+        ask(child, "any(__import__('time').process_time() > 1 for _ in iter(int, 1))")
+        with pytest.raises(Lost, match="exited with status 7"):
+            child.call(os._exit, 7, timeout=30)
+    assert cpu_seconds() - before > 0.95
+
+
+@on_linux
+def test_forks_share_their_imports_and_nothing_else(monkeypatch):
+    facts = []
+    for name in ("first", "second"):
+        write(f"{name}/mine.py", f"NAME = {name!r}")
+        monkeypatch.chdir(name)
+        monkeypatch.syspath_prepend(Path.cwd())
+        with Child({"OPENBLAS_NUM_THREADS": "1"}, imports=["numpy.random"]) as child:
+            assert ask(child, "'numpy.random' in __import__('sys').modules")
+            assert (ask(child, "__import__('mine').NAME"), child.call(os.getcwd, timeout=30)) == (name, str(Path.cwd()))
+            drawn = [ask(child, f"__import__({each!r}, fromlist=['']).random()") for each in ("random", "numpy.random")]
+            facts.append((child.call(os.getppid, timeout=30), drawn))
+    (nursery, drawn), (same_nursery, others) = facts
+    assert nursery == same_nursery != os.getpid()
+    assert not {*drawn} & {*others}
+
+
+@on_linux
+def test_a_fork_has_todays_variables_and_holds_no_pipe_of_another(monkeypatch):
+    with Child({}, imports=["json"]) as first, Child({}, imports=["json"]) as second:
+        opened = [len(child.call(os.listdir, "/proc/self/fd", timeout=30)) for child in (first, second)]
+        monkeypatch.setenv("WORD", "new")
+        with Child({}) as fresh, Child({}, imports=["json"]) as third:
+            assert opened == [len(fresh.call(os.listdir, "/proc/self/fd", timeout=30))] * 2
+            assert third.call(os.getenv, "WORD", timeout=30) == "new"
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["raise ImportError", "import threading, time; threading.Thread(target=time.sleep, args=[9], daemon=True).start()"],
+)
+def test_where_forking_fails_or_is_unsafe_a_child_starts_afresh(source, monkeypatch):
+    monkeypatch.syspath_prepend(write(f"module_{len(source)}.py", source).parent.absolute())
+    for _ in range(2):
+        with Child({}, imports=[f"module_{len(source)}"]) as child:
+            assert child.call(os.getppid, timeout=30) == os.getpid()
+
+
+@on_linux
+def test_a_nursery_that_is_killed_takes_its_children_along_and_stops_no_other():
+    with Child({"WORD": "doomed"}, imports=["json"]) as child:
+        os.kill(child.call(os.getppid, timeout=30), signal.SIGKILL)
+        assert "SIGKILL" in str(child.inbox.get(timeout=30).value)
+        wait_until(lambda: is_gone(child.pid), 5)
+    with Child({"WORD": "doomed"}, imports=["json"]) as child:
+        assert child.call(abs, -1, timeout=30) == 1
+
+
+@on_linux
+def test_an_idle_nursery_ends_and_another_takes_its_place(monkeypatch):
+    source = "import steeple.processes.nursery as nursery; nursery.IDLE_SECONDS = 1"
+    monkeypatch.syspath_prepend(write("impatient.py", source).parent.absolute())
+    for _ in range(2):
+        with Child({}, imports=["impatient"]) as child:
+            nursery = child.call(os.getppid, timeout=30)
+        assert nursery != os.getpid()
+        wait_until(lambda: not psutil.pid_exists(nursery), 10)  # noqa: B023
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import pytest
 import steeple
 from steeple.errors import EnvFault
 
-from helpers import STEEPLE, advance_to, is_gone, new_run, quick, simulator, trained, wait_until, write
+from helpers import STEEPLE, advance_to, family_of, is_gone, new_run, quick, simulator, trained, wait_until, write
 
 
 def mishap(how, schedule="sync", runtime=None, **args):
@@ -61,10 +61,10 @@ def test_a_lost_explorer_is_reported_in_time_and_replaced(how, schedule, told):
     ids=["too_often", "hopeless", "a_bug"],
 )
 def test_restarts_are_bounded_and_hide_no_bug(data, message):
-    before = set(psutil.Process().children())
+    before = set(family_of(os.getpid()))
     with pytest.raises(EnvFault, match=message):
         trained(data)
-    assert set(psutil.Process().children()) <= before
+    assert set(family_of(os.getpid())) <= before
 
 
 def test_a_lost_evaluator_costs_no_point_and_no_exactness():
@@ -148,11 +148,12 @@ def test_after_a_sigkill_nothing_is_left_and_the_run_resumes_to_the_same_weights
     data = witnessed("ppo", "pipelined", 8192, train__checkpoint_seconds=0.1, train__envs=4)
     with command(data) as process:
         wait_until(lambda: len(explorers_at_work()) == 2 and list(Path("out").glob("runs/*/checkpoints/step*")))
-        family = psutil.Process(process.pid).children(recursive=True)
+        family, everyone = family_of(process.pid), psutil.Process(process.pid).children(recursive=True)
         used = shared_memory_of(family)
         assert (len(family), len(used)) == (4, 3)
         os.kill(process.pid if victim == "command" else family[0].pid, signal.SIGKILL)
         wait_until(lambda: all(is_gone(each.pid) for each in family), 5)
+    wait_until(lambda: all(is_gone(each.pid) for each in everyone), 5)
     assert not used & {str(path.stat().st_ino) for path in Path("/dev/shm").iterdir()}
 
     resumed = steeple.train("experiment.yaml", out="out")

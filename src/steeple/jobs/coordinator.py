@@ -80,7 +80,7 @@ class Coordinator:
             self.archive.open(self.watcher.warn)
             cleanup.callback(self.archive.close)
             runtime = settings.runtime
-            place = Away(runtime, self.experiment.code) if runtime.trains_on_cluster else Home(runtime)
+            place = Away(runtime, self.experiment.code) if runtime.trains_on_cluster else Home(settings)
             self._pool = Pool(place, settings.search.timeout, lambda text: self.warn([text]))
             cleanup.callback(self._pool.close)
             cleanup.callback(self.stop)

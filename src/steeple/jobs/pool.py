@@ -13,10 +13,10 @@ from steeple.jobs.away import Away, Checkpoint
 from steeple.jobs.worker import Job, Outcome, perform
 from steeple.processes.child import Child, Event, Lost, Worker
 from steeple.processes.keeper import STARTUP_SECONDS
-from steeple.spec.running import RuntimeSettings
+from steeple.spec.settings import Settings
 from steeple.store.records import Ending, Status, Usage
 from steeple.training import checkpoint
-from steeple.training.backend import learner_variables
+from steeple.training.backend import learner_imports, learner_variables
 from steeple.training.diagnostics import LogPoint
 from steeple.training.evaluation import Evaluation
 
@@ -33,11 +33,12 @@ class Home:
 
     ready_at_once = True
 
-    def __init__(self, runtime: RuntimeSettings) -> None:
+    def __init__(self, settings: Settings) -> None:
+        runtime, self._imports = settings.runtime, learner_imports(bool(settings.sb3))
         self.size, self._variables = runtime.worker_count, learner_variables(runtime.threads, runtime.device)
 
     def start(self, inbox: "queue.Queue[Event]") -> Worker:
-        return Child(self._variables, inbox)
+        return Child(self._variables, inbox, imports=self._imports)
 
     def send(self, worker: Worker, job: Job) -> None:
         worker.submit(perform, job)

@@ -22,6 +22,7 @@ from typing import Any, Literal, Protocol, Self, TypeVar, cast
 import psutil
 
 from steeple.errors import InputError, SteepleError
+from steeple.processes import nursery, serve
 from steeple.processes.output import Output
 
 T = TypeVar("T")
@@ -64,10 +65,16 @@ class Child:
     """One process, with its own process group. Its events arrive in `inbox`, which children may share.
 
     Only a `nested` one may be a child's child. Any other would come from user code that calls Steeple again.
+    `imports` are modules that it will need, which on Linux are imported once for all children that name them.
     """
 
     def __init__(
-        self, variables: Mapping[str, str], inbox: "queue.Queue[Event] | None" = None, *, nested: bool = False
+        self,
+        variables: Mapping[str, str],
+        inbox: "queue.Queue[Event] | None" = None,
+        *,
+        nested: bool = False,
+        imports: Sequence[str] = (),
     ) -> None:
         if is_child() and not nested:
             raise InputError(
@@ -78,13 +85,14 @@ class Child:
         self._output = Output()
         lifeline = os.pipe() if sys.platform == "linux" else ()
         search_path = [str(Path(entry).absolute()) for entry in sys.path]
-        program = f"import sys; sys.path[:] = {search_path!r}; import steeple.processes.serve as s; s.main()"
-        self._process = subprocess.Popen(
-            [sys.executable, "-u", "-c", program, *map(str, lifeline[:1])],
+        variables = {**os.environ, **variables, _CHILD_MARK: "1"}
+        forked = nursery.fork(imports, variables, search_path, lifeline[0]) if imports and lifeline else None
+        self._process = forked or subprocess.Popen(
+            [*serve.command(search_path), *map(str, lifeline[:1])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env={**os.environ, **variables, _CHILD_MARK: "1"},
+            env=variables,
             pass_fds=lifeline[:1],
             start_new_session=True,  # Ctrl-C then reaches only us, and we choose what happens.
         )

@@ -2,7 +2,7 @@
 
 import queue
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from steeple.processes.child import Child
@@ -37,8 +37,8 @@ class Keeper:
     first word there is more time, for imports. `overdue` is what its silence is reported as.
     """
 
-    def __init__(self, variables: Mapping[str, str], timeout: float, overdue: str) -> None:
-        self._child, self._timeout, self._overdue = Child(variables, nested=True), timeout, overdue
+    def __init__(self, variables: Mapping[str, str], timeout: float, overdue: str, imports: Sequence[str] = ()) -> None:
+        self._child, self._timeout, self._overdue = Child(variables, nested=True, imports=imports), timeout, overdue
         self._silence, self._busy = -STARTUP_SECONDS, True
 
     def submit(self, function: Callable[..., Any], *args: Any) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
+_counted: list[float] = []
 
 
 def usable_cores(cgroup: Path = _CGROUP) -> int:
@@ -50,7 +51,12 @@ def allow_more_open_files() -> None:
 
 def cpu_seconds() -> float:
     """Processor time of this process and of its children that have ended."""
-    return sum(os.times()[:4])
+    return sum(os.times()[:4]) + sum(_counted)
+
+
+def count_cpu_seconds(seconds: float) -> None:
+    """Those of a child that the system takes for another's."""
+    _counted.append(seconds)
 
 
 def memory_in_use() -> int:

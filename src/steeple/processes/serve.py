@@ -19,6 +19,11 @@ _replies: BinaryIO | None = None
 _sending = threading.Lock()
 
 
+def command(path: list[str], module: str = __name__) -> list[str]:
+    """Runs a module's `main` with that `sys.path`."""
+    return [sys.executable, "-u", "-c", f"import sys; sys.path[:] = {path!r}; import {module} as m; m.main()"]
+
+
 def emit(message: Any) -> None:
     """Send the parent an interim message. Any thread of a child may call this."""
     _send("message", message)

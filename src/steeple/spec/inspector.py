@@ -92,7 +92,7 @@ class Inspector:
         return files
 
     def _new_child(self) -> Child:
-        child = Child(thread_limits(1))
+        child = Child(thread_limits(1), imports=(hooks.__name__, probe.__name__))
         child.call(user_files.watch, timeout=_IMPORT_SECONDS)
         return child
 

@@ -21,7 +21,7 @@ from steeple.spec.settings import Settings
 from steeple.spec.space import own_params
 from steeple.stats import mean_interval
 from steeple.studies.results import CheckResult
-from steeple.training.backend import learner_variables
+from steeple.training.backend import learner_imports, learner_variables
 from steeple.training.estimate import Cost, measure
 from steeple.training.evaluation import EPISODE_CAP
 
@@ -34,7 +34,7 @@ def check_experiment(experiment: Experiment) -> CheckResult:
     """Raises `InputError` if the environment is at fault with the user's own values."""
     settings, code = experiment.settings, experiment.code
     patience = settings.search.timeout + 2 * _SECONDS
-    with Child(learner_variables(settings.runtime.threads, settings.runtime.device)) as child:
+    with _new_child(settings) as child:
         try:
             checkup = child.call(
                 _check_up(settings),
@@ -135,6 +135,11 @@ def _training_seconds(settings: Settings, checkup: Checkup, cost: Cost) -> float
     return training + last_scores * cost.exploring_per_step
 
 
+def _new_child(settings: Settings) -> Child:
+    variables = learner_variables(settings.runtime.threads, settings.runtime.device)
+    return Child(variables, imports=learner_imports(bool(settings.sb3)))
+
+
 def _try_searched_values(experiment: Experiment) -> Iterator[str]:
     """Step the environment at each bound and option that the search would give it."""
     timeout = min(experiment.settings.search.timeout, _VALUE_TIMEOUT)
@@ -147,7 +152,7 @@ def _try_searched_values(experiment: Experiment) -> Iterator[str]:
                 yield f"Trials with {dimension.name} = {value} will fail beside your other values. {error}"
                 continue
             if recipe != experiment.settings.recipe(experiment.code):
-                with Child(learner_variables(1)) as child:
+                with _new_child(experiment.settings) as child:
                     try:
                         child.call(_check_up(experiment.settings), recipe, 100, 0.5, timeout=timeout + 2)
                     except SteepleError as error:

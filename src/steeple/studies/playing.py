@@ -58,7 +58,8 @@ def in_children(function: Callable[[Any], Any], items: Sequence[Any], workers: i
     overdue = f"made no progress for {timeout:g} s (search.timeout) and was stopped"
 
     def work_until_lost() -> None:
-        with closing(Keeper(thread_limits(1), timeout, overdue)) as keeper, suppress(IndexError):
+        keeper = Keeper(thread_limits(1), timeout, overdue, (function.__module__,))
+        with closing(keeper), suppress(IndexError):
             while not stopping.is_set():
                 place, item = waiting.popleft()
                 keeper.submit(function, item)

@@ -85,7 +85,7 @@ def _in_a_child(seconds: float, function: Any, *args: Any) -> Any:
     headless = (
         {"MUJOCO_GL": "egl"} if sys.platform == "linux" and not os.environ.keys() & {"DISPLAY", "MUJOCO_GL"} else {}
     )
-    with Child(thread_limits(1) | video.VARIABLES | headless) as child:
+    with Child(thread_limits(1) | video.VARIABLES | headless, imports=(__name__,)) as child:
         try:
             return child.call(function, *args, timeout=seconds)
         except Lost as lost:

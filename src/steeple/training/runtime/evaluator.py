@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from steeple.policy.policy import Actor, Policy
-from steeple.processes.keeper import POLL_SECONDS, Keeper
+from steeple.processes.keeper import POLL_SECONDS
 from steeple.processes.serve import beating
 from steeple.spaces.layout import Array
 from steeple.spec.algorithms import read_settings
@@ -14,7 +14,7 @@ from steeple.training.assembly import blank_policy
 from steeple.training.backend import collecting_warnings
 from steeple.training.runtime.cargo import policy_arrays, with_arrays
 from steeple.training.runtime.explore import Assignment
-from steeple.training.runtime.placement import VARIABLES
+from steeple.training.runtime.placement import new_keeper
 from steeple.training.runtime.supervisor import Supervisor
 from steeple.training.scoring import OwnScorer, Scored, Task
 
@@ -74,7 +74,7 @@ class Evaluator:
     def _work(self) -> None:
         """A task stays begun until it is scored, so a successor takes over where this process was lost."""
         supervisor = self._supervisor
-        with closing(Keeper(VARIABLES, supervisor.timeout, supervisor.overdue)) as keeper:
+        with closing(new_keeper(supervisor)) as keeper:
             keeper.submit(_open, self._given)
             supervisor.outcome(keeper)
             while job := self._next():

@@ -23,9 +23,14 @@ from steeple.training.runtime.supervisor import Stopped, Supervisor
 if TYPE_CHECKING:
     from steeple.processes.cluster import Node, Remote
 
-VARIABLES = thread_limits(1) | {"PYTHONHASHSEED": "0"}
+_VARIABLES = thread_limits(1) | {"PYTHONHASHSEED": "0"}
 _BROKER_SECONDS = 30.0
 _QUIET_SECONDS = 15.0
+
+
+def new_keeper(supervisor: Supervisor) -> Keeper:
+    """For an explorer or the evaluator, on this machine."""
+    return Keeper(_VARIABLES, supervisor.timeout, supervisor.overdue, (explore.__module__,))
 
 
 class Here:
@@ -36,10 +41,9 @@ class Here:
 
     def run(self, assignment: Assignment) -> None:
         """Returns or raises when the explorer does."""
-        supervisor = self._supervisor
-        with closing(Keeper(VARIABLES, supervisor.timeout, supervisor.overdue)) as keeper:
+        with closing(new_keeper(self._supervisor)) as keeper:
             keeper.submit(explore, assignment, self._hub.admit(assignment.share.number))
-            supervisor.outcome(keeper)
+            self._supervisor.outcome(keeper)
 
     def disconnect(self) -> None:
         pass
@@ -80,7 +84,7 @@ class OnCluster:
             assert remote.node
             self._last_nodes[number] = remote.node
             ticket = self._ticket(number, remote, remote.node)
-            keeper = RemoteKeeper(remote, VARIABLES, supervisor.timeout, supervisor.overdue)
+            keeper = RemoteKeeper(remote, _VARIABLES, supervisor.timeout, supervisor.overdue)
             keeper.submit(explore, assignment, ticket, self._search_path)
             supervisor.outcome(keeper)
 
