@@ -7,6 +7,7 @@ from markdown_it import MarkdownIt
 from markdown_it.common.utils import escapeHtml
 
 from steeple import InputError
+from steeple.stats import Interval
 from steeple.tabular import Table
 
 
@@ -37,6 +38,20 @@ def test_latex_escapes_text_and_sets_numbers_as_numbers():
         r"{[}1{]} 5\% \textbackslash{}input\{x\} \& \$\textasciicircum{}\textasciitilde{}\# & $-1.235$ \\"
     )
     assert lines[5] == r"a-{}-b c & $2 \times 10^{-9}$ \\"
+
+
+def test_an_interval_is_one_cell_to_read_and_three_in_csv():
+    table = Table(["a", "mean"], [[10, Interval(-1 / 3, -1, 0.5, 3)], [2, Interval(7, None, None, 1)], [3, None]])
+    assert table.text().splitlines() == [" a  mean", "10  -0.3333 [-1, 0.5]", " 2  7", " 3  -"]
+    assert table.csv().splitlines() == ["a,mean,mean low,mean high", f"10,{-1 / 3},-1,0.5", "2,7,,", "3,,,"]
+
+
+def test_a_table_too_wide_for_a_terminal_goes_on_below_with_its_first_column():
+    header = ["name", "a" * 60, "b" * 40, "c" * 60]
+    assert [line.split() for line in Table(header, [["x", 1, 2, 3]]).text(120).splitlines()] == [
+        *(header[:3], ["x", "1", "2"], []),
+        *(["name", "c" * 60], ["x", "3"]),
+    ]
 
 
 def test_the_suffix_chooses_the_format():

@@ -3,6 +3,7 @@ import pytest
 import scipy.stats
 
 from steeple import InputError, stats
+from steeple.stats.curves import step_grid
 
 SCORES = np.random.default_rng(0).lognormal(0, 0.6, (10, 7)).round(1)
 RIVAL = np.random.default_rng(1).lognormal(0.2, 0.6, (12, 7)).round(1)
@@ -115,8 +116,8 @@ def test_tasks_are_matched_by_name():
 
 
 def test_seeds_without_a_violation_do_not_show_that_there_are_none():
-    assert stats.rate_over_tasks([0, 0, 0], episodes=10).high == pytest.approx(stats.wilson_interval(0, 30).high)
-    assert stats.rate_over_tasks([0.9, 1, 1]).high == 1 < stats.mean_over_tasks([0.9, 1, 1]).high
+    assert stats.rate_interval([0, 0, 0], episodes=10).high == pytest.approx(stats.wilson_interval(0, 30).high)
+    assert stats.rate_interval([0.9, 1, 1]).high == 1 < stats.mean_interval([0.9, 1, 1]).high
 
 
 @pytest.mark.parametrize(
@@ -139,7 +140,7 @@ def test_curves_share_a_grid_and_none_is_extended():
     band = stats.curve_band([([0, 10, 20], [0, 10, 20]), ([5, 15], [15, 25])])
     assert (band.steps, band.n, band.mean) == ([0, 5, 10, 15, 20], [1, 2, 2, 2, 1], [0, 10, 15, 20, 20])
     assert band.high == [None, *(pytest.approx(stats.mean_interval([x, x + 10]).high) for x in (5, 10, 15)), None]
-    grid = stats.step_grid([np.arange(0, 1000, 3), np.arange(0, 2001, 5)], points=50)
+    grid = step_grid([np.arange(0, 1000, 3), np.arange(0, 2001, 5)], points=50)
     assert (len(grid), grid[0], grid[-1]) == (50, 0, 2000)
     with pytest.raises(InputError, match="rising order"):
         stats.curve_band([([2, 1], [0, 0])])

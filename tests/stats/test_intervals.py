@@ -2,7 +2,16 @@ import pytest
 import scipy.stats
 
 from steeple import InputError
-from steeple.stats import Interval, cvar, exact_interval, mean_interval, paired_difference, summarize, wilson_interval
+from steeple.stats import (
+    Interval,
+    curve_band,
+    cvar,
+    exact_interval,
+    mean_interval,
+    paired_difference,
+    summarize,
+    wilson_interval,
+)
 
 
 def test_the_t_interval_of_five_values():
@@ -30,21 +39,37 @@ def test_the_summary_of_five_values():
     assert (found.mean.value, found.sd, found.se) == pytest.approx((9, 2.236, 1), abs=1e-3)
     assert (found.mean.low, found.mean.high) == pytest.approx((6.22, 11.78), abs=5e-3)
     assert (found.median, found.iqr, found.quantile, found.cvar) == pytest.approx((9, 2, 6.8, 6))
-    costs = summarize([8, 10, 6, 12, 9], upper=True)
+    costs = summarize([8, 10, 6, 12, 9], direction="minimize")
     assert (costs.quantile, costs.cvar) == pytest.approx((11.2, 12))
     assert (summarize([3]).sd, summarize([3]).mean) == (None, Interval(3, None, None, 1))
 
 
 def test_cvar_counts_a_value_on_the_boundary_in_part():
-    assert cvar([4, 1, 3, 2], 0.5) == 1.5
-    assert cvar([4, 1, 3, 2], 0.375) == pytest.approx((1 + 2 / 2) / 1.5)
-    assert cvar([4, 1, 3, 2], 1) == 2.5
+    assert (cvar([4, 1, 3, 2], share=0.5), cvar([4, 1, 3, 2], share=0.5, direction="minimize")) == (1.5, 3.5)
+    assert cvar([4, 1, 3, 2], share=0.375) == pytest.approx((1 + 2 / 2) / 1.5)
+    assert cvar([4, 1, 3, 2], share=1) == 2.5
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: mean_interval([1, 2], confidence=95), "write 0.95"),
+        (lambda: mean_interval([1, float("nan")]), "not finite"),
+        (lambda: mean_interval([]), "one score for each seed"),
+        (lambda: paired_difference([1, 2], [1]), "cannot be paired"),
+        (lambda: summarize([1, 2], direction="minimise"), "Did you mean 'minimize'"),
+        (lambda: curve_band([]), "no curve"),
+    ],
+)
+def test_bad_input_is_refused(call, words):
+    with pytest.raises(InputError, match=words):
+        call()
 
 
 @pytest.mark.parametrize("count", [0, 3, 20])
 @pytest.mark.parametrize(("interval", "method"), [(wilson_interval, "wilson"), (exact_interval, "exact")])
 def test_the_intervals_of_a_rate_are_scipys(count, interval, method):
-    found = interval(count, 20, 0.9)
+    found = interval(count, 20, confidence=0.9)
     assert (found.low, found.high) == pytest.approx(scipy.stats.binomtest(count, 20).proportion_ci(0.9, method))
 
 

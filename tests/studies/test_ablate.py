@@ -29,7 +29,7 @@ def test_a_planted_interaction_is_found_and_more_seeds_go_on_from_there():
     found = {" ".join(each.changes): each for each in result.effects}
     for name, planted in {"salt": 1 + 4 / 2, "sugar": 2 + 4 / 2, "salt sugar": 4}.items():
         assert found[name].difference.value == pytest.approx(planted, abs=0.4)
-    assert found["salt sugar"].clear
+    assert found["salt sugar"].significant
     assert "salt and sugar interact" in result.verdict
     before = records(result.folder)
     assert {(run["usage"]["steps"], run["seed"]) for run in before} == {(256, 0), (256, 1), (256, 2)}
@@ -48,7 +48,7 @@ def test_a_planted_interaction_is_found_and_more_seeds_go_on_from_there():
 def test_one_at_a_time_tells_an_effect_from_none_and_shows_a_variant_that_fails():
     done = steeple_command("ablate", write("a.yaml", recipe(["sugar", "water", "burnt"], seeds=3)), "--out=out")
     result = json.loads(Path("out/result.json").read_text())
-    assert [each["clear"] for each in result["effects"]] == [True, False, False]
+    assert [each["significant"] for each in result["effects"]] == [True, False, False]
     assert [run["status"] for run in result["variants"][3]["runs"]] == ["failed"] * 3
     words = " ".join(done.stdout.split())
     assert done.returncode == 1
@@ -79,11 +79,13 @@ def test_effects_are_paired_contrasts_with_corrected_intervals():
 def test_with_no_true_effect_one_is_claimed_in_at_most_one_ablation_in_twenty():
     rng = np.random.default_rng(0)
     tables = ({made: dict(enumerate(rng.normal(size=5))) for made in (NONE, A, B, BOTH)} for _ in range(1000))
-    assert 0.03 < np.mean([any(each.clear for each in effects(table, factorial=True)) for table in tables]) < 0.065
+    assert (
+        0.03 < np.mean([any(each.significant for each in effects(table, factorial=True)) for table in tables]) < 0.065
+    )
 
 
 def test_two_equal_differences_prove_nothing():
-    assert not effects({NONE: {0: 0, 1: 0}, A: {0: 1, 1: 1}}, factorial=False)[0].clear
+    assert not effects({NONE: {0: 0, 1: 0}, A: {0: 1, 1: 1}}, factorial=False)[0].significant
 
 
 def variants(changes, rest=""):

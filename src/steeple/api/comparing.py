@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from steeple.comparing.analysis import analyse
-from steeple.comparing.options import Direction, Normalize, Options, Test
+from steeple.comparing.options import Normalize, Options, Test
 from steeple.comparing.output import PAGE, RESULT, check_folder, write_tables
 from steeple.comparing.results import Comparison
 from steeple.comparing.sources import Source, read_sources
 from steeple.files import as_path, json_text, write
 from steeple.stats.bootstrap import Kind
+from steeple.stats.samples import Direction
 
 
 def compare(

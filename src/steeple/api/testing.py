@@ -17,7 +17,7 @@ from steeple.studies.evaluate import evaluate_sources, names_by_task, task_of, t
 from steeple.studies.evidence import SuiteResult
 from steeple.studies.results import ScenarioTable
 from steeple.studies.staging import Named, is_experiment
-from steeple.tabular import FORMATS, Table
+from steeple.tabular import Table, format_of
 
 
 def evaluate(
@@ -40,8 +40,8 @@ def evaluate(
         out: A `.csv`, `.md` or `.tex` file for the table.
     """
     sources, only = many(policies), many(scenarios)
-    if out is not None and Path(out).suffix.lower() not in FORMATS:
-        raise InputError(f"{out} cannot hold a table. End its name in one of {', '.join(FORMATS)}.")
+    if out is not None:
+        format_of(out)
     names, tasks = names_by_task(env), tasks_in(sources[0]) if len(sources) == 1 else {}
 
     def table(sources: list[str], task: str | None) -> ScenarioTable:

@@ -138,9 +138,7 @@ def watch(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .mp4 or .gif to write.")] = Path("video.mp4"),
     episodes: Annotated[int, typer.Option(metavar="N", help="How many to play.")] = 3,
     seed: FirstSeed = None,
-    actions: Annotated[
-        str | None, typer.Option(metavar="KIND", help="greedy or sampled; as in its test by default.")
-    ] = None,
+    actions: records.Actions = None,
     as_json: Json = False,
 ) -> None:
     """Film a policy at play. No display is needed."""

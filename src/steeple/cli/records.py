@@ -20,6 +20,7 @@ Where = Annotated[
 Code = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Use your code in this folder, and not what the run had.")
 ]
+Actions = Annotated[str | None, typer.Option(metavar="KIND", help="greedy or sampled; as in its test by default.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace what is there.")]
 
 
@@ -90,9 +91,7 @@ def export(
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Of the first to play; by default they are test episodes.")
     ] = None,
-    actions: Annotated[
-        str | None, typer.Option(metavar="KIND", help="greedy or sampled; as in its test by default.")
-    ] = None,
+    actions: Actions = None,
     scenario: Annotated[str | None, typer.Option(metavar="NAME", help="Play in this one of its scenarios.")] = None,
     env: Annotated[
         str | None, typer.Option(metavar="ID|FILE", help="Play in this environment, or this experiment file's.")

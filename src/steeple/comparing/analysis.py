@@ -16,6 +16,8 @@ from steeple.comparing.samples import Sample, Samples, gather
 from steeple.comparing.scales import metric_and_sign, references
 from steeple.comparing.verdict import procedure, verdict
 from steeple.stats.bootstrap import FEWEST_SEEDS, Kind
+from steeple.stats.curves import step_grid
+from steeple.stats.samples import Direction
 from steeple.stats.strata import Floats
 
 _MOST_RESAMPLED = 10_000
@@ -36,11 +38,12 @@ def analyse(found: Sequence[Runs], options: Options, warnings: list[str]) -> tup
     resampling |= {"resamples": options.resamples} if options.resamples else {}
     target = 1.0 if options.target is None else options.target
 
-    grids, upper = _grids(samples), own_sign < 0
+    direction: Direction = "maximize" if own_sign > 0 else "minimize"
+    grids = _grids(samples)
     methods = {
         name: replace(
             _method(own, scores.get(name), sign, target, thresholds, resampling),
-            tasks={task: _task(each, grids.get(task), options.confidence, upper) for task, each in own.items()},
+            tasks={task: _task(each, grids.get(task), options.confidence, direction) for task, each in own.items()},
         )
         for name, own in samples.items()
     }
@@ -61,7 +64,7 @@ def analyse(found: Sequence[Runs], options: Options, warnings: list[str]) -> tup
         list(dict.fromkeys([*doubts, *warnings])),
         tasks,
         metric,
-        "maximize" if own_sign > 0 else "minimize",
+        direction,
         scale,
         target if scale else options.target,
         thresholds.tolist(),
@@ -88,7 +91,7 @@ def _grids(samples: Samples) -> dict[str, Floats]:
             steps.setdefault(task, []).extend(
                 part.steps for part in each.parts if each.curves and part.steps is not None
             )
-    return {task: stats.step_grid(each) for task, each in steps.items() if each}
+    return {task: step_grid(each) for task, each in steps.items() if each}
 
 
 def _method(
@@ -128,14 +131,14 @@ def _signed(interval: stats.Interval, sign: int) -> stats.Interval:
     return replace(interval, value=-interval.value, low=low, high=high)
 
 
-def _task(sample: Sample, grid: Floats | None, confidence: float, upper: bool) -> TaskResult:
+def _task(sample: Sample, grid: Floats | None, confidence: float, direction: Direction) -> TaskResult:
     curves = [(steps, scores) for _, steps, scores in sample.curves]
     return TaskResult(
         sample.seeds,
         sample.scores.tolist(),
-        stats.summarize(sample.scores, confidence, upper=upper) if sample.seeds else None,
+        stats.summarize(sample.scores, confidence=confidence, direction=direction) if sample.seeds else None,
         _metrics([sample], confidence),
-        stats.curve_band(curves, grid, confidence) if curves else None,
+        stats.curve_band(curves, grid=grid, confidence=confidence) if curves else None,
     )
 
 
@@ -149,9 +152,9 @@ def _metrics(samples: Sequence[Sample], confidence: float) -> dict[str, stats.In
             continue
         if all(name in part.rates for part in parts) and all(((v >= 0) & (v <= 1)).all() for v in values.values()):
             episodes = min(part.rates[name] or 0 for part in parts)
-            metrics[name] = stats.rate_over_tasks(values, episodes, confidence)
+            metrics[name] = stats.rate_interval(values, episodes=episodes, confidence=confidence)
         else:
-            metrics[name] = stats.mean_over_tasks(values, confidence)
+            metrics[name] = stats.mean_interval(values, confidence=confidence)
     return metrics
 
 

@@ -10,8 +10,8 @@ from steeple.comparing.options import Options
 from steeple.comparing.own_tables import tidy_own
 from steeple.comparing.runs import ENVIRONMENT
 from steeple.comparing.sheets import Sheet
-from steeple.comparing.wording import listed
 from steeple.errors import suggest
+from steeple.wording import listed
 
 _STEPS = "step steps timestep timesteps envstep envsteps environmentsteps globalstep totalsteps totaltimesteps"
 _STEPS += " timetotaltimesteps trainingsteps trainsteps frame frames"

@@ -7,9 +7,9 @@ import numpy as np
 from steeple.comparing.options import Options
 from steeple.comparing.runs import ENVIRONMENT
 from steeple.comparing.samples import UNNAMED, Sample, Samples
-from steeple.comparing.wording import counted, listed, number
 from steeple.errors import InputError
 from steeple.stats.strata import Floats
+from steeple.wording import counted, listed, number
 
 _SLACK = 1.05  # Runs end a rollout late, or an episode early.
 _LOPSIDED = 10

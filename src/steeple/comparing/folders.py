@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +10,19 @@ import numpy as np
 
 from steeple.comparing.options import Options
 from steeple.comparing.runs import ENVIRONMENT, SCORED_BY, Runs, figure_named, stacked
-from steeple.envs.original import ORIGINAL_RETURN
 from steeple.errors import InputError
 from steeple.spec.goals import RETURN
 from steeple.store.folder import Folder
 from steeple.store.reading import StoredRun, read_runs
-from steeple.training.evaluation import Evaluation
+from steeple.studies.figures import figure_names, is_rate
+from steeple.studies.listing import stored_result
 
 _SIMULATORS = ("gymnasium", "ale-py", "box2d", "box2d-py", "mujoco", "dm-control", "minigrid")
 
 
 def folder_runs(folder: Folder, name: str | None, options: Options, warnings: list[str]) -> list[Runs]:
     """One method for `train`, two for `tune`, and one for each variant of an ablation."""
-    result: dict[str, Any] = {}
-    with suppress(OSError, ValueError, TypeError):
-        result = dict(json.loads(folder.result.read_bytes()))
-    methods: dict[str, list[StoredRun]] = {}
+    result, methods = stored_result(folder), dict[str, list[StoredRun]]()
     for run in (*read_runs(folder, "train-*"), *read_runs(folder, "ablate-*")):
         methods.setdefault(run.label or "", []).append(run)
     if not methods and (winner := result.get("winner")) is not None:
@@ -66,8 +62,8 @@ def _runs(
     curves = [[each for each in record.curve if math.isfinite(each.figures.get(score, math.nan))] for record in records]
     owners, figures = stacked([[each.figures for each in curve] for curve in curves])
     _, tested = stacked([[record.test.figures if record.test else {}] for record in records])
-    if score != ORIGINAL_RETURN and ORIGINAL_RETURN in tested and _unshaped(tested):
-        del tested[ORIGINAL_RETURN]
+    names = figure_names(tests, [score])
+    tested = {name: values for name, values in tested.items() if name in (score, *names)}
     for run in runs:
         for fact, value in _facts(run):
             facts.setdefault(fact, set()).add(value if isinstance(value, str) else json.dumps(value, sort_keys=True))
@@ -82,22 +78,11 @@ def _runs(
         score,
         {i: (each.status, each.error or "It has no test score.") for i, each in enumerate(records) if not each.test},
         {score: np.full(len(runs), np.nan)} | tested,
-        dict(_rates(tests)),
+        {name: len(tests[0].episodes) for name in names if is_rate(tests, name)},
         facts | {SCORED_BY: {"test episodes after training"}},
         (1 if evaluate["direction"] == "maximize" else -1) if score == objective else None,
         home if records[0].purpose != "train" else None,
     )
-
-
-def _unshaped(tested: dict[str, Any]) -> bool:
-    return bool(np.allclose(tested[ORIGINAL_RETURN], tested[RETURN], rtol=1e-5, atol=1e-5, equal_nan=True))
-
-
-def _rates(tests: Sequence[Evaluation]) -> Iterator[tuple[str, int | None]]:
-    episodes = [each for test in tests for each in test.episodes]
-    for name in episodes[0].metrics if episodes else ():
-        if name != ORIGINAL_RETURN and all(each.metrics.get(name) in (0, 1) for each in episodes):
-            yield name, len(episodes) // len(tests)
 
 
 def _facts(run: StoredRun) -> Iterator[tuple[str, Any]]:

@@ -8,8 +8,8 @@ from typing import Literal, get_args
 
 from steeple.errors import InputError, suggest
 from steeple.stats.bootstrap import Kind
+from steeple.stats.samples import Direction
 
-Direction = Literal["maximize", "minimize"]
 Test = Literal["auto", "t", "permutation"]
 Normalize = str | os.PathLike[str] | Mapping[str, Sequence[float]]
 ROLES = ("method", "task", "seed", "step", "score")

@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from steeple.comparing.results import Comparison
-from steeple.comparing.wording import number
 from steeple.errors import InputError
-from steeple.stats import Interval, Summary
+from steeple.stats import Summary
 from steeple.tabular import FORMATS, Cell, Table
 
 PAGE, RESULT = "compare.html", "compare.json"
@@ -17,43 +15,11 @@ _FOR_PLOTTING = ("scores", "curves", "profiles")
 _FILES = (*(name + suffix for name in _FOR_READING for suffix in FORMATS), *(f"{name}.csv" for name in _FOR_PLOTTING))
 
 
-@dataclass(frozen=True)
-class Grid:
-    """A table whose cells may be intervals."""
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[Cell | Interval]]
-
-    def compact(self) -> Table:
-        """Each interval in one cell, as in 9 [6.224, 11.78]."""
-        return Table(self.header, [[_text(c) if isinstance(c, Interval) else c for c in row] for row in self.rows])
-
-    def spread(self) -> Table:
-        """Each in three columns of numbers."""
-        wide = [any(isinstance(row[i], Interval) for row in self.rows) for i in range(len(self.header))]
-        names = (
-            [name, f"{name} low", f"{name} high"][: 3 if w else 1] for name, w in zip(self.header, wide, strict=True)
-        )
-        rows = [[part for cell, w in zip(row, wide, strict=True) for part in _parts(cell, w)] for row in self.rows]
-        return Table([name for each in names for name in each], rows)
-
-
-def _text(interval: Interval) -> str:
-    ends = (
-        "" if interval.low is None or interval.high is None else f" [{number(interval.low)}, {number(interval.high)}]"
-    )
-    return (number(interval.value) + ends).replace("-", "−")
-
-
-def _parts(cell: Cell | Interval, wide: bool) -> list[Cell]:
-    return [cell.value, cell.low, cell.high] if isinstance(cell, Interval) else [cell] * (3 if wide else 1)
-
-
-def _spread(s: Summary | None) -> list[Cell | Interval]:
+def _spread(s: Summary | None) -> list[Cell]:
     return [s.mean, s.sd, s.se, s.median, s.iqr, s.quantile, s.cvar] if s else [None] * 7
 
 
-def grids(result: Comparison) -> dict[str, Grid]:
+def tables_of(result: Comparison) -> dict[str, Table]:
     """Those for reading that have any rows, by name."""
     methods, gap = result.methods, result.target is not None
     own = [(task, name, each) for name, method in methods.items() for task, each in method.tasks.items()]
@@ -61,25 +27,25 @@ def grids(result: Comparison) -> dict[str, Grid]:
     quantile = f"{10 if result.direction == 'maximize' else 90}% quantile"
     own.sort(key=lambda row: order[row[0]])
     found = {
-        "methods": Grid(
+        "methods": Table(
             ["Method", "Seeds", "Failed", "Mean", "Median", "IQM", *["Optimality gap"] * gap],
             [
                 [name, m.mean.n if m.mean else 0, len(m.failures), m.mean, m.median, m.iqm, *[m.optimality_gap] * gap]
                 for name, m in methods.items()
             ],
         ),
-        "pairs": Grid(
+        "pairs": Table(
             ["First", "Second", "Difference", "p", "Effect size", "P(first is better)", "Better"],
             [
                 [p.first, p.second, p.difference, p.p_value, p.effect_size, p.probability_of_improvement, p.better]
                 for p in result.pairs
             ],
         ),
-        "tasks": Grid(
+        "tasks": Table(
             ["Task", "Method", "Seeds", "Mean", "SD", "SE", "Median", "IQR", quantile, "CVaR"],
             [[task, name, len(each.seeds), *_spread(each.summary)] for task, name, each in own],
         ),
-        "task-pairs": Grid(
+        "task-pairs": Table(
             ["Task", "First", "Second", "Difference", "p", "Better"],
             [
                 [t, p.first, p.second, d.difference, d.p_value, d.better]
@@ -87,7 +53,7 @@ def grids(result: Comparison) -> dict[str, Grid]:
                 for t, d in p.tasks.items()
             ],
         ),
-        "metrics": Grid(
+        "metrics": Table(
             ["Task", "Metric", "Method", "Seeds", "Mean"],
             sorted(
                 (
@@ -98,12 +64,12 @@ def grids(result: Comparison) -> dict[str, Grid]:
                 key=lambda row: (order[str(row[0])], str(row[1])),
             ),
         ),
-        "failures": Grid(
+        "failures": Table(
             ["Method", "Task", "Seed", "Status", "Reason"],
             [[name, f.task, f.seed, f.status, f.reason] for name, m in methods.items() for f in m.failures],
         ),
     }
-    return {name: grid for name, grid in found.items() if grid.rows}
+    return {name: table for name, table in found.items() if table.rows}
 
 
 def _data(result: Comparison) -> Iterator[tuple[str, Table]]:
@@ -144,9 +110,7 @@ def check_folder(folder: Path, sources: Sequence[str]) -> None:
 def write_tables(result: Comparison, folder: Path) -> list[Path]:
     """Those of an earlier comparison are taken away."""
     written = [
-        (grid.spread() if suffix == ".csv" else grid.compact()).write(folder / f"{name}{suffix}")
-        for name, grid in grids(result).items()
-        for suffix in FORMATS
+        table.write(folder / f"{name}{suffix}") for name, table in tables_of(result).items() for suffix in FORMATS
     ]
     written += [table.write(folder / f"{name}.csv") for name, table in _data(result) if table.rows]
     for path in {folder / name for name in _FILES} - set(written):

@@ -5,7 +5,7 @@ from collections.abc import Container
 from pathlib import PurePath
 
 from steeple.comparing.sheets import Sheet
-from steeple.comparing.wording import counted
+from steeple.wording import counted
 
 _SIGNS = ("folder", "task", "purpose", "trial", "label", "status")
 _BOOKKEEPING = ("id", "run", "folder", "command", "algorithm", "purpose", "trial", "label", "updates", "validation")

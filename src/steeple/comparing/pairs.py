@@ -12,9 +12,9 @@ from steeple import stats
 from steeple.comparing.options import Options
 from steeple.comparing.results import Pair, TaskDifference
 from steeple.comparing.samples import Samples
-from steeple.comparing.wording import counted, percent
 from steeple.errors import InputError, suggest
 from steeple.stats.strata import Floats
+from steeple.wording import counted, percent
 
 ByTask = dict[str, Floats]
 _MOST_METHODS = 8
@@ -93,15 +93,15 @@ class Contest:
     def _test(
         self, sides: Sequence[ByTask], matches: Mapping[str, list[list[int]]] | None, family: int
     ) -> stats.Significance:
-        options, (a, b) = self.options, sides
+        options, confidence, (a, b) = self.options, self.options.confidence, sides
         if matches:
             a, b = ({task: each[matches[task][i]] for task, each in side.items()} for i, side in enumerate((a, b)))
         if options.test == "permutation":
             count = {"resamples": options.resamples} if options.resamples else {}
-            return stats.permutation_test(a, b, options.confidence, paired=bool(matches), seed=options.seed, **count)
+            return stats.permutation_test(a, b, confidence=confidence, paired=bool(matches), seed=options.seed, **count)
         if options.test == "auto" and not matches and self._suits_permutation(a, b, family):
-            return stats.permutation_test(a, b, options.confidence)
-        return (stats.paired_test if matches else stats.welch_test)(a, b, options.confidence)
+            return stats.permutation_test(a, b, confidence=confidence)
+        return (stats.paired_test if matches else stats.welch_test)(a, b, confidence=confidence)
 
     def _suits_permutation(self, a: ByTask, b: ByTask, family: int) -> bool:
         """One seed that never learns blinds a t test of five. The choice goes by sizes alone, never by scores.
@@ -138,7 +138,7 @@ class Contest:
         if not significant and test.se and test.test != "none" and abs(difference.value) > test.se / 100:
             sd = test.se * (difference.n if paired else difference.n / 2) ** 0.5
             needed = max(
-                difference.n + 1, stats.seeds_needed(difference.value, sd, alpha=alpha / family, paired=paired)
+                difference.n + 1, stats.seeds_needed(difference.value, sd, confidence=1 - alpha / family, paired=paired)
             )
         upward = ({task: np.sort(self.sign * each) for task, each in side.items()} for side in (a, b))
         return Pair(

@@ -14,9 +14,9 @@ from steeple.comparing.naming import shortest
 from steeple.comparing.options import Options
 from steeple.comparing.results import Failure
 from steeple.comparing.runs import ENVIRONMENT, LARGEST, SCORED_BY, Runs
-from steeple.comparing.wording import listed
 from steeple.errors import InputError, suggest
 from steeple.stats.strata import Floats
+from steeple.wording import listed
 
 UNNAMED = "task"
 """What a task is called that no source names."""

@@ -16,9 +16,9 @@ from steeple.comparing.numerals import is_numeric
 from steeple.comparing.options import Options
 from steeple.comparing.runs import ENVIRONMENT, LARGEST, SCORED_BY, Runs, figure_named
 from steeple.comparing.sheets import read_sheet
-from steeple.comparing.wording import listed
 from steeple.errors import InputError
 from steeple.stats.strata import Floats
+from steeple.wording import listed
 
 EVALUATIONS, MONITOR = "evaluations.npz", "monitor.csv"
 _EPISODES = 100  # As SB3's own `ep_rew_mean`.

@@ -12,8 +12,8 @@ from steeple.comparing.options import Options
 from steeple.comparing.runs import Runs
 from steeple.comparing.samples import Samples
 from steeple.comparing.sheets import read_sheet
-from steeple.comparing.wording import listed
 from steeple.errors import InputError
+from steeple.wording import listed
 
 RANGE = "range"
 _HEADINGS = (
@@ -27,7 +27,10 @@ def metric_and_sign(found: Sequence[Runs], options: Options, warnings: list[str]
     """The name of the score, and -1 if lower is better."""
     declared = [each for each in found if each.sign]
     if len(names := dict.fromkeys(each.score for each in declared)) > 1:
-        raise InputError(f"The runs have different objectives: {listed(names)}. Choose one, as in --metric return.")
+        shared = [name for name in declared[0].figures if all(name in each.figures for each in declared)]
+        advice = "They have no figure in common. If their scores are alike, compare the table of: steeple runs --out"
+        advice = f"Choose one, as in --metric {shared[0]}." if shared else f"{advice} runs.csv"
+        raise InputError(f"The runs have different objectives: {listed(names)}. {advice}")
     metric, signs = (declared or found)[0].score, {each.sign for each in declared}
     if options.direction:
         return metric, 1 if options.direction == "maximize" else -1

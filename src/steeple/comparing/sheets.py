@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from steeple.comparing.numerals import FAILED, NotANumber, decimal_mark, is_number, is_numeric, to_numbers
-from steeple.comparing.wording import counted
 from steeple.errors import InputError, Problem
 from steeple.extras import lacking
 from steeple.stats.strata import Floats
+from steeple.wording import counted
 
 _DELIMITERS = "\t;|,"
 _LOOKED_AT = 80

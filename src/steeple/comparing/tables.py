@@ -16,9 +16,9 @@ from steeple.comparing.numerals import FAILED
 from steeple.comparing.options import Options
 from steeple.comparing.runs import LARGEST, Runs
 from steeple.comparing.sheets import Sheet
-from steeple.comparing.wording import counted, listed
 from steeple.errors import InputError
 from steeple.stats.strata import Floats, Places
+from steeple.wording import counted, listed
 
 _UNFINISHED = {*FAILED, "killed", "interrupted", "pruned", "running"}
 _RATE = re.compile("success|rate$")

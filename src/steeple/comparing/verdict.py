@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from steeple.comparing.options import Options
 from steeple.comparing.results import MethodResult, Pair
 from steeple.comparing.scales import RANGE
-from steeple.comparing.wording import bounds, counted, listed, number, percent
+from steeple.wording import bounds, counted, listed, number, percent
 
 _TESTS = {
     "welch": "Welch's t test",

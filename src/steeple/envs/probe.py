@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +30,8 @@ class Checkup:
     seconds_per_step: float
     returns: list[float]
     warnings: list[str]
+    metrics: Sequence[dict[str, float]] = ()
+    """Of the same episodes as `returns`."""
 
 
 def try_out(recipe: Recipe, strict: bool = False) -> Spaces | None:
@@ -58,7 +60,7 @@ def check_up(recipe: Recipe, steps: int, seconds: float) -> Checkup:
         seed_global_generators(0)
         before, started = global_states(), time.perf_counter()
         returns, total, outside = [], 0.0, None
-        rewards, largest = set(), 0.0
+        rewards, largest, metrics = set(), 0.0, []
         for reward, ended in itertools.islice(_play(envs, seed=0), steps):
             outside = outside or envs.observations.outside_bounds(envs.raw)
             vector = envs.features()[0].view(np.float32)[: envs.observations.size]
@@ -67,6 +69,7 @@ def check_up(recipe: Recipe, steps: int, seconds: float) -> Checkup:
             total += reward
             if ended:
                 returns.append(total)
+                metrics.append(envs.measured(0))
                 total = 0.0
             if time.perf_counter() - started > seconds:
                 break
@@ -98,7 +101,8 @@ def check_up(recipe: Recipe, steps: int, seconds: float) -> Checkup:
         warnings.append(f"Every reward in {played} random steps was 0, so there may be nothing to learn from.")
     if largest > _LARGE:
         warnings.append(f"Observations reach {largest:.3g}. Networks learn best near 1: set env.normalize: true.")
-    return Checkup(envs.observations.leaves, envs.action, envs.time_limit, played, seconds_per_step, returns, warnings)
+    leaves = envs.observations.leaves
+    return Checkup(leaves, envs.action, envs.time_limit, played, seconds_per_step, returns, warnings, metrics)
 
 
 def space_warnings(envs: EnvBatch) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
@@ -11,7 +12,7 @@ from typing import NamedTuple, Self
 from steeple.errors import InputError, StorageError
 from steeple.jobs.away import Away
 from steeple.jobs.pool import Home, News, Pool
-from steeple.jobs.watcher import Activity, Watcher
+from steeple.jobs.watcher import Activity, Pace, Watcher
 from steeple.jobs.worker import Job, Outcome
 from steeple.spec.experiment import Changes, Experiment
 from steeple.spec.space import Params
@@ -72,7 +73,7 @@ class Coordinator:
         self._tasks: dict[str, _Task] = {}
         self._losses = Counter[str]()
         self._passed_on: set[str] = set()
-        self._done = 0.0
+        self._done, self._pace = 0.0, Pace()
 
     def __enter__(self) -> Self:
         settings = self.experiment.settings
@@ -137,9 +138,9 @@ class Coordinator:
         tasks = self._tasks.values()
         moved = sum(max(0, task.activity.steps - task.start) / task.run.span.total for task in tasks)
         asked = sum((task.run.span.until - task.start) / task.run.span.total for task in tasks) + len(self._queue)
-        self.watcher.progress(
-            self._done + moved, self._done + asked + self.to_come(), [task.activity for task in tasks]
-        )
+        done, planned = self._done + moved, self._done + asked + self.to_come()
+        left = self._pace.left(time.monotonic(), done, planned)
+        self.watcher.progress(done, planned, left, [task.activity for task in tasks])
         return ended
 
     def wait(self) -> None:

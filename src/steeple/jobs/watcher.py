@@ -25,6 +25,20 @@ class Activity:
         return self.curve[-1][1] if self.curve else None
 
 
+class Pace:
+    """Start-up would make the first estimates far too long, so the clock starts with the first work done."""
+
+    _first: tuple[float, float] | None = None
+
+    def left(self, now: float, done: float, planned: float) -> float | None:
+        """In seconds."""
+        if done and not self._first:
+            self._first = now, done
+        if not (self._first and done > self._first[1] and now - self._first[0] > 1):
+            return None
+        return (planned - done) * (now - self._first[0]) / (done - self._first[1])
+
+
 class Watcher:
     """Hears what happens, and by default keeps quiet about it."""
 
@@ -34,8 +48,8 @@ class Watcher:
     def warn(self, text: str) -> None:
         """Something for the user to look into. Each is said once."""
 
-    def progress(self, done: float, planned: float, active: Sequence[Activity]) -> None:
-        """Trainings done (with the active ones' shares) and planned, leaving out those of earlier launches."""
+    def progress(self, done: float, planned: float, left: float | None, active: Sequence[Activity]) -> None:
+        """Trainings of this launch that are done (with the active ones' shares) and planned, and the seconds left."""
 
     def ended(self, run: RunRecord) -> None:
         """A run has ended, for whatever reason."""

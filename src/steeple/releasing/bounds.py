@@ -67,17 +67,17 @@ def estimate(values: Sequence[float], confidence: float, *, signed: bool = False
     """
     x, n, both = np.asarray(values, float), len(values), 2 * confidence - 1
     if not signed and ((x == 0) | (x == 1)).all():
-        rate = exact_interval(int(x.sum()), n, both)
+        rate = exact_interval(int(x.sum()), n, confidence=both)
         return Estimate(rate.value, rate.low or 0.0, rate.high or 0.0, n)
     if n < FEWEST:
         return Estimate(float(x.mean()), -math.inf, math.inf, n)
-    plain = mean_interval(x.tolist(), both)
+    plain = mean_interval(x, confidence=both)
     half = max((plain.high or 0) - plain.value, NormalDist().inv_cdf(confidence) * spread / math.sqrt(n))
     low, high = plain.value - half, plain.value + half
     for edge, way in ((float(x.min()), 1), (float(x.max()), -1)):
         # A t bound makes too little of a figure that seldom leaves its floor or its ceiling, or has not yet.
         if (away := x != edge).mean() <= 0.5 and (away.any() or not signed):
-            often = exact_interval(int(away.sum()), n, both)
+            often = exact_interval(int(away.sum()), n, confidence=both)
             usual = float(np.abs(x[away] - edge).mean()) if away.any() else max(abs(edge), 1)
             reach = [edge + way * usual * (share or 0) for share in (often.low, often.high)]
             low, high = min(low, *reach), max(high, *reach)
@@ -126,6 +126,7 @@ def _advice(values: Sequence[float], found: Estimate, bound: Bound, confidence: 
     needed = clean_episodes_needed(limit, confidence)
     if not rate:
         return f"That takes {needed:,} clean episodes"
-    while needed < 10**7 and (exact_interval(math.ceil(rate * needed), needed, 2 * confidence - 1).high or 0) >= limit:
+    both = 2 * confidence - 1
+    while needed < 10**7 and (exact_interval(math.ceil(rate * needed), needed, confidence=both).high or 0) >= limit:
         needed += needed // 10 + 1
     return f"At this rate that takes about {float(f'{needed:.2g}'):,.0f} episodes" if needed < 10**7 else ""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError
 
-from steeple.errors import InputError, RegistryError, SteepleError
+from steeple.errors import InputError, RegistryError
 from steeple.releasing import rollout
 from steeple.releasing.bounds import Check
 from steeple.releasing.episode import Recording
@@ -18,7 +18,7 @@ from steeple.releasing.version import Version
 from steeple.spec.release import Step
 from steeple.store.registry import Registry
 from steeple.store.service import Incident, Service
-from steeple.studies.playing import in_children
+from steeple.studies.playing import in_child
 from steeple.studies.results import Result
 
 LATEST = 10
@@ -144,8 +144,7 @@ def replay_of(registry: Registry, wanted: Wanted, number: int) -> IncidentReplay
     except (SafetensorError, ValueError, LookupError) as error:
         raise RegistryError(registry.name, f"the steps of incident {number} are damaged: {error}") from None
     order = Replay(Version.of(registry.version(name, by)), [recording], by == incident.version)
-    if isinstance(answer := in_children(replay, [order], 1, _REPLAY_SECONDS)[0], SteepleError):
-        raise answer
+    answer = in_child(replay, order, _REPLAY_SECONDS)
     about, (_, decisions, same) = recording.about, answer[0]
     steps = [
         {

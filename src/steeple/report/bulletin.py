@@ -19,7 +19,8 @@ from steeple.errors import SteepleError
 from steeple.files import json_text
 from steeple.jobs.coordinator import Coordinator
 from steeple.jobs.watcher import Activity, Watcher
-from steeple.report.progress import Pace, run_label
+from steeple.report.plots import thinned
+from steeple.report.progress import run_label
 from steeple.spec.experiment import Experiment, Origin
 from steeple.spec.goals import Bound, Goal
 from steeple.store.folder import Folder
@@ -139,7 +140,7 @@ class Bulletin(Watcher):
     """Passes everything on to another watcher. It spends at most a few thousandths of the coordinator's time."""
 
     def __init__(self, other: Watcher) -> None:
-        self._other, self._pace = other, Pace()
+        self._other = other
         self._coordinator: Coordinator | None = None
         self._ended: deque[Line] = deque(maxlen=_MOST_RUNS)
         self._rows, self._stale = list[str](), set[int]()
@@ -173,9 +174,8 @@ class Bulletin(Watcher):
         line = _line(run)
         self._ended = deque([*(each for each in self._ended if each.label != line.label), line], _MOST_RUNS)
 
-    def progress(self, done: float, planned: float, active: Sequence[Activity]) -> None:
-        self._other.progress(done, planned, active)
-        left = self._pace.left(time.monotonic(), done, planned)
+    def progress(self, done: float, planned: float, left: float | None, active: Sequence[Activity]) -> None:
+        self._other.progress(done, planned, left, active)
         self._moved = self._moved if done == self._moved[0] and active else (done, time.monotonic())
         if self._coordinator and time.monotonic() > self._due:
             self._share = (self._earlier + done) / (self._earlier + planned or 1)
@@ -202,7 +202,7 @@ class Bulletin(Watcher):
                 "running",
                 each.steps,
                 each.total_steps,
-                _thinned(each.curve),
+                thinned(each.curve, _MOST_POINTS),
                 each.score,
             )
             for each in active[:_MOST_RUNS]
@@ -226,12 +226,8 @@ class Bulletin(Watcher):
 
 
 def _line(run: RunRecord) -> Line:
-    curve = _thinned([(each.step, each.score) for each in run.curve])
+    curve = thinned([(each.step, each.score) for each in run.curve], _MOST_POINTS)
     score = run.test.score if run.test else curve[-1][1] if curve else None
     error = run.ending.reason[-_LONGEST_ERROR:] if run.failed else None
     label = run_label(run)
     return Line(label, run.purpose, run.trial, run.status, run.steps, run.span.total, curve, score, error)
-
-
-def _thinned(curve: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    return curve[:: -(len(curve) // _MOST_POINTS + 1)][::-1]

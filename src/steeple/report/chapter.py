@@ -122,7 +122,6 @@ class Chapter:
 
     def replay(self, score: ScenarioScore) -> str:
         """The command for its worst episode, with a path that holds wherever the folder is."""
-        assert score.worst
         within = Path(*Path(score.worst.policy).parts[-3:]).as_posix()
         policy = within if (self.study.folder.path / within).is_file() else score.worst.policy
         env = self.study.scenarios.env if self.study.scenarios else None
@@ -154,7 +153,7 @@ class Chapter:
         if isinstance(result, AblateResult):
             yield "effects", evidence_plots.effects(result)
             pairs = [each for each in result.effects if len(each.changes) == 2]
-            for i, effect in enumerate(each for each in pairs if each.clear or len(pairs) == 1):
+            for i, effect in enumerate(each for each in pairs if each.significant or len(pairs) == 1):
                 yield f"interaction-{i}", evidence_plots.interaction(result, effect)
         if table := study.scenarios:
             colours = {arm.name.lower(): arm.colour for arm in arms}

@@ -1,15 +1,14 @@
 """The page of `steeple compare`."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from steeple.comparing import wording
-from steeple.comparing.output import grids
+from steeple import wording
+from steeple.comparing.output import tables_of
 from steeple.comparing.results import Comparison
 from steeple.comparing.samples import UNNAMED, Sample, Samples
 from steeple.report.page import render
-from steeple.report.plots import SERIES, Figure, estimates, faint, figure, label, plain, rounded, rows
+from steeple.report.plots import SERIES, Figure, band, estimates, faint, figure, label, plain, rounded, rows, thinned
 from steeple.stats import Band, Interval
 from steeple.tabular import shown
 
@@ -52,7 +51,7 @@ def render_methods(result: Comparison, samples: Samples) -> str:
         panels=panels,
         curves=curves,
         figures=figures,
-        tables=grids(result),
+        tables=tables_of(result),
         undrawn={"method": len(means) - len(drawn), "task": len(tasks) - len(curves)},
         lines=lines,
         sign=sign,
@@ -79,24 +78,12 @@ def _aggregate(result: Comparison, key: str, colours: Mapping[str, str], metric:
     return rows(data, list(colours), "Shortfall" if key == "optimality_gap" else metric)
 
 
-def _band(x: Sequence[float], lows: Sequence[float | None], highs: Sequence[float | None], colour: str) -> list[Figure]:
-    """One shape for each stretch that has an interval."""
-    shapes = []
-    for known, stretch in itertools.groupby(zip(x, lows, highs, strict=True), lambda point: point[1] is not None):
-        if known:
-            steps, low, high = zip(*stretch, strict=True)
-            outline = {"x": [*steps, *steps[::-1]], "y": rounded([*high, *low[::-1]]), "line": {"width": 0}}
-            style = {"mode": "lines", "fill": "toself", "fillcolor": faint(colour, 0.14), "hoverinfo": "skip"}
-            shapes.append(outline | style | {"showlegend": False})
-    return shapes
-
-
 def _profiles(result: Comparison, colours: Mapping[str, str], metric: str, sign: int) -> Figure:
     data: list[Figure] = []
     x = rounded(result.thresholds)
     for name, colour in colours.items():
         shares: Sequence[Interval] = result.methods[name].profile
-        traces = _band(x, [each.low for each in shares], [each.high for each in shares], colour)
+        traces = band(x, [each.low for each in shares], [each.high for each in shares], colour)
         line = {"x": x, "y": rounded(each.value for each in shares), "line": {"color": colour, "width": 2.5}}
         traces.append(line | {"mode": "lines" if len(x) > 1 else "markers", "name": label(name)})
         data += [trace | {"legendgroup": colour} for trace in traces]
@@ -110,15 +97,15 @@ def _curves(result: Comparison, samples: Samples, task: str, colours: Mapping[st
     data: list[Figure] = []
     own = {name: each for name in colours if (each := samples[name].get(task)) and each.curves}
     for i, (name, sample) in enumerate(own.items()):
-        band, colour = result.methods[name].tasks[task].curve, colours[name]
-        assert band
+        mean, colour = result.methods[name].tasks[task].curve, colours[name]
+        assert mean
         count = {"shape": "hvh", "color": colour, "width": 1.5, "dash": "dot" if i else "solid"}
         traces = [
             *_raw(sample, colour, lines),
-            *_band(band.steps, band.low, band.high, colour),
-            _mean(band, name, colour),
+            *band(mean.steps, mean.low, mean.high, colour),
+            _mean(mean, name, colour),
         ]
-        traces.append({"x": band.steps, "y": band.n, "yaxis": "y2", "mode": "lines", "line": count, "hoverinfo": "y"})
+        traces.append({"x": mean.steps, "y": mean.n, "yaxis": "y2", "mode": "lines", "line": count, "hoverinfo": "y"})
         data += [trace | {"legendgroup": colour} for trace in traces]
     axis = next(iter(own.values())).parts[0].axis
     xaxis = {"title": {"text": plain(axis)}, "rangemode": "tozero", "anchor": "y2"}
@@ -130,15 +117,15 @@ def _curves(result: Comparison, samples: Samples, task: str, colours: Mapping[st
     return drawn
 
 
-def _mean(band: Band, name: str, colour: str) -> Figure:
-    line = {"x": band.steps, "y": rounded(band.mean), "mode": "lines", "line": {"color": colour, "width": 2.2}}
-    return line | {"name": label(name), "text": [f"n = {n}" for n in band.n]}
+def _mean(curve: Band, name: str, colour: str) -> Figure:
+    line = {"x": curve.steps, "y": rounded(curve.mean), "mode": "lines", "line": {"color": colour, "width": 2.2}}
+    return line | {"name": label(name), "text": [f"n = {n}" for n in curve.n]}
 
 
 def _raw(sample: Sample, colour: str, lines: int) -> list[Figure]:
     traces = []
     for seed, steps, scores in sample.curves[:lines]:
-        thinned = slice((len(steps) - 1) % (stride := -(-len(steps) // _MOST_POINTS)), None, stride)
-        line = {"x": steps[thinned].tolist(), "y": rounded(scores[thinned].tolist()), "name": label(f"seed {seed}")}
+        x, y = (rounded(thinned(each, _MOST_POINTS)) for each in (steps, scores))
+        line = {"x": x, "y": y, "name": label(f"seed {seed}")}
         traces.append(line | {"mode": "lines", "line": {"color": faint(colour, 0.22), "width": 0.8}})
     return traces

@@ -11,11 +11,10 @@ from typing import Any
 from steeple.errors import InputError
 from steeple.policy.file import MODEL_FILE, POLICY_FILE, read_description
 from steeple.report.study import Study
-from steeple.report.text import setting_text
 from steeple.spaces.layout import Leaf
 from steeple.studies.findings.history import histories
-from steeple.studies.results import number
 from steeple.training.evaluation import EPISODE_CAP, Episode
+from steeple.wording import number, setting_text
 
 _UNKNOWN = "Not recorded, since no policy was kept. steeple check shows it."
 
@@ -28,9 +27,9 @@ def contract(study: Study) -> dict[str, str]:
     observation, action = _spaces(runs[0].path) if runs else (_UNKNOWN, _UNKNOWN)
     terms = {
         "Environment": env["id"],
-        "Arguments": listed(env["args"]),
-        "While scoring": listed(evaluate["env_args"]),
-        "Wrappers": "\n".join(f"{each['id']}({listed(each['args'])})" for each in env["wrappers"]),
+        "Arguments": assignments(env["args"]),
+        "While scoring": assignments(evaluate["env_args"]),
+        "Wrappers": "\n".join(f"{each['id']}({assignments(each['args'])})" for each in env["wrappers"]),
         "Observation": observation,
         "Preparation": " ".join(_preparation(env)),
         "Action": action + "\nOnly actions that the environment's mask allows are taken." * env["action_mask"],
@@ -48,7 +47,7 @@ def contract(study: Study) -> dict[str, str]:
     return {term: text for term, text in terms.items() if text}
 
 
-def listed(values: Mapping[str, Any]) -> str:
+def assignments(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} = {setting_text(value)}" for name, value in values.items())
 
 
@@ -69,7 +68,7 @@ def _sb3_space(space: dict[str, Any]) -> str:
     names = {"_shape": "shape", "low_repr": "low", "high_repr": "high"}
     keys = ("spaces", "n", "nvec", "_shape", "low_repr", "high_repr", "dtype")
     told = {names.get(key, key): space[key] for key in keys if space.get(key) not in (None, [])}
-    return f"{space[':type:'].rpartition('.')[2].strip(chr(39) + '>')} with {listed(told)}"
+    return f"{space[':type:'].rpartition('.')[2].strip(chr(39) + '>')} with {assignments(told)}"
 
 
 def _preparation(env: dict[str, Any]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 
+from steeple.report.evidence_text import effect_name
 from steeple.report.plots import OWN, SERIES, TRIAL, TUNED, Figure, estimates, figure, label, plain, rows
 from steeple.stats import mean_interval
 from steeple.studies.evidence import AblateResult, Effect
@@ -25,7 +26,7 @@ def scenarios(table: ScenarioTable, colours: Mapping[str, str], xlabel: str) -> 
 def effects(result: AblateResult) -> Figure | None:
     if not (known := [(each, each.difference) for each in result.effects if each.difference]):
         return None
-    data = [estimates([by], [i + 0.1], TUNED if each.clear else TRIAL) for i, (each, by) in enumerate(known)]
+    data = [estimates([by], [i + 0.1], TUNED if each.significant else TRIAL) for i, (each, by) in enumerate(known)]
     drawn = rows(data, [effect_name(each) for each, _ in known], f"Change in {label(result.metric)}")
     drawn["layout"]["xaxis"] |= {"zeroline": True, "zerolinecolor": "#57616d", "rangemode": "tozero"}
     return drawn
@@ -49,7 +50,3 @@ def interaction(result: AblateResult, effect: Effect) -> Figure:
         data.append({"x": [0, 1], "y": y, "name": name, "mode": "lines+markers", "line": {"color": colour}})
     axis = {"tickvals": [0, 1], "ticktext": ["Without", "With"], "range": [-0.3, 1.3], "title": {"text": label(first)}}
     return figure(data, axis, plain(result.metric))
-
-
-def effect_name(effect: Effect) -> str:
-    return " × ".join(effect.changes)

@@ -1,27 +1,49 @@
 """HTML pages: each is one file, which opens offline."""
 
 import base64
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.bccache import Bucket
+from platformdirs import user_cache_path
 
 from steeple.envs.faults import summary
 from steeple.files import write
 from steeple.report import prose, run_plots, search_plots
 from steeple.report.chapter import Chapter
 from steeple.report.diagnostics import PROMINENT
-from steeple.report.evidence_plots import effect_name
+from steeple.report.evidence_text import effect_name
 from steeple.report.importance import GROUPS
 from steeple.report.study import Study, read_folder
-from steeple.report.tables import latest_params, latex_text
-from steeple.report.text import change_text, duration, policy_score_text, setting_text
+from steeple.report.tables import latest_params
+from steeple.report.text import change_text, policy_score_text
 from steeple.spec.settings import Settings
 from steeple.store.folder import Folder
-from steeple.studies.results import SearchComparison, interval_text, number
+from steeple.studies.results import SearchComparison
+from steeple.tabular import as_latex
+from steeple.version import __version__
+from steeple.wording import counted, duration, interval_text, joined, number, setting_text
 
 _LONGEST_ERROR = 1500
+
+
+class _Compiled(jinja2.FileSystemBytecodeCache):
+    """Compiling the templates takes longer than all else in a small report. A page does not depend on this cache."""
+
+    def __init__(self) -> None:
+        super().__init__(str(user_cache_path("steeple") / f"templates-{__version__}-{jinja2.__version__}"))
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(Exception):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            Path(self.directory).mkdir(0o700, parents=True, exist_ok=True)
+            super().dump_bytecode(bucket)
 
 
 def write_page(path: Path) -> Path:
@@ -53,7 +75,9 @@ def render(template: str, **values: Any) -> str:
 def templates_of(package: str) -> jinja2.Environment:
     """Its own, beside the report's."""
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(each) for each in (package, "steeple.report")])
-    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    templates = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, bytecode_cache=_Compiled()
+    )
     templates.filters |= {
         "number": number,
         "interval": interval_text,
@@ -61,8 +85,8 @@ def templates_of(package: str) -> jinja2.Environment:
         "setting": setting_text,
         "duration": duration,
         "change": change_text,
-        "counted": prose.count,
-        "joined": prose.joined,
+        "counted": counted,
+        "joined": joined,
         "whole": "{:,}".format,
         "percent": "{:.0%}".format,
         "effect_name": effect_name,
@@ -70,7 +94,7 @@ def templates_of(package: str) -> jinja2.Environment:
         "abridged": _abridged,
         "address": _address,
         "summary": summary,
-        "latex": latex_text,
+        "latex": as_latex,
     }
     templates.globals |= {
         "GROUPS": GROUPS,

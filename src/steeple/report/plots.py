@@ -1,12 +1,17 @@
 """What the report's figures share. A figure is the plain data that plotly.js draws."""
 
 import html
+import itertools
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
 
 from steeple.stats import Interval
 
 Figure = dict[str, Any]
+T = TypeVar("T")
 
 TUNED, OWN, FAILED, TRIAL = "#0b6bcb", "#c2680a", "#b3261e", "#8a94a0"
 SERIES = (TUNED, OWN, "#1a7f4b", "#7a3fb0", FAILED, "#39424e", "#0a8f9c")
@@ -58,6 +63,23 @@ def estimates(intervals: Sequence[Interval], places: Sequence[float], colour: st
         "marker": {"color": colour, "size": 11, "symbol": "diamond"},
         "error_x": {"array": above, "arrayminus": below, "color": colour, "width": 0, "thickness": 2},
     } | more
+
+
+def band(x: Sequence[float], lows: Sequence[float | None], highs: Sequence[float | None], colour: str) -> list[Figure]:
+    """One shape for each stretch that has an interval."""
+    shapes = []
+    for known, stretch in itertools.groupby(zip(x, lows, highs, strict=True), lambda point: point[1] is not None):
+        if known:
+            steps, low, high = zip(*stretch, strict=True)
+            outline = {"x": [*steps, *steps[::-1]], "y": rounded([*high, *low[::-1]]), "line": {"width": 0}}
+            style = {"mode": "lines", "fill": "toself", "fillcolor": faint(colour, 0.14), "hoverinfo": "skip"}
+            shapes.append(outline | style | {"showlegend": False})
+    return shapes
+
+
+def thinned(points: Sequence[T] | NDArray[Any], most: int) -> list[T]:
+    """Evenly, and with the last."""
+    return list(points[:: -math.ceil(len(points) / most) or 1][::-1])
 
 
 def plain(text: object) -> str:

@@ -12,26 +12,11 @@ from rich.text import Text
 
 from steeple.envs.faults import summary
 from steeple.jobs.watcher import Activity, Watcher
-from steeple.report.text import duration
 from steeple.store.records import RunRecord
-from steeple.studies.results import number
+from steeple.wording import duration, number
 
 _PLAIN_SECONDS = 10.0
 _SHOWN_RUNS = 12
-
-
-class Pace:
-    """Start-up would make the first estimates far too long, so the clock starts with the first work done."""
-
-    _first: tuple[float, float] | None = None
-
-    def left(self, now: float, done: float, planned: float) -> float | None:
-        """In seconds."""
-        if done and not self._first:
-            self._first = now, done
-        if not (self._first and done > self._first[1] and now - self._first[0] > 1):
-            return None
-        return (planned - done) * (now - self._first[0]) / (done - self._first[1])
 
 
 class Display(Watcher):
@@ -42,7 +27,6 @@ class Display(Watcher):
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
         self._animated = self._console.is_interactive and self._console.file.isatty()
         self._started = self._shown = time.monotonic()
-        self._pace = Pace()
 
     def __enter__(self) -> Self:
         if self._animated:
@@ -68,9 +52,8 @@ class Display(Watcher):
         elif run.failed:
             self._console.print(Text.assemble((f"{label}: {run.status}. ", "red"), summary(run.ending.reason)))
 
-    def progress(self, done: float, planned: float, active: Sequence[Activity]) -> None:
-        left = self._pace.left(now := time.monotonic(), done, planned)
-        if now - self._shown < (0.1 if self._animated else _PLAIN_SECONDS):
+    def progress(self, done: float, planned: float, left: float | None, active: Sequence[Activity]) -> None:
+        if (now := time.monotonic()) - self._shown < (0.1 if self._animated else _PLAIN_SECONDS):
             return
         self._shown = now
         status = f"{done / (planned or 1):.0%} of {planned:.0f} training(s), {duration(now - self._started)} so far"

@@ -1,16 +1,16 @@
 """The report's own sentences: the conclusion for a newcomer, and the methods paragraph for a paper."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from steeple.report.contract import listed
+from steeple.report.contract import assignments
 from steeple.report.study import Outcome, Study, Suite
-from steeple.report.text import duration
 from steeple.spec.goals import RETURN
 from steeple.stats import Interval
 from steeple.studies.evidence import AblateResult
 from steeple.studies.findings.history import histories
-from steeple.studies.results import TrainResult, TuneResult, interval_text, number
+from steeple.studies.results import TrainResult, TuneResult
+from steeple.wording import counted, duration, interval_text, joined, number
 
 _SEARCHES = {
     "race": "a model-guided race, in which short trainings are extended if they are promising",
@@ -20,14 +20,6 @@ _SEARCHES = {
     "pbt": "population-based training",
     "grid": "grid search",
 }
-
-
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
-
-
-def joined(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
 def algorithm(settings: dict[str, Any]) -> str:
@@ -53,7 +45,7 @@ def score_meaning(study: Study) -> str:
         what = "what your hook returns" if study.hooked else f"what {evaluate['objective']} returns"
     else:
         what = "the total reward of" if study.metric == RETURN else f"the {study.metric} of"
-        what += f" an episode (one attempt at the task), averaged over {count(evaluate['episodes'], 'fresh episode')}"
+        what += f" an episode (one attempt at the task), averaged over {counted(evaluate['episodes'], 'fresh episode')}"
     better = f", and {'higher' if study.goal.sign > 0 else 'lower'} is better" * (study.metric == study.goal.objective)
     return f"The score is {what}{better}."
 
@@ -78,20 +70,22 @@ def verdict(study: Study) -> str:
     if study.goal.bounds and not result.unmet:
         sentences.append("The requirements are met.")
     if failed := len(result.runs) - score.n:
-        sentences.append(f"This leaves out {count(failed, 'training')} that did not finish.")
+        sentences.append(f"This leaves out {counted(failed, 'training')} that did not finish.")
     return " ".join(sentences)
 
 
 def suite_verdict(suite: Suite) -> str:
     studies = {name: each for name, each in suite.tasks.items() if each and any(arm.score for arm in each.arms)}
     results = {name: each.result for name, each in studies.items()}
-    sentences = [f"{len(studies)} of {count(len(suite.tasks), 'task')} gave a result."]
+    sentences = [f"{len(studies)} of {counted(len(suite.tasks), 'task')} gave a result."]
     if suite.command == "tune":
         helped = [name for name, each in results.items() if isinstance(each, TuneResult) and each.helped]
         sentences.append(f"Tuning helped on {joined(helped)}." if helped else "Tuning was not shown to help on any.")
     if suite.command == "ablate":
         clear = [
-            n for n, each in results.items() if isinstance(each, AblateResult) and any(e.clear for e in each.effects)
+            n
+            for n, each in results.items()
+            if isinstance(each, AblateResult) and any(e.significant for e in each.effects)
         ]
         sentences.append(f"A change has a clear effect on {joined(clear) or 'none of them'}.")
     if unmet := [name for name, each in results.items() if _misses(each)]:
@@ -149,10 +143,10 @@ def _training(study: Study) -> Iterator[str]:
     software.append(
         versioned("Stable-Baselines3", "stable_baselines3") if name.startswith("sb3:") else versioned("JAX", "jax")
     )
-    arguments = f" ({listed(env['args'])})" * bool(env["args"])
+    arguments = f" ({assignments(env['args'])})" * bool(env["args"])
     yield (
         f"We trained {name.removeprefix('sb3:')} on {_environment(settings)}{arguments} for {study.steps:,} "
-        f"environment steps, with {count(settings['train']['envs'], 'environment')} in parallel, "
+        f"environment steps, with {counted(settings['train']['envs'], 'environment')} in parallel, "
         f"using {joined(software)}."
     )
     if env["wrappers"]:
@@ -170,27 +164,27 @@ def _design(study: Study) -> Iterator[str]:
     result, settings = study.result, study.outline.settings
     if isinstance(result, TrainResult):
         agent = {name: settings["agent"][name] for name in ("learning_rate", "gamma") if name in settings["agent"]}
-        yield f"The main hyperparameters were {listed(agent)}." * bool(agent)
-        yield f"We ran {count(len(result.runs), 'independent seed')}."
+        yield f"The main hyperparameters were {assignments(agent)}." * bool(agent)
+        yield f"We ran {counted(len(result.runs), 'independent seed')}."
     elif isinstance(result, AblateResult):
-        changes = [f"{each.name} ({listed(each.params)})" for each in result.variants if len(each.changes) == 1]
+        changes = [f"{each.name} ({assignments(each.params)})" for each in result.variants if len(each.changes) == 1]
         how = "in every combination (a full factorial design)" if result.design == "factorial" else "one at a time"
-        yield f"From this baseline we made {count(len(changes), 'change')}, {how}: {joined(changes)}."
-        yield f"Every variant had that budget and the same {count(len(result.seeds), 'seed')}."
+        yield f"From this baseline we made {counted(len(changes), 'change')}, {how}: {joined(changes)}."
+        yield f"Every variant had that budget and the same {counted(len(result.seeds), 'seed')}."
         yield f"The primary metric, {result.metric}, was fixed beforehand."
     else:
         method = settings["search"]["method"]
         searched = [f"{each.label} ({each.domain})" for each in study.searched]
         yield (
             f"We searched {joined(searched)} with {_SEARCHES.get(method, method)}, starting "
-            f"from a baseline configuration. The search tried {count(len(result.trials), 'configuration')} at the cost "
-            f"of {number(result.spent)} full trainings, took {duration(result.search_seconds)}, and chose on "
+            f"from a baseline configuration. The search tried {counted(len(result.trials), 'configuration')} at the "
+            f"cost of {number(result.spent)} full trainings, took {duration(result.search_seconds)}, and chose on "
             "validation scores alone."
         )
-        seeds = count(len(result.runs), "seed")
+        seeds = counted(len(result.runs), "seed")
         if result.winner:
             scheduled = ", followed by the schedule that the search found" * bool(result.schedule)
-            yield f"The selected configuration was {listed(result.best or {})}{scheduled}."
+            yield f"The selected configuration was {assignments(result.best or {})}{scheduled}."
             yield f"It and the baseline were then retrained on the same {seeds}, which the search had not used."
         elif result.runs:
             yield f"None beat the baseline, which was then retrained on {seeds} that the search had not used."
@@ -210,18 +204,18 @@ def _scoring(study: Study) -> Iterator[str]:
     else:
         names = {RETURN: "mean undiscounted return", "objective": f"value of {evaluate['objective']}"}
         what = names.get(study.metric, f"mean {study.metric}")
-        pinned = f", with {listed(evaluate['env_args'])}" * bool(evaluate["env_args"])
+        pinned = f", with {assignments(evaluate['env_args'])}" * bool(evaluate["env_args"])
         yield (
             f"For each seed, {which} was frozen and scored by its {what} over "
-            f"{count(evaluate['episodes'], 'test episode')} with {evaluate['actions']} actions{pinned}. Test episodes "
-            "shared no seed with training or validation episodes."
+            f"{counted(evaluate['episodes'], 'test episode')} with {evaluate['actions']} actions{pinned}. Test "
+            "episodes shared no seed with training or validation episodes."
         )
     if table := study.scenarios:
         named = [
             f"{name} ({table.conditions[name]}; {use})" for name, use in table.scenarios.items() if use != "nominal"
         ]
         yield (
-            f"Policies were also scored on {count(table.episodes, 'episode')} in the scenarios {joined(named)}."
+            f"Policies were also scored on {counted(table.episodes, 'episode')} in the scenarios {joined(named)}."
             * bool(named)
         )
         yield "Test scenarios took no part in training or in any choice." * ("test" in table.scenarios.values())
@@ -231,7 +225,7 @@ def _statistics(study: Study) -> Iterator[str]:
     result, scores = study.result, [arm.score for arm in study.arms if arm.score]
     runs = [run for arm in study.arms for run in arm.results]
     if failed := sum(run.score is None for run in runs):
-        yield f"Of {count(len(runs), 'training')}, {failed} did not finish and are left out of the means."
+        yield f"Of {counted(len(runs), 'training')}, {failed} did not finish and are left out of the means."
     if not scores:
         return
     if max(each.n for each in scores) == 1:

@@ -10,11 +10,11 @@ from steeple.envs.faults import summary
 from steeple.exporting.minari_set import HOME_VARIABLE, minari_home
 from steeple.exporting.request import ExportResult, ModelCheck
 from steeple.report.text import describe as describe
-from steeple.report.text import paragraphs, short, table, warning_lines
+from steeple.report.text import table
 from steeple.studies.listing import RunList, as_cell
 from steeple.studies.reproduce import Curve, Reproduction, Scores, Weights
-from steeple.studies.results import number
 from steeple.tabular import Table, shown
+from steeple.wording import number, paragraphs, short, warning_lines
 
 _ALWAYS = ("id", "status", "steps", "score", "validation")
 _SHARED = ("folder", "task", "algorithm", "label")
@@ -41,19 +41,9 @@ def _group(records: Sequence[dict[str, Any]], more: Sequence[str]) -> str:
     shared = [name for name in _SHARED if len({each[name] for each in records}) == 1]
     header = list(dict.fromkeys([_ALWAYS[0], *(name for name in _SHARED if name not in shared), *_ALWAYS, *more]))
     grid = Table(header, [[as_cell(each[name]) for name in header] for each in records])
-    lines = [header, *([_cell(cell) for cell in row] for row in grid.rows)]
-    layout = [(max(len(line[i]) for line in lines), right) for i, right in enumerate(grid.numeric())]
-    rows = (
-        "  ".join(text.rjust(w) if right else text.ljust(w) for text, (w, right) in zip(line, layout, strict=True))
-        for line in lines
-    )
     started = min(each["started"] for each in records)[:16].replace("T", " ")
     heading = ", ".join([*(shown(records[0][name]) for name in shared if records[0][name]), f"from {started} UTC"])
-    return "\n".join([heading, *map(str.rstrip, rows)])
-
-
-def _cell(cell: Any) -> str:
-    return shown(cell) or "-"
+    return f"{heading}\n{grid.text()}"
 
 
 @describe.register

@@ -11,9 +11,9 @@ from steeple.releasing.bounds import Check
 from steeple.releasing.release import ReleaseResult
 from steeple.releasing.rollout import CHECKS
 from steeple.releasing.status import IncidentReplay, Models, ModelStatus, VersionCard
-from steeple.report.text import paragraphs, short, table, warning_lines
-from steeple.studies.results import number
+from steeple.report.text import table
 from steeple.tabular import Cell, Table, as_markdown, shown
+from steeple.wording import number, paragraphs, short, warning_lines
 
 _WIDTH, _STEPS = 118, 12
 SAID = {

@@ -1,12 +1,27 @@
 """Figures of trainings: their curves, their test scores, and their diagnostics."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from steeple.report.plots import FAILED, STEPS, Figure, estimates, faint, figure, label, plain, rounded, rows
+from steeple.report.plots import (
+    FAILED,
+    STEPS,
+    Figure,
+    band,
+    estimates,
+    faint,
+    figure,
+    label,
+    plain,
+    rounded,
+    rows,
+    thinned,
+)
 from steeple.report.study import Arm
-from steeple.stats import Interval, mean_interval
+from steeple.stats import Band, Interval, curve_band
+from steeple.stats.curves import step_grid
 from steeple.store.reading import StoredRun
 from steeple.studies.findings.history import Series, logged, true_curve
 
@@ -21,26 +36,19 @@ def curves(arms: Sequence[Arm], metric: str, ylabel: str) -> Figure | None:
     for arm in arms:
         group, series = {"legendgroup": plain(arm.name)}, {run.record.id: _curve(run, metric) for run in arm.runs}
         whole = [series[run.record.id] for run in arm.finished]
-        steps, columns = _on_one_grid(whole)
         for run in sorted(arm.runs, key=lambda run: not run.record.failed)[:MOST_SEEDS]:
             record, own = run.record, series[run.record.id]
             seen += own.values.tolist()
             if len(own.steps) and (len(whole) > 1 or record.status != "finished"):
                 name = f"seed {record.seed}{'' if record.status == 'finished' else f', {record.status}'}"
-                lines.append(_line(own, name, faint(arm.colour, 0.4), 1) | group | _ending(run, len(own.steps)))
-        if not len(steps):
-            continue
-        if len(whole) > 1:
-            intervals = [mean_interval(column) for column in columns.T.tolist()]
-            edge = [each.high or 0.0 for each in intervals] + [each.low or 0.0 for each in reversed(intervals)]
-            band = {
-                "x": [*steps.tolist(), *steps.tolist()[::-1]],
-                "y": rounded(edge),
-                "fillcolor": faint(arm.colour, 0.13),
-            }
-            bands.append(band | group | {"fill": "toself", "mode": "none", "hoverinfo": "skip", "showlegend": False})
-        mean = _line(Series(steps, columns.mean(axis=0)), arm.name, arm.colour, 2.5) | group | {"showlegend": True}
-        means.append(mean | {"mode": "lines+markers" if len(steps) <= 30 else "lines", "marker": {"size": 5}})
+                line = _line(own, name, faint(arm.colour, 0.4), 1)
+                lines.append(line | group | _ending(run, len(line["x"])))
+        if mean := _mean_curve(whole):
+            bands += [each | group for each in band(mean.steps, mean.low, mean.high, arm.colour)]
+            style = {"mode": "lines+markers" if len(mean.steps) <= 30 else "lines", "marker": {"size": 5}}
+            means.append(
+                _line((mean.steps, mean.mean), arm.name, arm.colour, 2.5) | group | style | {"showlegend": True}
+            )
     if not seen:
         return None
     drawn = figure(bands + lines + means, STEPS, ylabel, legend=len(arms) > 1)
@@ -79,8 +87,8 @@ def diagnostic(arms: Sequence[Arm], name: str) -> Figure | None:
     data = []
     for arm in arms:
         if len(arms) > 2:
-            steps, columns = _on_one_grid([logged(run, name) for run in arm.finished])
-            data += [_line(Series(steps, columns.mean(axis=0)), arm.name, arm.colour, 1.3)] if len(steps) else []
+            if mean := _mean_curve([logged(run, name) for run in arm.finished]):
+                data.append(_line((mean.steps, mean.mean), arm.name, arm.colour, 1.3))
             continue
         for run in arm.runs[:MOST_SEEDS]:
             if len((series := logged(run, name)).steps):
@@ -99,24 +107,18 @@ def _curve(run: StoredRun, metric: str) -> Series:
     return Series(*np.array(points, float).reshape(-1, 2).T)
 
 
-def _on_one_grid(series: Sequence[Series]) -> Series:
-    """Steps that all of them span, and `[series, steps]` values. Nothing is extrapolated."""
+def _mean_curve(series: Sequence[Series]) -> Band | None:
+    """Over the steps that all of them span."""
     if not (series := [each for each in series if len(each.steps)]):
-        return Series(np.zeros(0), np.zeros(0))
+        return None
     shared = series[0].between(max(each.steps[0] for each in series), min(each.steps[-1] for each in series))
-    steps = _thinned(shared).steps
-    return Series(steps, np.array([np.interp(steps, *each) for each in series]))
+    return curve_band(series, grid=step_grid([shared.steps], _MOST_POINTS)) if len(shared.steps) else None
 
 
-def _thinned(series: Series) -> Series:
-    kept = np.linspace(0, len(series.steps) - 1, min(len(series.steps), _MOST_POINTS)).round().astype(int)
-    return Series(series.steps[kept], series.values[kept])
-
-
-def _line(series: Series, name: str, colour: str, width: float) -> Figure:
-    steps, values = _thinned(series)
+def _line(series: tuple[Any, Any], name: str, colour: str, width: float) -> Figure:
+    steps, values = (thinned(each, _MOST_POINTS) for each in series)
     return {
-        "x": steps.astype(int).tolist(),
+        "x": list(map(int, steps)),
         "y": rounded(values),
         "name": label(name),
         "mode": "lines" if len(steps) > 1 else "markers",
@@ -129,7 +131,7 @@ def _ending(run: StoredRun, points: int) -> Figure:
     """A cross where a failed run's curve stops."""
     if not run.record.failed:
         return {}
-    sizes = [0] * (min(points, _MOST_POINTS) - 1) + [10]
+    sizes = [0] * (points - 1) + [10]
     return {"mode": "lines+markers", "marker": {"symbol": "x", "color": FAILED, "size": sizes, "opacity": 1}}
 
 

@@ -19,16 +19,17 @@ from steeple.report.plots import (
     plain,
     rounded,
     rows,
+    thinned,
 )
 from steeple.report.study import Study
-from steeple.report.text import setting_text
 from steeple.spec.goals import Goal
 from steeple.spec.space import Choice, Dimension
 from steeple.store.records import FAILURES
 from steeple.studies.results import TrialResult, TuneResult
+from steeple.wording import setting_text
 
 MOST_CURVES = 60
-_MOST_HOVERS, _HOVER_WIDTH, _MOST_DOTS = 2000, 60, 2000
+_MOST_HOVERS, _HOVER_WIDTH, _MOST_DOTS = 300, 60, 2000
 GROUP_COLOURS = dict(zip(GROUPS, ("#1a7f4b", TUNED, "#7a3fb0"), strict=True))
 
 
@@ -43,14 +44,16 @@ def best_so_far(searches: Mapping[str, TuneResult], goal: Goal) -> Figure:
     return figure(data, {"title": {"text": "Trainings spent"}, "rangemode": "tozero"}, "Best validation score")
 
 
-def history(trials: Sequence[TrialResult], winner: int | None, goal: Goal, *, hover: bool = True) -> Figure:
-    """Each trial's validation score, and the best so far. With `hover`, each point tells its values."""
+def history(trials: Sequence[TrialResult], winner: int | None, goal: Goal) -> Figure:
+    """Each trial's validation score, and the best so far. The best trials' points tell their values."""
     scores, best = {t.number: t.validation_score for t in trials if t.validation_score is not None}, _best(trials, goal)
     others = [number for number in scores if number not in (0, winner)]
     pruned, size = {number for number in others if trials[number].status == "pruned"}, 8 if len(trials) < 200 else 5
+    ranked = sorted(range(len(trials)), key=lambda n: (n in (0, winner), n in scores, goal.sign * scores.get(n, 0)))
+    telling = set(ranked[-_MOST_HOVERS:])
 
     def markers(name: str, numbers: list[int], **marker: Any) -> Figure:
-        text = [_hover(trials[n]) for n in numbers] if hover and len(numbers) <= _MOST_HOVERS else None
+        text = [_hover(trials[n]) if n in telling else "" for n in numbers]
         points = {"x": numbers, "y": rounded(scores.get(n, 0) for n in numbers), "text": text}
         return points | {"name": name, "mode": "markers", "marker": {"size": size} | marker}
 
@@ -81,7 +84,7 @@ def trial_curves(study: Study, result: TuneResult) -> Figure | None:
     for number in [*(n for n in sample if n not in marked), *marked]:
         name, colour = marked.get(number, (f"Trial {number}", faint(TRIAL, 0.55)))
         for run in [run for run in study.search_runs(number) if run.record.curve][:1]:
-            curve = run.record.curve[:: -(len(run.record.curve) // 100 + 1)][::-1]
+            curve = thinned(run.record.curve, 100)
             points = {"x": [each.step for each in curve], "y": rounded(each.score for each in curve)}
             line = {"color": colour, "width": 2.5 if number in marked else 1}
             ending = {"mode": "lines+markers", "marker": {"size": [0] * (len(curve) - 1) + [6], "opacity": 1}}
@@ -113,7 +116,7 @@ def against(dimension: Dimension, result: TuneResult) -> Figure:
     colour = GROUP_COLOURS[str(dimension.path[0])]
     for trials, marker in (
         (
-            inside[:: len(inside) // _MOST_DOTS + 1],
+            thinned(inside, _MOST_DOTS),
             {"color": colour, "size": 6 if len(inside) < 200 else 4, "opacity": 0.45},
         ),
         ([each for each in inside if each.number == result.winner], {"color": "#1c232c", "size": 12, "symbol": "star"}),

@@ -1,15 +1,13 @@
 """Results in words, for the terminal."""
 
-import json
 import math
-import os
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import singledispatch
 from pathlib import Path
 from typing import Any
 
-from steeple.report.evidence_text import effect_rows, replay_command, scenario_rows, variant_rows
+from steeple.report.evidence_text import effect_sheet, replay_command, scenario_summary, variant_sheet
 from steeple.stats import Interval
 from steeple.studies.evidence import AblateResult, SuiteResult
 from steeple.studies.findings import Finding
@@ -22,22 +20,10 @@ from steeple.studies.results import (
     TrainResult,
     TuneResult,
     WatchResult,
-    interval_text,
-    number,
 )
+from steeple.wording import duration, interval_text, number, paragraphs, setting_text, short, warning_lines
 
 _WIDEST = 120
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
-def setting_text(value: Any) -> str:
-    """A value as the experiment file spells it."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def policy_score_text(score: Interval | None) -> str:
@@ -67,7 +53,7 @@ def _import(result: ImportResult) -> str:
 
 @describe.register
 def _watch(result: WatchResult) -> str:
-    rows = [(f"Seed {e['seed']}", f"return {number(e['return'])} in {e['steps']:,} steps") for e in result.episodes]
+    rows = [(f"Seed {e['seed']}", f"return {number(e['return'])} in {e['length']:,} steps") for e in result.episodes]
     return paragraphs(table(rows), warning_lines(result.warnings), f"Wrote {short(result.video)}.")
 
 
@@ -79,7 +65,10 @@ def _check(result: CheckResult) -> str:
         ("Observation", "\n".join(result.observation)),
         ("Action", result.action),
         ("Time limit", f"{result.time_limit:,} steps" if result.time_limit else "none"),
-        ("Random actions", interval_text(result.random_score, "episode")),
+        (
+            "Random actions",
+            f"{result.episode_figure} " * bool(result.random_score) + interval_text(result.random_score, "episode"),
+        ),
         (
             "Searched",
             "\n".join(searched) or "nothing is marked, so tune searches the algorithm's usual settings",
@@ -102,10 +91,12 @@ def _training(result: TrainResult) -> str:
         for run in result.runs
     ]
     others = [(name, interval_text(each)) for name, each in result.figures.items() if name != result.objective]
+    chosen = (run.seed for run in result.runs if run.policy == result.policy and len(rows) > 1)
+    why = "".join(f"\nof seed {seed}, which validated best; test scores take no part in the choice" for seed in chosen)
     totals = [
         ("Test score", interval_text(result.score)),
         *others,
-        ("Policy", short(result.policy)),
+        ("Policy", short(result.policy) + why),
         *_other_files(result),
         ("Report", short(result.report)),
     ]
@@ -119,8 +110,8 @@ def _ablation(result: AblateResult) -> str:
     unmet = (f"{each.name} misses the requirements: {'; '.join(each.unmet)}." for each in result.variants if each.unmet)
     return paragraphs(
         _wrapped(result.verdict),
-        _columns(variant_rows(result)),
-        _columns(effect_rows(result)),
+        variant_sheet(result).text(_WIDEST),
+        effect_sheet(result).text(_WIDEST),
         "Intervals are 95%, over seeds. Those of the effects, and their p, are corrected for their number.",
         "\n".join(unmet),
         _scenarios(result.scenarios),
@@ -154,13 +145,13 @@ def _scenarios(result: ScenarioTable | None) -> str:
         return ""
     names = dict.fromkeys(each.policy for each in result.scores)
     units = " or ".join(dict.fromkeys(f"{each.unit}s" for each in result.scores))
-    worst = [each for each in result.scores if each.worst and each.policy == result.scores[0].policy]
+    worst = [each for each in result.scores if each.policy == result.scores[0].policy]
     last = max(worst, key=lambda each: each.drop.value if each.drop else -math.inf)
     command = replay_command(last, result.env and short(Path(result.env)))
     replay = f"To replay the worst episode in {last.scenario}:\n  {command}"
     return paragraphs(
         _wrapped(result.verdict),
-        *(f"{name}\n" * (len(names) > 1) + _columns(scenario_rows(result, name)) for name in names),
+        *(f"{name}\n" * (len(names) > 1) + scenario_summary(result, name).text(_WIDEST) for name in names),
         f"Intervals are 95%, over {units}. {replay}" * (result.episodes > 1),
     )
 
@@ -172,18 +163,6 @@ def _findings(findings: Sequence[Finding]) -> str:
 def _wrapped(text: str) -> str:
     lines = text.splitlines()
     return "\n".join(textwrap.fill(line, 110, break_long_words=False, break_on_hyphens=False) for line in lines)
-
-
-def _columns(rows: list[list[str]]) -> str:
-    """The first row is the header. A column with nothing under that is left out, and what does not fit goes below."""
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    padded = [[text.ljust(max(map(len, column)) + 2) for text in column] for column in columns]
-    blocks = [padded[:2]]
-    for column in padded[2:]:
-        if sum(len(each[0]) for each in (*blocks[-1], column)) > _WIDEST:
-            blocks.append(padded[:1])
-        blocks[-1].append(column)
-    return "\n\n".join("\n".join("".join(row).rstrip() for row in zip(*each, strict=True)) for each in blocks)
 
 
 @describe.register
@@ -240,15 +219,3 @@ def _bottleneck(runs: Sequence[RunResult]) -> str:
 def table(rows: list[tuple[str, str]]) -> str:
     width = max((len(label) for label, _ in rows), default=0) + 2
     return "\n".join(label.ljust(width) + text.replace("\n", "\n" + " " * width) for label, text in rows)
-
-
-def warning_lines(warnings: Iterable[str]) -> str:
-    return "\n".join(f"Warning: {warning}" for warning in warnings)
-
-
-def paragraphs(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))
-
-
-def short(path: Path | None) -> str:
-    return str(path).removeprefix(f"{Path.cwd()}{os.sep}")

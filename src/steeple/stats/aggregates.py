@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from steeple.errors import InputError
 from steeple.stats.bootstrap import Kind, percentiles, resamples_wanted
 from steeple.stats.intervals import Interval, wilson_interval
-from steeple.stats.strata import Estimate, Floats, Places, Scores, Strata, as_sample, tally
+from steeple.stats.samples import mean_interval
+from steeple.stats.strata import Estimate, Floats, Places, Scores, Strata, as_sample, t_factor, tally
 
 
 @dataclass(frozen=True)
@@ -97,10 +98,8 @@ def _median(strata: Strata, value: float, confidence: float) -> Interval:
         mean = strata.estimate()
         # A median of normal values is this much less sure than their mean.
         return mean._replace(value=value, se=mean.se * math.sqrt(math.pi / 2)).interval(confidence)
-    from scipy.special import stdtrit
-
     means, errors = strata.means(strata.values), np.sqrt(strata.variances(strata.values) / strata.sizes)
-    half = stdtrit(strata.sizes - 1, (1 + confidence) / 2) * errors
+    half = t_factor(strata.sizes - 1, confidence) * errors
     return Interval(value, float(np.median(means - half)), float(np.median(means + half)), strata.n)
 
 
@@ -141,21 +140,16 @@ def performance_profile(
     return [distinct[value] for value in values.tolist()]
 
 
-def mean_over_tasks(scores: Scores, confidence: float = 0.95) -> Interval:
-    """The mean of the tasks' means, with its t interval."""
-    return Strata.of(scores).estimate().interval(confidence)
-
-
-def rate_over_tasks(rates: Scores, episodes: int | None = None, confidence: float = 0.95) -> Interval:
-    """The same for each seed's rate in so many `episodes`, within 0 and 1.
+def rate_interval(rates: Scores, *, episodes: int | None = None, confidence: float = 0.95) -> Interval:
+    """The mean of each seed's rate in so many `episodes`, with its t interval within 0 and 1.
 
     Seeds that happen to agree, as when none has a violation, do not make a rate certain. So if the episodes are
     known, the interval is never narrower than Wilson's over all of them.
     """
     strata = Strata.of(rates)
     if strata.values.min() < 0 or strata.values.max() > 1:
-        raise InputError("A rate lies between 0 and 1. For any other figure, use mean_over_tasks.")
-    mean = strata.estimate().interval(confidence)
+        raise InputError("A rate lies between 0 and 1. For any other figure, use mean_interval.")
+    mean = mean_interval(rates, confidence=confidence)
     if mean.low is None or mean.high is None:
         return mean
     least = _share(mean.value, strata, confidence, episodes) if episodes else mean
@@ -167,5 +161,5 @@ def _share(value: float, strata: Strata, confidence: float, episodes: int = 1) -
     if strata.n == 1:
         return Interval(value, None, None, 1)
     trials = episodes * strata.worth
-    found = wilson_interval(value * trials, trials, confidence)
+    found = wilson_interval(value * trials, trials, confidence=confidence)
     return Interval(value, found.low, found.high, strata.n)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from steeple.errors import InputError
 from steeple.stats.intervals import check_share
-from steeple.stats.strata import Floats
+from steeple.stats.strata import Floats, t_factor
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def step_grid(steps: Iterable[ArrayLike], points: int = 250) -> Floats:
     return np.asarray(known[np.unique(np.searchsorted(known, np.linspace(known[0], known[-1], points)))])
 
 
-def on_grid(curves: Sequence[tuple[ArrayLike, ArrayLike]], grid: ArrayLike) -> Floats:
+def _on_grid(curves: Sequence[tuple[ArrayLike, ArrayLike]], grid: ArrayLike) -> Floats:
     """[runs, grid] from each run's rising steps and its scores: straight lines between them, and NaN outside."""
     at = np.asarray(grid, dtype=np.float64)
     rows = np.empty((len(curves), len(at)))
@@ -44,18 +44,20 @@ def on_grid(curves: Sequence[tuple[ArrayLike, ArrayLike]], grid: ArrayLike) -> F
 
 
 def curve_band(
-    curves: Sequence[tuple[ArrayLike, ArrayLike]], grid: ArrayLike | None = None, confidence: float = 0.95
+    curves: Sequence[tuple[ArrayLike, ArrayLike]], *, grid: ArrayLike | None = None, confidence: float = 0.95
 ) -> Band:
-    """Of one method's runs. No run counts before its first score or after its last."""
-    from scipy.special import stdtrit
-
+    """Of one method's runs, each as its steps and scores. No run counts before its first score or after its last."""
     check_share("confidence", confidence)
+    if not len(curves):
+        raise InputError("There is no curve. Give the steps and the scores of each run.")
     at = step_grid(steps for steps, _ in curves) if grid is None else np.asarray(grid, dtype=np.float64)
-    rows = on_grid(curves, at)
+    rows = _on_grid(curves, at)
     reached = np.isfinite(rows).any(axis=0)
     rows = rows[:, reached]
     n, mean = np.isfinite(rows).sum(axis=0), np.nanmean(rows, axis=0)
     df = np.maximum(n - 1, 1)
-    half = stdtrit(df, (1 + confidence) / 2) * np.sqrt(np.nansum(np.square(rows - mean), axis=0) / df / n)
+    half = (t_factor(df, confidence) if len(curves) > 1 else 0) * np.sqrt(
+        np.nansum(np.square(rows - mean), axis=0) / df / n
+    )
     low, high = (np.where(n > 1, bound, np.array(None)).tolist() for bound in (mean - half, mean + half))
     return Band(at[reached].tolist(), mean.tolist(), low, high, n.tolist())

@@ -9,7 +9,7 @@ import numpy as np
 from steeple.errors import InputError
 from steeple.stats.bootstrap import Kind, percentiles, resamples_wanted
 from steeple.stats.intervals import Interval, check_share
-from steeple.stats.strata import Floats, Places, Scores, Strata, tally
+from steeple.stats.strata import Floats, Places, Scores, Strata, t_factor, tally
 
 
 def cohens_d(first: Scores, second: Scores) -> float | None:
@@ -82,20 +82,22 @@ def _lowest(seen: float, a: Strata, b: Strata, confidence: float) -> float:
     return 0.0 if seen < 1e-12 else bisect.bisect_left(range(steps), True, key=lambda i: within(i / steps)) / steps
 
 
-def seeds_needed(difference: float, sd: float, *, power: float = 0.8, alpha: float = 0.05, paired: bool = False) -> int:
+def seeds_needed(
+    difference: float, sd: float, *, power: float = 0.8, confidence: float = 0.95, paired: bool = False
+) -> int:
     """Seeds for each method with which a two-sided t test finds a true `difference` with probability `power`.
 
     `sd` is that between one method's seeds or, if `paired`, that of the seeds' differences.
     """
     check_share("power", power)
-    check_share("alpha", alpha)
+    check_share("confidence", confidence)
     if not (0 < sd < math.inf and 1e-6 < abs(difference) / sd < math.inf):
         raise InputError(f"No number of seeds fits a difference of {difference} and an SD of {sd}. Give both above 0.")
-    from scipy.special import nctdtr, stdtrit
+    from scipy.special import nctdtr
 
     def enough(n: int) -> bool:
         df, shift = (n - 1, math.sqrt(n)) if paired else (2 * n - 2, math.sqrt(n / 2))
-        missed = nctdtr(df, shift * abs(difference) / sd, stdtrit(df, 1 - alpha / 2))
+        missed = nctdtr(df, shift * abs(difference) / sd, t_factor(df, confidence))
         return not missed > 1 - power  # Far out in the tail, SciPy gives NaN for 0.
 
     most = 2

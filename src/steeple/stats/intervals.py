@@ -1,8 +1,7 @@
-"""Intervals for a mean and for a rate."""
+"""An estimate with its bounds, and those of a rate."""
 
 import math
 import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from steeple.errors import InputError
@@ -18,23 +17,7 @@ class Interval:
     n: int
 
 
-def mean_interval(values: Sequence[float], confidence: float = 0.95) -> Interval:
-    """The mean of independent values with its two-sided t interval."""
-    n, mean = len(values), statistics.fmean(values)
-    if n == 1:
-        return Interval(mean, None, None, 1)
-    from scipy.special import stdtrit  # A third of a second, which a single run need not wait for.
-
-    half = float(stdtrit(n - 1, (1 + confidence) / 2)) * statistics.stdev(map(float, values)) / n**0.5
-    return Interval(mean, mean - half, mean + half, n)
-
-
-def paired_difference(first: Sequence[float], second: Sequence[float], confidence: float = 0.95) -> Interval:
-    """The mean of `first[i] - second[i]` with its t interval."""
-    return mean_interval([a - b for a, b in zip(first, second, strict=True)], confidence)
-
-
-def wilson_interval(count: float, n: int, confidence: float = 0.95) -> Interval:
+def wilson_interval(count: float, n: int, *, confidence: float = 0.95) -> Interval:
     """The rate of `count` in `n` independent trials, with Wilson's score interval. It stays within 0 and 1."""
     _check_rate(count, n, confidence)
     z, rate = statistics.NormalDist().inv_cdf((1 + confidence) / 2), count / n
@@ -43,7 +26,7 @@ def wilson_interval(count: float, n: int, confidence: float = 0.95) -> Interval:
     return Interval(rate, 0.0 if count == 0 else centre - half, 1.0 if count == n else centre + half, n)
 
 
-def exact_interval(count: int, n: int, confidence: float = 0.95) -> Interval:
+def exact_interval(count: int, n: int, *, confidence: float = 0.95) -> Interval:
     """The same with Clopper and Pearson's interval, which is wider and never covers less than it says."""
     _check_rate(count, n, confidence)
     from scipy.special import betaincinv

@@ -1,13 +1,17 @@
 """Describing one sample of independent values."""
 
 from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from steeple.errors import InputError
+from steeple.errors import InputError, suggest
 from steeple.stats.intervals import Interval
-from steeple.stats.strata import Strata, as_sample
+from steeple.stats.strata import Scores, Strata, as_sample
+
+Direction = Literal["maximize", "minimize"]
 
 
 @dataclass(frozen=True)
@@ -24,20 +28,32 @@ class Summary:
     """The mean of that tail."""
 
 
-def summarize(values: ArrayLike, confidence: float = 0.95, share: float = 0.1, *, upper: bool = False) -> Summary:
-    """Centre, spread and worst tail: the lowest `share` of the sample or, for a cost, the `upper` one."""
-    x = as_sample(values)
-    worst = -cvar(-x, share) if upper else cvar(x, share)
-    mean = Strata([x]).estimate()
-    sd, se = (mean.se * len(x) ** 0.5, mean.se) if len(x) > 1 else (None, None)
-    tail, first, median, third = np.quantile(x, [1 - share if upper else share, 0.25, 0.5, 0.75]).tolist()
-    return Summary(mean.interval(confidence), sd, se, median, third - first, tail, worst)
+def mean_interval(scores: Scores, *, confidence: float = 0.95) -> Interval:
+    """The mean with its t interval. Of several tasks, the mean of their means."""
+    strata = Strata.of(scores)
+    exact = fmean(fmean(each.tolist()) for each in strata.tasks)  # A limit may lie right on it.
+    return strata.estimate()._replace(value=exact).interval(confidence)
 
 
-def cvar(values: ArrayLike, share: float = 0.1) -> float:
-    """The mean of the lowest `share` of the values. One that the boundary cuts counts in part."""
+def summarize(
+    scores: ArrayLike, *, confidence: float = 0.95, share: float = 0.1, direction: Direction = "maximize"
+) -> Summary:
+    """Centre, spread, and the worst `share` of one task's scores."""
+    worst, x = cvar(scores, share=share, direction=direction), as_sample(scores)
+    se = Strata([x]).estimate().se if len(x) > 1 else None
+    edge = share if direction == "maximize" else 1 - share
+    tail, first, median, third = np.quantile(x, [edge, 0.25, 0.5, 0.75]).tolist()
+    return Summary(
+        mean_interval(x, confidence=confidence), se and se * len(x) ** 0.5, se, median, third - first, tail, worst
+    )
+
+
+def cvar(scores: ArrayLike, *, share: float = 0.1, direction: Direction = "maximize") -> float:
+    """The mean of the worst `share` of the scores. One that the boundary cuts counts in part."""
     if not 0 < share <= 1:
         raise InputError(f"share is {share}, and must be above 0 and at most 1. For the worst tenth, write 0.1.")
-    ordered = np.sort(as_sample(values))
+    if direction not in get_args(Direction):
+        raise InputError(f"direction cannot be {direction!r}. {suggest(direction, get_args(Direction))}")
+    ordered = np.sort(as_sample(scores))[:: 1 if direction == "maximize" else -1]
     weights = np.clip(share * len(ordered) - np.arange(len(ordered)), 0, 1)
     return float(ordered @ weights / weights.sum())

@@ -30,7 +30,12 @@ class Significance:
     """Says so if that is not significant."""
 
 
-def welch_test(first: Scores, second: Scores, confidence: float = 0.95) -> Significance:
+def paired_difference(first: Scores, second: Scores, *, confidence: float = 0.95) -> Interval:
+    """The mean of `first[i] - second[i]` with its t interval."""
+    return _difference(*Strata.pair(first, second), paired=True).interval(confidence)
+
+
+def welch_test(first: Scores, second: Scores, *, confidence: float = 0.95) -> Significance:
     """The t test for independent seeds, whose spread may differ between methods and between tasks.
 
     If no score varies there is no t, and the permutation test takes its place.
@@ -38,7 +43,7 @@ def welch_test(first: Scores, second: Scores, confidence: float = 0.95) -> Signi
     return _t_test(*Strata.pair(first, second), False, confidence)
 
 
-def paired_test(first: Scores, second: Scores, confidence: float = 0.95) -> Significance:
+def paired_test(first: Scores, second: Scores, *, confidence: float = 0.95) -> Significance:
     """The t test of `first[i] - second[i]`. If those do not vary, the permutation test takes its place."""
     return _t_test(*Strata.pair(first, second), True, confidence)
 
@@ -46,8 +51,8 @@ def paired_test(first: Scores, second: Scores, confidence: float = 0.95) -> Sign
 def permutation_test(
     first: Scores,
     second: Scores,
-    confidence: float = 0.95,
     *,
+    confidence: float = 0.95,
     paired: bool = False,
     resamples: int = 20_000,
     seed: int = 0,

@@ -32,9 +32,7 @@ class Estimate(NamedTuple):
         check_share("confidence", confidence)
         if self.n < 2:
             return Interval(self.value, None, None, self.n)
-        from scipy.special import stdtrit
-
-        half = float(stdtrit(self.df, (1 + confidence) / 2)) * self.se
+        half = float(t_factor(self.df, confidence)) * self.se
         return Interval(self.value, self.value - half, self.value + half, self.n)
 
     def less(self, other: "Estimate") -> "Estimate":
@@ -119,6 +117,13 @@ class Strata:
     @property
     def block(self) -> int:
         return max(1, _BLOCK // len(self.values))
+
+
+def t_factor(df: ArrayLike, confidence: float) -> Floats:
+    """How many standard errors a two-sided t interval reaches to either side."""
+    from scipy.special import stdtrit  # A third of a second, which a single run need not wait for.
+
+    return np.asarray(stdtrit(df, (1 + confidence) / 2))
 
 
 def tally(places: Places) -> Places:

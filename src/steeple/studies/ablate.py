@@ -11,11 +11,12 @@ from steeple.jobs.coordinator import Coordinator
 from steeple.spec.goals import RETURN
 from steeple.stats import holm, mean_interval, paired_test
 from steeple.store.records import RunRecord, TrialRecord
-from steeple.studies.diagnosis import findings_in
 from steeple.studies.evidence import AblateResult, Effect, VariantResult
-from steeple.studies.results import RunResult, failure_warnings, misses, number, test_figures
+from steeple.studies.findings import findings_in
+from steeple.studies.results import RunResult, failure_warnings, misses, test_figures
 from steeple.studies.scenarios import test_in_scenarios
 from steeple.training.seeds import training_seeds
+from steeple.wording import number
 
 Scores = Mapping[frozenset[str], Mapping[int, float]]
 """By the changes that are made, and then by each seed that finished."""
@@ -54,13 +55,15 @@ def effects(scores: Scores, factorial: bool) -> list[Effect]:
     p_values = holm([paired_test(each, [0] * len(each)).p_value if len(each) > 1 else 1.0 for each in contrasts])
     found = []
     for term, values, p_value in zip(terms, contrasts, p_values, strict=True):
-        interval = mean_interval(values, 1 - _LEVEL / len(terms)) if values else None
+        interval = mean_interval(values, confidence=1 - _LEVEL / len(terms)) if values else None
         if not interval or interval.low is None or interval.high is None:
-            found.append(Effect(list(term), interval, None, None, clear=False))
+            found.append(Effect(list(term), interval, None, None, significant=False))
             continue
         size = interval.value / spread if (spread := statistics.stdev(values)) else None
-        clear = p_value <= _LEVEL and (interval.low > 0 or interval.high < 0)  # Two equal differences prove little.
-        found.append(Effect(list(term), interval, p_value, size, clear))
+        significant = p_value <= _LEVEL and (
+            interval.low > 0 or interval.high < 0
+        )  # Two equal differences prove little.
+        found.append(Effect(list(term), interval, p_value, size, significant))
     return found
 
 
@@ -110,7 +113,7 @@ def _verdict(found: list[Effect], variants: list[VariantResult], metric: str, st
     sentences, unclear = list[str](), list[str]()
     for effect in found:
         name, by = " and ".join(effect.changes), effect.difference
-        if by and effect.clear and by.low is not None and by.high is not None:
+        if by and effect.significant and by.low is not None and by.high is not None:
             near, far = sorted((abs(by.low), abs(by.high)))
             size = f"{number(abs(by.value))} ({number(near)} to {number(far)})"
             sentences.append(

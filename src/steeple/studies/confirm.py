@@ -10,22 +10,21 @@ from steeple.spec.experiment import Experiment
 from steeple.spec.yaml_text import dump
 from steeple.stats import Interval, paired_difference
 from steeple.store.records import RunRecord, TrialRecord
-from steeple.studies.diagnosis import findings_in
 from steeple.studies.figures import figures_over_episodes
+from steeple.studies.findings import findings_in
 from steeple.studies.results import (
     RunResult,
     TuneResult,
     best_validating,
     failure_warnings,
-    interval_text,
     misses,
-    number,
     schedule_of,
     test_figures,
 )
 from steeple.studies.scenarios import OWN, TUNED, test_in_scenarios
 from steeple.studies.watch import film_winner
 from steeple.training.seeds import confirmation_seeds
+from steeple.wording import interval_text, number
 
 
 def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult) -> TuneResult:
@@ -99,7 +98,7 @@ def score_difference(first: Sequence[RunResult], second: Sequence[RunResult], le
     """Seed by seed, over the seeds on which both have a score."""
     pairs = zip(first, second, strict=True)
     both = [(a.score, b.score) for a, b in pairs if a.score is not None and b.score is not None]
-    return paired_difference([a for a, _ in both], [b for _, b in both], level) if both else None
+    return paired_difference([a for a, _ in both], [b for _, b in both], confidence=level) if both else None
 
 
 def judge(difference: Interval | None, sign: int, *, same: bool) -> tuple[bool, str]:

@@ -1,9 +1,7 @@
 """`steeple evaluate`: finding the policies that the user names, and the scenarios to play them in."""
 
-import json
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from steeple.errors import InputError
@@ -16,10 +14,11 @@ from steeple.spec.settings import Settings
 from steeple.spec.source import Source
 from steeple.store.folder import Folder
 from steeple.store.reading import StoredRun, find_folders, read_runs
+from steeple.studies.listing import stored_result
 from steeple.studies.playing import settings_of
 from steeple.studies.results import ScenarioTable
 from steeple.studies.scenarios import OWN, TUNED, Plan, scenario_table
-from steeple.studies.staging import Named, Stage, is_experiment, stage_for
+from steeple.studies.staging import Named, Stage, check_episodes, is_experiment, stage_for
 
 
 def names_by_task(env: Source | None) -> dict[str | None, Named]:
@@ -52,8 +51,7 @@ def evaluate_sources(
     sources: Sequence[str], named: Named | None, only: Sequence[str], episodes: int | None, seed: int | None
 ) -> tuple[ScenarioTable, bool]:
     """Each source is a policy or a folder of results. Also says whether the nominal task is the one of their tests."""
-    if (episodes is not None and episodes < 1) or (seed or 0) < 0:
-        raise InputError("--episodes must be at least 1, and --seed at least 0.")
+    check_episodes(episodes, seed)
     if not sources:
         raise InputError("There is nothing to evaluate. Name a policy file or a folder of results.")
     rows, warnings = dict[str, list[Stage]](), list[str]()
@@ -98,7 +96,8 @@ def policies_in(source: str, warnings: list[str]) -> dict[str, list[str]]:
         return {source: [source]}
     if (path / POLICY_FILE).exists() and not Folder(path).is_ours():
         return {source: [str(path / POLICY_FILE)]}
-    rows, winner = dict[str, list[StoredRun]](), _winner(folder := Folder(path))
+    rows, folder = dict[str, list[StoredRun]](), Folder(path)
+    winner = stored_result(folder).get("winner")  # A raised budget may have left an earlier one's runs too.
     for run in _delivered(folder):
         if run.record.purpose != "confirm":
             rows.setdefault(run.label or OWN, []).append(run)
@@ -119,11 +118,3 @@ def policies_in(source: str, warnings: list[str]) -> dict[str, list[str]]:
 
 def _delivered(folder: Folder) -> list[StoredRun]:
     return [run for purpose in ("train", "confirm", "ablate") for run in read_runs(folder, f"{purpose}-*")]
-
-
-def _winner(folder: Folder) -> int | None:
-    """A raised budget may have left an earlier winner's runs beside its own."""
-    with suppress(OSError, ValueError, AttributeError):
-        winner: int | None = json.loads(folder.result.read_bytes()).get("winner")
-        return winner
-    return None

@@ -34,9 +34,9 @@ class Effect:
     """In the primary metric, seed by seed. It is widened so that all of them hold together with 95% confidence."""
     p_value: float | None
     """Of a paired t test, with Holm's correction."""
-    size: float | None
+    effect_size: float | None
     """The difference in standard deviations of the seeds' differences."""
-    clear: bool
+    significant: bool
     """Whether the interval leaves out 0, and the test agrees."""
 
 

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from steeple.envs.original import ORIGINAL_RETURN
 from steeple.spec.goals import RETURN, Goal
-from steeple.stats import Interval, mean_interval, rate_over_tasks, wilson_interval
+from steeple.stats import Interval, mean_interval, rate_interval, wilson_interval
 from steeple.training.evaluation import Evaluation, mean_figures
 
 
@@ -15,12 +14,9 @@ def figures_over_seeds(tests: Sequence[Evaluation], goal: Goal) -> dict[str, Int
 
     def interval(name: str) -> Interval:
         values = [each.figures[name] for each in tests]
-        plain = mean_interval(values)
-        if not _is_rate(tests, name):
-            return plain
-        return replace(rate_over_tasks(values, len(tests[0].episodes)), value=plain.value)
+        return rate_interval(values, episodes=len(tests[0].episodes)) if is_rate(tests, name) else mean_interval(values)
 
-    return {name: interval(name) for name in _names(tests, goal)}
+    return {name: interval(name) for name in figure_names(tests, [goal.objective, *goal.bounds])}
 
 
 def figures_over_episodes(test: Evaluation, goal: Goal) -> dict[str, Interval]:
@@ -28,22 +24,22 @@ def figures_over_episodes(test: Evaluation, goal: Goal) -> dict[str, Interval]:
 
     def interval(name: str) -> Interval:
         values = [test.extra[name]] if name in test.extra else [each.figure(name) for each in test.episodes]
-        return wilson_interval(int(sum(values)), len(values)) if _is_rate([test], name) else mean_interval(values)
+        return wilson_interval(int(sum(values)), len(values)) if is_rate([test], name) else mean_interval(values)
 
-    return {name: interval(name) for name in _names([test], goal)}
+    return {name: interval(name) for name in figure_names([test], [goal.objective, *goal.bounds])}
 
 
-def _names(tests: Sequence[Evaluation], goal: Goal) -> list[str]:
-    """The original return is left out if the wrappers have not changed it, and nothing asks for it."""
+def figure_names(tests: Sequence[Evaluation], asked: Sequence[str]) -> list[str]:
+    """Those that all have. The original return is left out if no wrapper has changed it, unless it is `asked` for."""
     names = list(mean_figures(tests)) if tests else []
-    if ORIGINAL_RETURN in names and ORIGINAL_RETURN not in (goal.objective, *goal.bounds):
+    if ORIGINAL_RETURN in names and ORIGINAL_RETURN not in asked:
         played = (each for test in tests for each in test.episodes)
         if all(math.isclose(each.score, each.metrics[ORIGINAL_RETURN], rel_tol=1e-5, abs_tol=1e-5) for each in played):
             names.remove(ORIGINAL_RETURN)
     return names
 
 
-def _is_rate(tests: Sequence[Evaluation], name: str) -> bool:
+def is_rate(tests: Sequence[Evaluation], name: str) -> bool:
     """Whether it is a metric that is 0 or 1 in every episode."""
     if name in (RETURN, ORIGINAL_RETURN, *tests[0].extra):
         return False

@@ -31,6 +31,7 @@ from steeple.spec.pairing import pairing_problems
 from steeple.spec.storage import PASSWORD_VARIABLE, without_passwords
 from steeple.spec.yaml_text import dump, parse, read_text
 from steeple.studies.results import ImportResult
+from steeple.wording import joined
 
 
 def import_experiment(path: Path, env: str | None, algorithm: str | None, out: Path) -> ImportResult:
@@ -98,11 +99,7 @@ def _way_to_the_engine(data: dict[str, Any], code: str) -> Iterator[str]:
         )
         more += " and, for continuous actions, policy.scale_actions: false" * (not ALGORITHMS[name].off_policy)
         extra = [f"agent.{key}" for key in data["agent"] if key not in ALGORITHMS[name].model_fields]
-        yield f"Set agent.algorithm: {name}{more}.{f' Remove {_listed(extra)}.' if extra else ''}"
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+        yield f"Set agent.algorithm: {name}{more}.{f' Remove {joined(extra)}.' if extra else ''}"
 
 
 def _from_zoo(source: Document, env: str | None, algorithm: str, home: Path) -> Translation:

@@ -180,7 +180,14 @@ def find_run(place: Path, where: Sequence[str] = ()) -> StoredRun:
     )
 
 
-def values_of(run: StoredRun) -> dict[str, Any]:
+def stored_result(folder: Folder) -> dict[str, Any]:
+    """What its latest command returned. Empty if that has not finished, or the file is damaged."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(folder.result.read_bytes()))
+    return {}
+
+
+def _values_of(run: StoredRun) -> dict[str, Any]:
     """By name: its settings, its test figures and the `FIELDS`. Of two with one name, the later counts."""
     test = run.record.test
     return flatten(run.settings) | (test.figures if test else {}) | {name: get(run) for name, get in FIELDS.items()}
@@ -254,16 +261,14 @@ def _handed_over(folder: Folder, runs: Sequence[StoredRun]) -> StoredRun | None:
     with suppress(OSError):
         checksum = digest(folder.policy().read_bytes())
         return next((run for run in runs if run.policy_sha256 == checksum), None)
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        run_id = re.split(r"[/\\]", json.loads(folder.result.read_bytes())["policy"])[-2]
-        return next((run for run in runs if run.record.id == run_id), None)
-    return None
+    place = re.split(r"[/\\]", str(stored_result(folder).get("policy")))
+    return next((run for run in runs if run.record.id in place[-2:-1]), None)
 
 
 def _chosen(
     runs: Sequence[StoredRun], conditions: Sequence[Condition], named: Iterable[str]
 ) -> list[tuple[StoredRun, dict[str, Any]]]:
-    valued = [(run, values_of(run)) for run in runs]
+    valued = [(run, _values_of(run)) for run in runs]
     known = dict.fromkeys(FIELDS) | {name: None for _, values in valued for name in values}
     if unknown := [name for name in dict.fromkeys(named) if runs and name not in known]:
         raise InputError(*(_unknown_field(name, known) for name in unknown))

@@ -5,21 +5,23 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from steeple.envs.faults import describe_loss
-from steeple.errors import EnvFault, InputError, SteepleError
-from steeple.policy.policy import Policy
+from steeple.errors import EnvFault, SteepleError
 from steeple.processes.child import Lost
 from steeple.processes.keeper import Keeper
 from steeple.processes.resources import thread_limits
 from steeple.processes.serve import beating
 from steeple.spec.settings import Settings
-from steeple.studies.staging import Stage, episode_seeds, under
+from steeple.studies.staging import Stage, episode_seeds
 from steeple.training.backend import collecting_warnings
 from steeple.training.evaluation import Evaluation
 from steeple.training.players import fitted
 from steeple.training.scoring import OwnScorer, Task
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Match(NamedTuple):
@@ -37,23 +39,21 @@ class Played(NamedTuple):
     warnings: list[str]
 
 
-def play_all(matches: Sequence[Match], workers: int, timeout: float) -> list[Played | SteepleError]:
-    """In the same order. One that fails, dies or hangs costs no other."""
-    return in_children(_play, matches, workers, timeout)
-
-
 def settings_of(stage: Stage) -> Settings:
     """What a policy is scored under. One that is not on record has to be opened for that."""
     if stage.own:
         return stage.settings({})
-    (found,) = in_children(_settings, [stage], 1, 600)
-    if isinstance(found, SteepleError):
-        raise found
-    return Settings.model_validate(found)
+    return Settings.model_validate(in_child(_settings, stage, 600))
 
 
-def in_children(function: Callable[[Any], Any], items: Sequence[Any], workers: int, timeout: float) -> list[Any]:
-    """What `function` returns for each item, or the `SteepleError` that it raises. It is to keep `beating`."""
+def in_child(function: Callable[[T], R], item: T, timeout: float) -> R:
+    if isinstance(answer := in_children(function, [item], 1, timeout)[0], SteepleError):
+        raise answer
+    return answer
+
+
+def in_children(function: Callable[[T], R], items: Sequence[T], workers: int, timeout: float) -> list[R | SteepleError]:
+    """What `function`, which is to keep `beating`, returns or raises for each. A death or a hang costs no other."""
     waiting, answers, stopping = deque(enumerate(items)), dict[int, Any](), threading.Event()
     overdue = f"made no progress for {timeout:g} s (search.timeout) and was stopped"
 
@@ -94,18 +94,10 @@ def _settings(stage: Stage) -> dict[str, Any]:
         return stage.settings(stage.open()[1]).plain()
 
 
-def _play(match: Match) -> Played:
+def play_match(match: Match) -> Played:
     stage = match.stage
     with collecting_warnings(warnings := list[str]()):
-        policy, about = stage.open()
-        settings = under(stage.settings(about), match.scenario)
-        if settings.env.hooked:
-            raise InputError(
-                "AgentForge's hooks score this policy themselves. To play it, pass an environment to --env."
-            )
-        if isinstance(policy, Policy):
-            cnn = settings.policy.model_copy(update={"cnn": bool(policy.network.inputs.images)})
-            settings = settings.model_copy(update={"policy": cnn})
+        policy, about, settings = stage.ready(match.scenario)
         with closing(OwnScorer(settings, stage.code, 0, None)) as scorer, beating(scorer.envs.pulse, lambda: True):
             seeds = episode_seeds(about, match.episodes, match.first_seed)
             task = Task(True, about.get("steps", 0), match.episodes)

@@ -21,9 +21,10 @@ from steeple.store.folder import Folder
 from steeple.store.provenance import digest
 from steeple.store.reading import StoredRun, read_run, read_runs
 from steeple.store.records import Fork, Purpose, RunRecord
-from steeple.studies.results import Result, RunResult, number
+from steeple.studies.results import Result, RunResult
 from steeple.training import checkpoint
-from steeple.training.evaluation import Evaluation
+from steeple.training.evaluation import Episode, Evaluation
+from steeple.wording import joined, number
 
 _NUMERICAL = re.compile(
     r"steeple|numpy|gymnasium.*|jax.*|optax|ml-dtypes|nvidia-.*|box2d.*|mujoco.*|ale-py|opencv.*|pybullet|dm-control"
@@ -190,9 +191,9 @@ def _gist(run: RunRecord) -> str:
     return re.sub(r"\S*[/\\]", "", summary(run.ending.reason))
 
 
-def _differing(old: Evaluation, new: Evaluation) -> tuple[int, int]:
-    """How many episodes both have played, and how many of those went otherwise."""
-    pairs = list(zip(old.episodes, new.episodes, strict=False))
+def differing_episodes(old: Sequence[Episode], new: Sequence[Episode]) -> tuple[int, int]:
+    """How many both have, and how many of those went otherwise."""
+    pairs = list(zip(old, new, strict=False))
     return len(pairs), sum(
         (a.seed, a.score, a.length, a.ending) != (b.seed, b.score, b.length, b.ending)
         or any(b.metrics.get(name, value) != value for name, value in a.metrics.items())
@@ -202,7 +203,8 @@ def _differing(old: Evaluation, new: Evaluation) -> tuple[int, int]:
 
 def _agree(old: Evaluation, new: Evaluation) -> bool:
     """The last point of a run that was extended later has more episodes than the rerun's at that step."""
-    return not _differing(old, new)[1] and (len(old.episodes) != len(new.episodes) or old.extra == new.extra)
+    _, differing = differing_episodes(old.episodes, new.episodes)
+    return not differing and (len(old.episodes) != len(new.episodes) or old.extra == new.extra)
 
 
 def _shared_points(old: RunRecord, new: RunRecord) -> list[tuple[Evaluation, Evaluation]]:
@@ -220,7 +222,7 @@ def _scores(run: StoredRun, new: RunRecord) -> Scores | None:
         return None
     names = dict.fromkeys([a.objective, *a.figures, *b.figures])
     figures = [Figure(name, a.figures.get(name), b.figures.get(name)) for name in names]
-    return Scores(_agree(a, b), a.stream, figures, *_differing(a, b), _seed_sd(run))
+    return Scores(_agree(a, b), a.stream, figures, *differing_episodes(a.episodes, b.episodes), _seed_sd(run))
 
 
 def _seed_sd(run: StoredRun) -> float | None:
@@ -326,7 +328,7 @@ def _verdict(old: RunRecord, new: RunRecord, parts: Mapping[str, Scores | Curve 
         return f"Not reproduced: the recorded run is {old.status}, and the rerun {how}."
     alike, unlike = ([name for name, part in parts.items() if part and part.same is wanted] for wanted in (True, False))
     if same:
-        return f"Reproduced{' exactly' * ('weights' in alike)}: there is no difference in the {_listed(alike)}."
+        return f"Reproduced{' exactly' * ('weights' in alike)}: there is no difference in the {joined(alike)}."
     if not unlike:
         return "Not reproduced: the two runs were never validated at the same step, so nothing can be compared."
     scores, scale = parts["scores"], ""
@@ -337,9 +339,5 @@ def _verdict(old: RunRecord, new: RunRecord, parts: Mapping[str, Scores | Curve 
     ):
         gap = number((score.rerun or 0) - (score.recorded or 0), signed=True)
         scale = f" The score moved by {gap}; between seeds, its standard deviation is {number(scores.seed_sd or 0)}."
-    rest = f", but not in the {_listed(alike, 'or')}" if alike else ""
-    return f"Not reproduced: the rerun differs in the {_listed(unlike)}{rest}.{scale}"
-
-
-def _listed(names: Sequence[str], word: str = "and") -> str:
-    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    rest = f", but not in the {joined(alike, 'or')}" if alike else ""
+    return f"Not reproduced: the rerun differs in the {joined(unlike)}{rest}.{scale}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from steeple.errors import NotMet, RunFailed
 from steeple.files import strict_json
-from steeple.spec.goals import Goal
+from steeple.spec.goals import OBJECTIVE, RETURN, Goal
 from steeple.stats import Interval
 from steeple.store.folder import Folder
 from steeple.store.records import RunRecord, Status, TrialRecord
@@ -53,7 +53,7 @@ class WorstEpisode:
     seed: int
     """With that policy and scenario, `evaluate` and `watch` replay it from this."""
     score: float
-    steps: int
+    length: int
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,9 @@ class ScenarioScore:
     figures: dict[str, Interval]
     unmet: tuple[str, ...]
     """The requirements that the means of those miss."""
-    worst_tenth: float | None
+    worst_tenth: float
     """The mean over the worst tenth of the episodes (CVaR)."""
-    worst: WorstEpisode | None
+    worst: WorstEpisode
 
 
 @dataclass(frozen=True)
@@ -240,7 +240,9 @@ class CheckResult(Result):
     action: str
     time_limit: int | None
     random_score: Interval | None
-    """The mean return of random actions, if any episode ended."""
+    """Of random actions in the conditions that are scored, if any episode ended."""
+    episode_figure: str
+    """The figure that this is: the objective, or the return if that is the user's function."""
     searched: dict[str, str]
     env_steps_per_second: float
     train_seconds: float
@@ -250,9 +252,8 @@ class CheckResult(Result):
     """An estimate of one worker's bytes."""
     workers: int
     warnings: list[str]
-    sees: list[str]
-    """The observation in plain words, as `does` is the action."""
-    does: str
+    observation_in_words: list[str]
+    action_in_words: str
     frame: Path | None = None
 
 
@@ -271,7 +272,7 @@ class ImportResult(Result):
 class WatchResult(Result):
     video: Path
     episodes: list[dict[str, Any]]
-    """The `seed`, `return` and `steps` of each that the video holds whole."""
+    """The `seed`, `return` and `length` of each that the video holds whole."""
     frames: int | None
     warnings: list[str]
 
@@ -282,6 +283,11 @@ def test_figures(runs: Sequence[RunRecord], goal: Goal) -> dict[str, Interval]:
 
 def misses(figures: dict[str, Interval], goal: Goal) -> tuple[str, ...]:
     return tuple(goal.misses({name: each.value for name, each in figures.items()})) if figures else ()
+
+
+def episode_figure(goal: Goal) -> str:
+    """The objective, unless that is the user's function, which gives no episode a value."""
+    return RETURN if goal.objective == OBJECTIVE else goal.objective
 
 
 def best_validating(runs: Sequence[RunRecord], goal: Goal) -> RunRecord | None:
@@ -300,19 +306,3 @@ def failure_warnings(runs: Sequence[RunRecord], whose: str) -> list[str]:
             f"{whose} score leaves out {len(failed)} of {len(runs)} seeds ({', '.join(failed)}), so it may flatter."
         ]
     return []
-
-
-def number(value: float, signed: bool = False) -> str:
-    """A score to about four digits."""
-    sign = "+" if signed else ""
-    return f"{value:{sign},.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:{sign}.4g}"
-
-
-def interval_text(interval: Interval | None, unit: str = "seed", signed: bool = False) -> str:
-    if interval is None:
-        return "no score"
-    value = number(interval.value, signed)
-    if interval.low is None or interval.high is None:
-        return f"{value} (one {unit}, so no interval)"
-    bounds = f"{number(interval.low, signed)} to {number(interval.high, signed)}"
-    return f"{value} (95% interval {bounds}, {interval.n} {unit}s)"

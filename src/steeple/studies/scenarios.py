@@ -7,16 +7,17 @@ from steeple.envs.faults import summary
 from steeple.errors import InputError, SteepleError
 from steeple.jobs.coordinator import Coordinator
 from steeple.processes.resources import usable_cores
-from steeple.spec.goals import OBJECTIVE, RETURN, Goal
+from steeple.spec.goals import Goal
 from steeple.spec.scenarios import NOMINAL
 from steeple.spec.settings import Settings
 from steeple.stats import Interval, cvar, paired_difference
 from steeple.store.records import RunRecord
 from steeple.studies.figures import figures_over_episodes, figures_over_seeds
-from steeple.studies.playing import Match, play_all
-from steeple.studies.results import ScenarioScore, ScenarioTable, WorstEpisode, interval_text, misses
+from steeple.studies.playing import Match, in_children, play_match
+from steeple.studies.results import ScenarioScore, ScenarioTable, WorstEpisode, episode_figure, misses
 from steeple.studies.staging import Stage, under
 from steeple.training.evaluation import EPISODE_CAP, Evaluation
+from steeple.wording import interval_text
 
 Rows = Mapping[str, Sequence[Stage]]
 """By name, one policy or those of one configuration's seeds."""
@@ -65,7 +66,8 @@ def scenario_table(rows: Rows, plan: Plan, workers: int, *, strict: bool) -> Sce
     matches = [Match(stage, name, episodes, plan.first_seed) for _, name, stage in places]
     cells: dict[tuple[str, str], _Cell] = {(row, name): {} for row, name, _ in places}
     warnings, errors = list[str](), dict[tuple[str, str], str]()
-    for (row, name, stage), played in zip(places, play_all(matches, workers, settings.search.timeout), strict=True):
+    answers = in_children(play_match, matches, workers, settings.search.timeout)
+    for (row, name, stage), played in zip(places, answers, strict=True):
         if isinstance(played, InputError) and strict:
             raise played
         if isinstance(played, SteepleError):
@@ -86,18 +88,14 @@ def scenario_table(rows: Rows, plan: Plan, workers: int, *, strict: bool) -> Sce
     ]
     uses = {name: NOMINAL if name == NOMINAL else settings.scenarios[name].use for name in names}
     conditions = {name: str(settings.scenarios.get(name, "as the file has them")) for name in names}
-    described = goal.objective, _episode_figure(goal), episodes, uses, conditions, scores
+    described = goal.objective, episode_figure(goal), episodes, uses, conditions, scores
     told = (f"{row}: " * (len(rows) > 1) + text for row in rows if (text := _verdict(row, scores)))
     verdict = "\n".join([*told, *["Some policies could not be scored."] * bool(failures)])
     return ScenarioTable(*described, verdict, list(dict.fromkeys(warnings)), errors=failures)
 
 
-def _episode_figure(goal: Goal) -> str:
-    return RETURN if goal.objective == OBJECTIVE else goal.objective
-
-
 def _score(row: str, scenario: str, cell: _Cell, nominal: _Cell, goal: Goal, *, single: bool) -> ScenarioScore:
-    tests, name = list(cell.values()), _episode_figure(goal)
+    tests, name = list(cell.values()), episode_figure(goal)
     figures = figures_over_episodes(tests[0], goal) if single else figures_over_seeds(tests, goal)
 
     def units(of: _Cell) -> list[float]:

@@ -1,6 +1,6 @@
 """Setting the stage for a trained policy: finding its environment, and deciding whose code may run.
 
-`stage_for` is for the calling process. `Stage.open` and `Stage.settings` load the policy, and so belong in a child.
+`stage_for` is for the calling process. `Stage.open` and `Stage.ready` load the policy, and so belong in a child.
 """
 
 import os
@@ -16,7 +16,7 @@ from steeple.errors import InputError, suggest
 from steeple.extras import lacking
 from steeple.files import as_path
 from steeple.policy.file import MODEL_FILE, POLICY_FILE, SB3, model_paths, read_description, read_policy
-from steeple.policy.policy import Actor
+from steeple.policy.policy import Actor, Policy
 from steeple.spec.algorithms import read_settings
 from steeple.spec.document import Document, get
 from steeple.spec.experiment import Experiment
@@ -94,6 +94,17 @@ class Stage:
         policy = read_policy(path, locate_inside(reference, self.code) if reference else None)
         return policy, policy.about
 
+    def ready(self, scenario: str | None) -> tuple[Actor, dict[str, Any], Settings]:
+        """The same, with the settings to play it under. Their `policy.cnn` says whether it reads images."""
+        policy, about = self.open()
+        settings = under(self.settings(about), scenario)
+        if settings.env.hooked:
+            raise InputError("AgentForge's hooks play this policy themselves. Pass an environment to --env.")
+        if isinstance(policy, Policy):
+            reading = settings.policy.model_copy(update={"cnn": bool(policy.network.inputs.images)})
+            settings = settings.model_copy(update={"policy": reading})
+        return policy, about, settings
+
     def settings(self, about: Mapping[str, Any]) -> Settings:
         """All that scoring needs; the agent is not the policy's.
 
@@ -144,6 +155,14 @@ def under(settings: Settings, scenario: str | None) -> Settings:
         known = suggest(scenario, [NOMINAL, *settings.scenarios])
         raise InputError(f"There is no scenario {scenario!r}. {known} For others, pass a file that has them to --env.")
     return settings.under(scenario or NOMINAL)
+
+
+def check_episodes(count: int | None, first: int | None, actions: str | None = None) -> None:
+    """The options with which a command is told what to play."""
+    if (count is not None and count < 1) or (first or 0) < 0:
+        raise InputError("--episodes must be at least 1, and --seed at least 0.")
+    if actions not in (None, "greedy", "sampled"):
+        raise InputError(f"--actions cannot be {actions!r}. Choose from: greedy, sampled.")
 
 
 def episode_seeds(about: Mapping[str, Any], count: int, first: int | None = None) -> list[int]:

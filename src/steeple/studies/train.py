@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from steeple.errors import Interrupted
 from steeple.jobs.coordinator import Coordinator
-from steeple.studies.diagnosis import findings_in
+from steeple.studies.findings import findings_in
 from steeple.studies.results import (
     RunResult,
     TrainResult,

@@ -22,7 +22,7 @@ from steeple.spec.settings import Settings
 from steeple.spec.source import Source
 from steeple.store.records import RunRecord
 from steeple.studies.results import WatchResult
-from steeple.studies.staging import Named, Stage, episode_seeds, stage_for, under
+from steeple.studies.staging import Named, Stage, check_episodes, episode_seeds, stage_for, under
 from steeple.training import video
 from steeple.training.backend import collecting_warnings
 
@@ -43,10 +43,7 @@ class Shoot(NamedTuple):
 def watch_policy(policy: str, env: Source | None, shoot: Shoot) -> WatchResult:
     if shoot.out.suffix.lower() not in video.MOST_FRAMES:
         raise InputError(f"{shoot.out} must end in .mp4 or .gif. Pass such a name to --out.")
-    if shoot.episodes < 1 or (shoot.seed or 0) < 0:
-        raise InputError("--episodes must be at least 1, and --seed at least 0.")
-    if shoot.actions not in (None, "greedy", "sampled"):
-        raise InputError(f"--actions cannot be {shoot.actions!r}. Choose from: greedy, sampled.")
+    check_episodes(shoot.episodes, shoot.seed, shoot.actions)
     if problem := lacking("video"):
         raise InputError(f"Filming {policy} {problem}")
     stage = stage_for(policy, Named.read(env) if env else None)
@@ -111,7 +108,7 @@ def _watch(stage: Stage, shoot: Shoot) -> WatchResult:
         episodes, frames = video.film(policy, recipe, seeds, shoot.out, sample=actions == "sampled")
     if len(episodes) < len(seeds):
         warnings.append(f"The video ends after {frames:,} frames, the most that a {shoot.out.suffix} gets.")
-    told = [{"seed": each.seed, "return": each.score, "steps": each.length} for each in episodes]
+    told = [{"seed": each.seed, "return": each.score, "length": each.length} for each in episodes]
     return WatchResult(shoot.out, told, frames, warnings)
 
 

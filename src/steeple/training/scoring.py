@@ -93,12 +93,17 @@ class Immediate:
         return {OBJECTIVE: value, **extra}
 
 
+def scoring_copies(settings: Settings) -> int:
+    """How many episodes are played at once."""
+    return min(settings.train.envs, max(settings.evaluate.episodes, settings.evaluate.curve_episodes))
+
+
 class OwnScorer(Immediate):
     """Plays the episodes itself. `spaces` are those that the policies are trained on, if they are still to be."""
 
     def __init__(self, settings: Settings, code: Code, seed: int, spaces: Spaces | None) -> None:
         super().__init__(settings, seed)
-        count = min(settings.train.envs, max(settings.evaluate.episodes, settings.evaluate.curve_episodes))
+        count = scoring_copies(settings)
         with borrowed_global_generators(0):
             function = settings.evaluate.function
             self._objective = Objective(function, code, settings.evaluate.objective_args) if function else None

@@ -36,7 +36,7 @@ def board_of(progress: Progress, winner: int | None) -> Board:
         key=lambda each: (each.number == winner, each.status == "finished", goal.standing(each.figures)), reverse=True
     )
     figures = {"curves": curves} if (curves := _curves(progress.runs)) else {}
-    figures |= {"history": search_plots.history(trials, winner, goal, hover=len(trials) <= 300)} if scored else {}
+    figures |= {"history": search_plots.history(trials, winner, goal)} if scored else {}
     return Board(figures, Counter(each.status for each in trials), scored[:_LEADERS], _failures(progress))
 
 

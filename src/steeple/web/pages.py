@@ -14,10 +14,10 @@ from markupsafe import Markup, escape
 
 from steeple.report import release_text
 from steeple.report.page import templates_of
-from steeple.report.text import duration
 from steeple.serving.refusal import Refusal
 from steeple.web.door import Door
 from steeple.web.workspace import Workspace
+from steeple.wording import duration
 
 _LARGEST = 4 * 2**20
 _ADVICE = {

@@ -1,8 +1,7 @@
 """`export POLICY out.onnx`: build the model, check it, and only then write it."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import onnx
 
@@ -17,8 +16,7 @@ from steeple.files import write
 from steeple.policy.file import MODEL_FILE, SB3, model_paths, read_description
 from steeple.policy.policy import Policy
 from steeple.store.provenance import digest
-from steeple.store.reading import StoredRun
-from steeple.studies.playing import in_children
+from steeple.studies.playing import in_child
 from steeple.studies.staging import Stage, stage_for
 
 _CONVERTED = "PPO, A2C, TRPO, MaskablePPO, DQN, SAC, TD3 and DDPG, with their standard MLP or CNN"
@@ -68,7 +66,7 @@ def export_model(request: Request) -> ExportResult:
                 warnings.append(f"The run's code could not be restored, so this uses {reference} as it is now.")
         real = None
         try:
-            real, heard = _in_child(samples.played, stage, run)
+            real, heard = in_child(samples.played, stage, patience(run))
             warnings += heard
         except SteepleError as error:
             if insisted:
@@ -78,7 +76,7 @@ def export_model(request: Request) -> ExportResult:
                 f"the environment could not be played. {summary(str(error))}"
             )
         job = _Job(stage, real, digest(file.read_bytes()))
-        made: _Made = _in_child(_make, job, run) if description.get("needs_code") else _make(job)
+        made = in_child(_make, job, patience(run)) if description.get("needs_code") else _make(job)
     write(out, made.content)
     if run and (run.record.test.actions if run.record.test else run.settings["evaluate"]["actions"]) == "sampled":
         warnings.append(
@@ -87,12 +85,6 @@ def export_model(request: Request) -> ExportResult:
         )
     ids = [run.record.id] if run else []
     return ExportResult("onnx", str(out), ids, warnings, inputs=made.inputs, outputs=made.outputs, check=made.check)
-
-
-def _in_child(function: Callable[[Any], Any], item: Any, run: StoredRun | None) -> Any:
-    if isinstance(answer := in_children(function, [item], 1, patience(run))[0], SteepleError):
-        raise answer
-    return answer
 
 
 def _make(job: _Job) -> _Made:

@@ -12,7 +12,7 @@ from steeple.policy.policy import Policy
 from steeple.processes.serve import beating
 from steeple.spaces.extremes import FAR, extreme_masks, extreme_rows
 from steeple.spaces.layout import Array
-from steeple.studies.staging import Stage, episode_seeds, under
+from steeple.studies.staging import Stage, episode_seeds
 from steeple.training.backend import collecting_warnings
 from steeple.training.players import fitted, new_player
 
@@ -34,12 +34,9 @@ class Samples(NamedTuple):
 def played(stage: Stage) -> tuple[Samples, list[str]]:
     """The beginnings of the policy's test episodes, and any warnings. This runs the environment, so only in a child."""
     with collecting_warnings(warnings := list[str]()), borrowed_global_generators(0):
-        policy, about = stage.open()
+        policy, about, settings = stage.ready(None)
         assert isinstance(policy, Policy)
-        settings = under(stage.settings(about), None)
-        if settings.env.hooked:
-            raise InputError("AgentForge's hooks play this policy themselves. Pass an environment to --env.")
-        envs = EnvBatch(settings.recipe(stage.code, scoring=True), 1, 0, bool(policy.network.inputs.images))
+        envs = EnvBatch(settings.recipe(stage.code, scoring=True), 1, 0, settings.policy.cnn)
         with envs, beating(envs.pulse, lambda: True):
             if envs.mask_size != policy.network.inputs.mask:
                 raise InputError(f"The policy and {envs.name} differ in env.action_mask. Pass its own to --env.")

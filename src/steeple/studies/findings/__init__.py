@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from steeple.store.reading import StoredRun
+from steeple.store.folder import Folder
+from steeple.store.reading import RECORD, StoredRun, read_run
+from steeple.store.records import RunRecord
 from steeple.studies.findings import curves, learner
 from steeple.studies.findings.history import Check, histories
 
@@ -37,6 +39,12 @@ def findings(runs: Sequence[StoredRun]) -> list[Finding]:
                 evidence = f"{count}In seed {seed}, {evidence}"
             found.append(Finding(check.kind, evidence, next_step, tuple(signs)))
     return found
+
+
+def findings_in(folder: Folder, runs: Sequence[RunRecord]) -> tuple[Finding, ...]:
+    """Of runs that a command has just recorded."""
+    places = [folder.run(run.id) for run in runs if run.status != "interrupted"]
+    return tuple(findings([read_run(place) for place in places if (place / RECORD).exists()]))
 
 
 def unchecked(runs: Sequence[StoredRun]) -> dict[str, str]:

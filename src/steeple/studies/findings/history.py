@@ -194,9 +194,12 @@ class History:
         """The merit at which the task counts as solved, if that is known."""
         env, objective = self.settings["env"], self.curve[-1].objective
         if objective != RETURN:
-            values = {abs(value) for point in self.curve for value in self.episode_merits(point).tolist()}
-            best = max(self.sign, 0)
-            return (best, f"the best rate is {best}") if values and values <= {0, 1} else None
+            best, metric = max(self.sign, 0), self.settings["metrics"].get(objective, {})
+            values = {self.sign * merit for point in self.curve for merit in self.episode_merits(point).tolist()}
+            if metric.get("per_episode") == "any":
+                return best, f"the best rate is {best}"
+            # Any other figure may be a count, so only what has been seen is known to be possible.
+            return (best, f"some episodes score {best}") if values == {0, 1} else None
         changed = env["args"] or env["wrappers"] or env["max_episode_steps"] or not self.scored_as_trained
         if changed or self.sign < 0 or ":" in env["id"]:
             return None

@@ -1,0 +1,74 @@
+"""Numbers, intervals, lists and paths, as a sentence or a terminal has them."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from steeple.stats import Interval
+
+
+def number(value: float, signed: bool = False) -> str:
+    """To about four digits."""
+    sign, value = "+" * (signed and value > 0), value + 0.0  # Not -0.
+    return f"{sign}{value:,.0f}" if 9_999 <= abs(value) < 1e12 else f"{sign}{value:.4g}"
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:.4g}%"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def bounds(interval: Interval, signed: bool = False) -> str:
+    if interval.low is None or interval.high is None:
+        return "one seed, so no interval"
+    return f"{number(interval.low, signed)} to {number(interval.high, signed)}"
+
+
+def interval_text(interval: Interval | None, unit: str = "seed", signed: bool = False) -> str:
+    if interval is None:
+        return "no score"
+    value = number(interval.value, signed)
+    if interval.low is None:
+        return f"{value} (one {unit}, so no interval)"
+    return f"{value} (95% interval {bounds(interval, signed)}, {interval.n} {unit}s)"
+
+
+def setting_text(value: Any) -> str:
+    """A value as the experiment file spells it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def joined(items: Iterable[object], word: str = "and") -> str:
+    """As in "a, b and c"."""
+    names = list(map(str, items))
+    return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def listed(items: Iterable[object], most: int = 5) -> str:
+    """The same or, if there are many, "a, b and 7 more"."""
+    names = list(items)
+    return joined(names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1:,} more"])
+
+
+def short(path: Path | None) -> str:
+    """From the working directory, if it lies within that."""
+    return str(path).removeprefix(f"{Path.cwd()}{os.sep}")
+
+
+def warning_lines(warnings: Iterable[str]) -> str:
+    return "\n".join(f"Warning: {warning}" for warning in warnings)
+
+
+def paragraphs(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))
