@@ -7,12 +7,15 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 from steeple import InputError
+from steeple.cli.main import app
 from steeple.envs.recipe import Code
 from steeple.spec.algorithms import register_sb3
 from steeple.spec.document import put
@@ -139,6 +142,13 @@ def records(folder):
 
 def steeple_command(*args):
     return subprocess.run([*STEEPLE, *map(str, args)], capture_output=True, text=True, check=False)
+
+
+def command_here(*args):
+    """The same in this process, which saves starting one. What its children print is not caught."""
+    with mock.patch("signal.signal"):
+        done = CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+    return subprocess.CompletedProcess(args, done.exit_code, done.stdout, done.stderr)
 
 
 def wait_until(condition, seconds=60):

@@ -1,20 +1,17 @@
 import csv
 import json
-import shutil
 from pathlib import Path
 
 import calibration
 import numpy as np
 import pytest
 import scipy.stats
-from playwright.sync_api import sync_playwright
 
 import steeple
 from steeple import InputError, compare, stats
 
-from helpers import steeple_command, write
+from helpers import command_here, write
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 MARKUP = "=</script><img src=x onerror='window.ran=1'><b>"
 GOOD, POOR, CLOSE = [8, 10, 6, 12, 9], [2, 4, 3, 1, 5], [7, 9, 5, 12, 8]
 
@@ -211,16 +208,16 @@ def test_false_claims_are_rare_and_a_large_shift_is_found():
 
 def test_the_command():
     path = write("scores.csv", "good,poor\n" + "\n".join(f"{a},{b}" for a, b in zip(GOOD, POOR, strict=True)))
-    printed = json.loads(steeple_command("compare", path, "--json", "--target", "10").stdout)
+    printed = json.loads(command_here("compare", path, "--json", "--target", "10").stdout)
     assert printed == compare(path, target=10).to_dict()
     assert printed["methods"]["good"]["mean"] == pytest.approx(
         {"value": 9, "low": 6.22, "high": 11.78, "n": 5}, abs=0.01
     )
     assert printed["methods"]["good"]["optimality_gap"]["value"] == pytest.approx(1.4)
 
-    shown = steeple_command("compare", curves({"a": [3, 3], "b": [4, 4]}), "--at", "0.03k", "--column", "score=cost")
+    shown = command_here("compare", curves({"a": [3, 3], "b": [4, 4]}), "--at", "0.03k", "--column", "score=cost")
     assert (shown.returncode, "3 [3, 3]" in shown.stdout, "Higher cost is taken" in shown.stdout) == (0, True, True)
-    refused = steeple_command("compare", path, "--where", "split", "--json")
+    refused = command_here("compare", path, "--where", "split", "--json")
     assert (refused.returncode, "--where split=test" in json.loads(refused.stdout)["error"]) == (2, True)
 
 
@@ -243,11 +240,9 @@ def test_the_tables_come_in_three_formats_and_replace_only_their_own():
         compare({"good": GOOD}, out="own")
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
-def test_the_page_draws_offline_and_shows_the_users_text_as_text():
+def test_the_page_draws_offline_and_shows_the_users_text_as_text(browser):
     result = steeple.compare(curves({MARKUP: [6, 6, 3], "b": [3, 3]}), out="out")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
+    with browser.new_page(offline=True) as page:
         errors, requests = [], []
         page.on("pageerror", lambda error: errors.append(error))
         page.on("request", lambda request: requests.append(request.url))

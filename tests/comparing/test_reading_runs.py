@@ -152,6 +152,19 @@ def test_train_folders_are_methods_and_what_differs_is_named():
     assert result.methods["theirs"].failures[0].reason == "The loss is NaN."
     assert (result.pairs[0].test, result.tasks) == ("welch", ["CartPole"])
 
+    def score_by_hook(record):
+        for each in record["evaluations"]:
+            each |= {"objective": "objective", "extra": {"objective": 1.0}}
+
+    for path in shutil.copytree("mine", Path("hooked")).glob("runs/*/record.json"):
+        edit(path, score_by_hook)
+    with pytest.raises(InputError, match=r"different objectives.*--metric return"):
+        steeple.compare("mine", "hooked")
+    for path in Path("hooked").glob("runs/*/record.json"):
+        edit(path, lambda record: [each.update(episodes=[]) for each in record["evaluations"]])
+    with pytest.raises(InputError, match="no figure in common"):
+        steeple.compare("mine", "hooked")
+
     for name, task in (("suite", "easy"), ("suite", "hard")):
         for path in shutil.copytree("mine", Path(name, task)).glob("runs/*/record.json"):
             edit(path, lambda record, task=task: record.update(task=task))
@@ -161,7 +174,7 @@ def test_train_folders_are_methods_and_what_differs_is_named():
 def test_a_search_counts_by_its_confirmation_alone():
     learning = {"choose": [3e-3], "default": 0}
     search = {"method": "grid", "budget": 2, "confirm_seeds": 3}
-    changes = {"agent__learning_rate": learning, "search": search, "runtime__workers": 1}
+    changes = {"agent__learning_rate": learning, "search": search, "runtime__workers": 1, "train__steps": 2048}
     tuned = steeple.tune(quick(awkward("Treacherous"), **changes), progress=False)
     result = steeple.compare(tuned)
     assert tuned.winner == 1

@@ -15,7 +15,7 @@ import steeple
 from steeple import InputError
 from steeple.report.records_text import describe
 
-from helpers import records, steeple_command
+from helpers import command_here, records
 
 
 def rows_of(path):
@@ -28,7 +28,7 @@ def record_of(walked):
 
 
 def test_the_table_has_each_test_episode_of_the_records(walked):
-    done = steeple_command("export", walked.folder, "episodes.csv")
+    done = command_here("export", walked.folder, "episodes.csv")
     assert (done.returncode, done.stdout.strip()) == (0, "Wrote 12 episodes of 2 run(s) to episodes.csv.")
     wanted = {
         (record["id"], each["seed"], each["score"], each["length"], each["ending"], each["length"] / 2, 0.5)

@@ -12,17 +12,15 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import steeple
 from steeple import InputError
-from steeple.cli.main import app
 from steeple.exporting.onnx import export as exporting
 from steeple.exporting.onnx.check import load_runtime
 from steeple.policy.file import marker_bytes
 from steeple.report.records_text import describe
 
-from helpers import ROOT, quick, write
+from helpers import ROOT, command_here, quick, write
 
 CODE = """
 import os
@@ -70,12 +68,6 @@ def lone(walked):
     return shutil.copy(walked.policy, "lone.safetensors")
 
 
-@pytest.fixture
-def command(monkeypatch):
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    return lambda *args: CliRunner().invoke(app, ["export", *map(str, args)])
-
-
 def test_the_example_in_the_manual_scores_as_the_policy_does():
     load_runtime()
     exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/onnx.md").read_text(), re.DOTALL)[1], names := {})
@@ -91,10 +83,10 @@ def test_the_example_in_the_manual_scores_as_the_policy_does():
     assert "on 512 real and 256 extreme observations, in batches of 1 and 7.\nEvery action is the policy's" in text
 
 
-def test_a_folder_of_results_gives_its_policy(walked, command):
-    done = command(walked.folder, "model", "--to", "onnx", "--json")
+def test_a_folder_of_results_gives_its_policy(walked):
+    done = command_here("export", walked.folder, "model", "--to", "onnx", "--json")
     told = json.loads(done.stdout)
-    assert (done.exit_code, told["exported"], told["warnings"]) == (0, [walked.policy.parent.name], [])
+    assert (done.returncode, told["exported"], told["warnings"]) == (0, [walked.policy.parent.name], [])
     assert told["check"]["observations"] == {"real": 512, "extreme": 256}
     assert told["check"]["largest_difference"] == pytest.approx({"real": 0, "extreme": 0}, abs=1e-5)
     assert [each["name"] for each in told["inputs"]] == [
@@ -145,15 +137,15 @@ def test_an_environment_that_is_asked_for_has_to_fit(lone):
         steeple.export(lone, "x.onnx", env="CartPole-v1")
 
 
-def test_a_mismatch_fails_and_leaves_the_old_file(lone, command, monkeypatch):
+def test_a_mismatch_fails_and_leaves_the_old_file(lone, monkeypatch):
     def corrupted(policy, checksum, build=exporting.build_model):
         weights = {**policy.weights, "policy.2.bias": policy.weights["policy.2.bias"] + np.float32(0.01)}
         return build(replace(policy, weights=weights), checksum)
 
     monkeypatch.setattr(exporting, "build_model", corrupted)
     write("old.onnx", "mine")
-    done = command(lone, "old.onnx", "--force")
-    assert (done.exit_code, done.stdout, Path("old.onnx").read_text()) == (1, "", "mine")
+    done = command_here("export", lone, "old.onnx", "--force")
+    assert (done.returncode, done.stdout, Path("old.onnx").read_text()) == (1, "", "mine")
     assert "Nothing was written" in done.stderr
     assert "observation.place: [" in done.stderr
     wanted, got = (json.loads(each) for each in re.findall(r"action: (.*)", done.stderr))

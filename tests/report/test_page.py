@@ -1,20 +1,23 @@
 """The reports of real commands, as headless Chromium shows them."""
 
 import csv
+import html
 import json
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 import steeple
+from steeple.report.page import templates_of
 from steeple.stats import mean_interval
 from steeple.training.seeds import EpisodeSeeds, Stream
 
-from helpers import INPUTS, awkward, quick, records, steeple_command
+from helpers import INPUTS, awkward, command_here, quick, records
 
 MARKUP = "</script><img src=x onerror='window.ran=1'><b>_50%"
 DRAWN = "[...document.querySelectorAll('.plot')].every(plot => plot.data || plot.closest('details:not([open])'))"
@@ -26,9 +29,9 @@ def small(env, **changes):
     return quick(env, **{"runtime__workers": 1, **changes})
 
 
-@pytest.fixture
-def show(browser):
-    """Opens a report, and afterwards checks what holds for every one."""
+@contextmanager
+def viewer(browser):
+    """Gives a function that opens a report, and afterwards checks what holds for every one."""
     page, errors, requests, opened = browser.new_page(offline=True, viewport=PHONE), [], [], []
     page.set_default_timeout(240_000)
     page.on("pageerror", lambda error: errors.append(error))
@@ -48,6 +51,12 @@ def show(browser):
     yield show
     page.close()
     assert (errors, [url for url in requests if not url.startswith(("data:", "blob:"))]) == ([], opened)
+
+
+@pytest.fixture
+def show(browser):
+    with viewer(browser) as show:
+        yield show
 
 
 def traces(page, plot):
@@ -72,13 +81,18 @@ def tuned(tmp_path_factory):
     return steeple.tune(small(awkward("Treacherous"), **changes), out=out, progress=False)
 
 
+@pytest.fixture(scope="module")
+def page(browser, tuned):
+    with viewer(browser) as show:
+        yield show(tuned.report)
+
+
 @pytest.fixture
 def copied(tuned):
     return Path(shutil.copytree(tuned.folder, "copy")).absolute()
 
 
-def test_a_tunings_report_leads_with_its_conclusion_and_has_every_part(tuned, show):
-    page = show(tuned.report)
+def test_a_tunings_report_leads_with_its_conclusion_and_has_every_part(tuned, page):
     assert page.inner_text(".verdict") == tuned.verdict
     assert page.locator(".verdict").bounding_box()["y"] < PHONE["height"] / 3
     assert page.inner_text(".tuned .figure") == "10"
@@ -106,8 +120,8 @@ def test_a_tunings_report_leads_with_its_conclusion_and_has_every_part(tuned, sh
     assert [each for each in told if each not in methods] == []
 
 
-def test_curves_are_the_records_against_steps_with_a_t_band(tuned, show):
-    drawn = [each for each in traces(show(tuned.report), "curves") if each["legendgroup"] == "Your values"]
+def test_curves_are_the_records_against_steps_with_a_t_band(tuned, page):
+    drawn = [each for each in traces(page, "curves") if each["legendgroup"] == "Your values"]
     band, *seeds, mean = drawn
     own = sorted(
         (r for r in records(tuned.folder) if (r["purpose"], r["trial"]) == ("confirm", 0)), key=lambda r: r["seed"]
@@ -120,8 +134,7 @@ def test_curves_are_the_records_against_steps_with_a_t_band(tuned, show):
     assert (band["y"][-1], mean["y"][0], band["y"][0]) == pytest.approx((first.low, first.value, first.high), 1e-5)
 
 
-def test_the_users_text_stays_text_in_the_page_and_in_what_is_saved(tuned, show):
-    page = show(tuned.report)
+def test_the_users_text_stays_text_in_the_page_and_in_what_is_saved(page):
     assert all(MARKUP in page.inner_text(each) for each in ("#trials", "#winner", "#contract", "#methods"))
     page.evaluate("Plotly.Fx.hover('history', [{curveNumber: 1, pointNumber: 0}])")
     assert MARKUP in page.text_content("#history .hovertext")
@@ -145,9 +158,9 @@ def test_the_worst_episode_of_a_scenario_replays_in_a_folder_that_has_moved(tune
     assert (copied / command.split()[2]).read_bytes() == Path(fog.worst.policy).read_bytes()
 
 
-def test_a_later_evaluation_takes_the_place_of_the_results_own(tuned, copied, show):
+def test_a_later_evaluation_takes_the_place_of_the_results_own(tuned, copied):
     (copied / "scenarios.json").write_text(json.dumps(tuned.scenarios.to_dict() | {"verdict": "A later word."}))
-    text = show(steeple.write_report(copied)).inner_text("body")
+    text = html.unescape(steeple.write_report(copied).read_text("utf-8"))
     assert ("A later word." in text, tuned.scenarios.verdict in text) == (True, False)
 
 
@@ -179,6 +192,15 @@ def test_a_thousand_trials_make_a_small_page_that_names_what_matters(copied, sho
     page = show(report := steeple.write_report(copied))
     assert report.stat().st_size < 15e6
     assert page.locator("#history .scatterlayer .point").count() == 1000
+    told = [
+        (y, bool(text))
+        for each in traces(page, "history")
+        if each["name"] == "Finished"
+        for y, text in zip(each["y"], each["text"], strict=True)
+    ]
+    assert max(y for y, hover in told if not hover) <= min(y for y, hover in told if hover), (
+        "the best tell their values"
+    )
     assert page.inner_text("#important").startswith("policy.width sets the best trials apart")
     assert [each["name"] for each in traces(page, "importance")] == ["Environment", "Agent", "Policy"]
     assert int(page.locator("#groups .figure").last.inner_text().rstrip("%")) > 80
@@ -203,7 +225,7 @@ def test_a_damaged_folder_is_refused_with_a_way_out(copied, name, content, words
 
 def test_the_command_draws_a_folder_whose_runs_are_gone_and_says_so(copied):
     shutil.rmtree(copied / "runs")
-    done = steeple_command("report", "copy", "--json")
+    done = command_here("report", "copy", "--json")
     assert (done.returncode, json.loads(done.stdout)) == (0, {"file": str(copied / "report.html")})
     assert "The records of 6 of 6 runs are gone" in (copied / "report.html").read_text("utf-8")
     for place, words in (
@@ -213,6 +235,24 @@ def test_the_command_draws_a_folder_whose_runs_are_gone_and_says_so(copied):
     ):
         with pytest.raises(steeple.InputError, match=words):
             steeple.write_report(place)
+
+
+@pytest.mark.parametrize("fault", ["damaged", "unwritable"])
+def test_the_page_is_the_same_whatever_befalls_the_compiled_templates(copied, monkeypatch, fault):
+    def drawn():
+        templates_of.cache_clear()
+        return steeple.write_report(copied).read_bytes()
+
+    monkeypatch.setattr("steeple.report.page.user_cache_path", lambda _: Path("cache").absolute())
+    first, kept = drawn(), list(Path("cache").rglob("*.cache"))
+    assert kept
+    for path in kept:
+        path.write_bytes(path.read_bytes()[:20])
+    if fault == "unwritable":
+        shutil.rmtree("cache")
+        Path("cache").touch()
+    assert drawn() == first
+    templates_of.cache_clear()
 
 
 def test_a_failed_seed_is_shown_and_left_out_of_the_mean(show):

@@ -1,3 +1,4 @@
+import base64
 import csv
 import json
 from pathlib import Path
@@ -10,14 +11,14 @@ import steeple
 from steeple.spec.load import load_tasks
 from steeple.studies.ablate import effects
 
-from helpers import INPUTS, quick, records, steeple_command, write
+from helpers import INPUTS, command_here, quick, records, write
 
 RECIPE = f"{INPUTS / 'scenario_envs.py'}:Recipe"
 A, B, BOTH, NONE = frozenset("a"), frozenset("b"), frozenset("ab"), frozenset()
 
 
 def recipe(names, **ablate):
-    data = quick(RECIPE, train__steps=256, evaluate__every=256, metrics={"taste": "last"})
+    data = quick(RECIPE, train__steps=256, evaluate__every=256, metrics={"taste": "last"}, runtime__workers=1)
     return data | {
         "ablate": {"changes": {name: {f"env.args.{name}": True} for name in names}, "metric": "taste"} | ablate
     }
@@ -46,7 +47,7 @@ def test_a_planted_interaction_is_found_and_more_seeds_go_on_from_there():
 
 
 def test_one_at_a_time_tells_an_effect_from_none_and_shows_a_variant_that_fails():
-    done = steeple_command("ablate", write("a.yaml", recipe(["sugar", "water", "burnt"], seeds=3)), "--out=out")
+    done = command_here("ablate", write("a.yaml", recipe(["sugar", "water", "burnt"], seeds=3)), "--out=out")
     result = json.loads(Path("out/result.json").read_text())
     assert [each["significant"] for each in result["effects"]] == [True, False, False]
     assert [run["status"] for run in result["variants"][3]["runs"]] == ["failed"] * 3
@@ -57,6 +58,7 @@ def test_one_at_a_time_tells_an_effect_from_none_and_shows_a_variant_that_fails(
     assert "water, seed 1: test score" in done.stderr
     rows = csv.DictReader(Path("out/effects.csv").read_text().splitlines())
     assert [row["effect"] for row in rows] == ["sugar", "water", "burnt"]
+    assert base64.b64encode(Path("out/effects.csv").read_bytes()).decode() in Path("out/report.html").read_text("utf-8")
 
 
 def test_effects_are_paired_contrasts_with_corrected_intervals():
@@ -119,7 +121,7 @@ def test_the_seeds_are_those_of_train_unless_given():
 
 def test_a_scenario_that_cannot_be_scored_shows_in_the_exit_status():
     data = recipe(["salt"], seeds=1) | {"scenarios": {"fire": {"env_args": {"burnt": True}}}}
-    done = steeple_command("ablate", write("a.yaml", data), "--json")
+    done = command_here("ablate", write("a.yaml", data), "--json")
     assert (done.returncode, len(json.loads(done.stdout)["scenarios"]["errors"])) == (1, 2)
 
 

@@ -3,9 +3,20 @@ from pathlib import Path
 import pytest
 
 import steeple
+from steeple.envs.probe import check_up
+from steeple.envs.recipe import Code
+from steeple.report.text import describe
 from steeple.spec.load import load_experiment
+from steeple.spec.settings import Settings
 
 from helpers import INPUTS, awkward, faulty, quick, write
+
+LOUD = {"id": "RescaleObservation", "args": {"min_obs": 0.0, "max_obs": 500.0}}
+
+
+def played(env):
+    """The part of a check that looks at the environment, in this process."""
+    return check_up(Settings.model_validate(quick(env)).recipe(Code(Path.cwd())), 5000, 3.0)
 
 
 def test_a_clean_environment_passes_with_a_baseline_and_estimates():
@@ -15,6 +26,14 @@ def test_a_clean_environment_passes_with_a_baseline_and_estimates():
     assert (result.observation, result.action) == (["Box of shape (3,) from 0 to 1"], "Discrete from 0 to 2")
     assert 0 < result.train_seconds < result.tune_seconds
     assert 2**26 < result.memory < 2**32
+
+
+def test_random_actions_are_scored_on_the_objective_in_the_conditions_that_are_scored():
+    changes = {"metrics": {"taste": "last"}, "evaluate__objective": "taste", "evaluate__env_args": {"sugar": True}}
+    shaped = [{"id": "ClipReward", "args": {"max_reward": -5.0}}]
+    result = steeple.check(quick(f"{INPUTS / 'scenario_envs.py'}:Recipe", env__wrappers=shaped, **changes))
+    assert (result.episode_figure, result.random_score.value) == ("taste", pytest.approx(2, abs=0.05))
+    assert f"Random actions  taste {result.random_score.value:.4g} (95%" in describe(result)
 
 
 @pytest.mark.parametrize(
@@ -30,7 +49,7 @@ def test_a_clean_environment_passes_with_a_baseline_and_estimates():
     ids=lambda value: str(value).split(":")[-1][:20],
 )
 def test_doubtful_environments_get_their_warning_and_no_other(env, expected):
-    warnings = steeple.check(quick(env)).warnings
+    warnings = played(env).warnings
     assert len(warnings) == len(expected)
     assert all(words in warning for words, warning in zip(expected, warnings, strict=True))
 
@@ -43,10 +62,12 @@ def test_rare_faults_are_found(name, message):
 
 def test_each_searched_value_of_the_environment_is_tried():
     data = quick(awkward("Treacherous"), env__args={"mode": {"choose": ["fine", "raise", "die"]}})
-    failing = [warning for warning in steeple.check(data).warnings if "will fail" in warning]
+    warnings = steeple.check(data | {"env": data["env"] | {"wrappers": [LOUD]}}).warnings
+    failing = [warning for warning in warnings if "will fail" in warning]
     assert len(failing) == 2
     assert "the simulator gave up" in failing[0]
     assert "SIGKILL" in failing[1]
+    assert any("Observations reach 500" in warning for warning in warnings), "what the play shows is passed on"
 
 
 @pytest.mark.parametrize(

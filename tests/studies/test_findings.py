@@ -11,10 +11,11 @@ from steeple.jobs import worker
 from steeple.spec.algorithms import register_sb3
 from steeple.spec.settings import Settings
 from steeple.store.reading import StoredRun
-from steeple.store.records import RunRecord, Span
+from steeple.store.records import Ending, RunRecord, Span, Usage
 from steeple.studies.findings import TITLES, findings, unchecked
+from steeple.studies.findings.history import histories
 from steeple.training.diagnostics import LogPoint
-from steeple.training.evaluation import Evaluation
+from steeple.training.evaluation import Episode, Evaluation
 
 from helpers import INPUTS, awkward, quick
 
@@ -84,6 +85,27 @@ def test_a_level_curve_is_a_plateau_only_below_what_is_required(train):
     short, enough = (by_kind(train(data | {"require": {"return": bound}})) for bound in (">= 9", ">= 5"))
     assert (list(short), enough) == (["plateau"], {})
     assert "it must be >= 9" in short["plateau"].evidence
+
+
+@pytest.mark.parametrize(
+    ("per_episode", "values", "aim"),
+    [
+        ("any", [0, 0], "the best rate is 1"),
+        ("last", [0, 1], "some episodes score 1"),
+        ("sum", [0, 0], None),
+        ("sum", [-1, 0], None),
+        ("last", [1, 1], None),
+    ],
+)
+def test_only_a_flag_is_called_a_rate(per_episode, values, aim):
+    data = quick(built("Busywork"), metrics={"done": per_episode}, evaluate__objective="done")
+    episodes = tuple(Episode(i, 0, 1, "terminated", {"done": value}) for i, value in enumerate(values))
+    curve = (Evaluation("validation", 1, "greedy", episodes, "done"),)
+    record = RunRecord("", 0, "train", 0, Ending("finished", "", Usage()), curve, Span(0, 1, 1))
+    (run,) = histories(
+        [StoredRun(record, {}, None, "", Settings.model_validate(data).plain(), (), {}, "", None, Path())]
+    )
+    assert run.aim == (aim and (1, aim))
 
 
 def test_a_run_that_learns_nothing_is_told_so(train):

@@ -12,7 +12,7 @@ from steeple import InputError
 from steeple.report.records_text import describe
 from steeple.studies.listing import find_run
 
-from helpers import quick, records, steeple_command, write
+from helpers import command_here, quick, records, write
 
 ENV = """
 import gymnasium as gym
@@ -142,6 +142,6 @@ def test_the_text_has_each_run_and_why_one_failed(tuned):
 
 
 def test_listing_a_failed_run_is_no_failure_of_the_command(tuned):
-    done = steeple_command("runs", tuned.folder, "--where", "status=failed", "--sort", "-steps", "--json")
+    done = command_here("runs", tuned.folder, "--where", "status=failed", "--sort", "-steps", "--json")
     assert done.returncode == 0
     assert [each["params"] for each in json.loads(done.stdout)["records"]] == [{"env.args.pay": 3}]

@@ -12,7 +12,7 @@ import steeple
 from steeple import InputError, RunFailed
 from steeple.report.records_text import describe
 
-from helpers import awkward, quick, records, steeple_command, tiny_sb3, write
+from helpers import INPUTS, command_here, quick, records, tiny_sb3, write
 
 ENV = """
 import gymnasium as gym
@@ -56,7 +56,7 @@ def trained(tmp_path_factory):
 
 
 def test_a_moved_run_is_reproduced_from_its_copy_of_the_code(trained):
-    done = steeple_command("reproduce", trained, "--out", "again")
+    done = command_here("reproduce", trained, "--out", "again")
     assert done.returncode == 0, done.stderr
     assert "Reproduced exactly" in done.stdout
     assert "is gone, so this uses the copy" in done.stdout
@@ -79,7 +79,7 @@ def test_a_difference_is_measured_and_its_causes_are_ranked(trained):
     record["provenance"]["machine"]["processor"] = "abacus"
     file.write_text(json.dumps(record))
 
-    done = steeple_command("reproduce", file.parent, "--code", project, "--set", "agent.gamma=0.6", "--json")
+    done = command_here("reproduce", file.parent, "--code", project, "--set", "agent.gamma=0.6", "--json")
     result = json.loads(done.stdout)
     assert (done.returncode, result["same"]) == (3, False)
     assert [(each["kind"], each["text"].partition(" and is")[0]) for each in result["changes"]] == [
@@ -151,8 +151,12 @@ def test_a_failure_of_a_class_from_a_notebook_is_reproduced_only_where_that_is_d
     assert "ZeroDivisionError" in describe(result)
 
 
-def test_a_policy_that_only_sb3_can_run_is_reproduced_and_exported():
-    steeple.train(tiny_sb3("QRDQN", awkward("Match"), 64, runtime__workers=1), out="sb3", progress=False)
+def test_a_policy_that_only_sb3_can_run_is_played_in_scenarios_reproduced_and_exported():
+    data = tiny_sb3("RecurrentPPO", f"{INPUTS / 'scenario_envs.py'}:Weather", 64, runtime__workers=1)
+    data["agent"]["policy_kwargs"], data["scenarios"] = {"lstm_hidden_size": 8}, {"windy": {"env_args": {"wind": 0.5}}}
+    trained = steeple.train(data, out="sb3", progress=False)
+    nominal, windy = trained.scenarios.scores
+    assert (nominal.score.value, windy.drop.value) == (trained.score.value, 5)
     (file,) = Path("sb3").glob("runs/*/record.json")
     result = steeple.reproduce("sb3", overrides={"agent.learning_rate": 0.1}, progress=False)
     assert 0 < result.weights.differing <= result.weights.arrays

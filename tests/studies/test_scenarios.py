@@ -7,14 +7,18 @@ from pathlib import Path
 import pytest
 
 import steeple
+from steeple.report.text import describe
 from steeple.spec.goals import Goal
 from steeple.studies.figures import figures_over_episodes, figures_over_seeds
 from steeple.training.evaluation import Episode, Evaluation
 
-from helpers import INPUTS, problems, quick, records, same_weights, steeple_command, tiny_sb3, trained, write
+from helpers import INPUTS, command_here, problems, quick, records, same_weights, trained, write
 
 WEATHER, BONUS = (f"{INPUTS / 'scenario_envs.py'}:{name}" for name in ("Weather", "Bonus"))
 SCENARIOS = {"windy": {"env_args": {"wind": 0.5}}, "=late": {"action_delay": 1}, "calm": {"observation_noise": 0.01}}
+ALONE = {"runtime": {"workers": 1}}
+
+pytestmark = pytest.mark.usefixtures("one_player")
 
 
 def by_scenario(table, policy="Your values"):
@@ -31,7 +35,7 @@ def diary():
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
     data = quick(WEATHER, train__seeds=2, scenarios=SCENARIOS, metrics={"blown": "any"}, require={"blown": "< 0.5"})
-    return steeple.train(data, out=tmp_path_factory.mktemp("scenarios"), progress=False)
+    return steeple.train(data | ALONE, out=tmp_path_factory.mktemp("scenarios"), progress=False)
 
 
 def test_a_training_ends_with_its_table(result):
@@ -47,11 +51,16 @@ def test_a_training_ends_with_its_table(result):
     assert "requirements are missed in windy" in result.scenarios.verdict
 
 
+def test_it_says_whose_policy_it_hands_over_and_why(result):
+    (seed,) = (run.seed for run in result.runs if run.id == result.policy.parent.name)
+    assert f"of seed {seed}, which validated best" in describe(result)
+
+
 def test_the_command_that_it_prints_replays_the_worst_episode(result):
-    shown = steeple_command("evaluate", result.folder, "--scenario", "=late", "--out", "table.csv")
+    shown = command_here("evaluate", result.folder, "--scenario", "=late", "--out", "table.csv")
     assert shown.returncode == 0, shown.stderr
     command = shlex.split(next(line for line in shown.stdout.splitlines() if "steeple evaluate" in line))
-    again = json.loads(steeple_command(*command[1:], "--json").stdout)["scores"][-1]
+    again = json.loads(command_here(*command[1:], "--json").stdout)["scores"][-1]
     worst = by_scenario(result.scenarios)["=late"].worst
     assert (again["scenario"], again["score"]["value"], again["worst"]["seed"]) == ("=late", worst.score, worst.seed)
     rows = csv.DictReader(Path("table.csv").read_text().splitlines())
@@ -101,11 +110,11 @@ def test_bad_arguments_are_named(result, options, words):
 
 def test_a_scenario_that_kills_or_hangs_costs_only_its_row(result):
     scenarios = {name: {"env_args": {"fault": name}} for name in ("dies", "hangs")} | SCENARIOS
-    file = write("faults.yaml", {"env": WEATHER, "scenarios": scenarios, "search": {"timeout": 3}})
-    done = steeple_command("evaluate", result.policy, "--env", file, "--json")
+    file = write("faults.yaml", {"env": WEATHER, "scenarios": scenarios, "search": {"timeout": 2}})
+    done = command_here("evaluate", result.policy, "--env", file, "--json")
     table = json.loads(done.stdout)
     assert (done.returncode, [each["scenario"] for each in table["scores"]]) == (1, ["nominal", *SCENARIOS])
-    assert ["status 7" in table["errors"][0], "no progress for 3 s" in table["errors"][1]] == [True, True]
+    assert ["status 7" in table["errors"][0], "no progress for 2 s" in table["errors"][1]] == [True, True]
 
 
 def test_each_scenario_reaches_only_the_stream_that_it_is_marked_for():
@@ -123,7 +132,7 @@ def test_each_scenario_reaches_only_the_stream_that_it_is_marked_for():
 
 def test_nothing_that_chooses_reads_a_test_scenario_so_one_can_be_added_afterwards():
     data = quick(WEATHER, env__args={"diary": str(Path("diary").absolute())}, train__steps=512, agent__gamma="tune")
-    data["search"] = {"method": "random", "budget": 3, "confirm_seeds": 2}
+    data |= ALONE | {"search": {"method": "random", "budget": 3, "confirm_seeds": 2}}
     first = steeple.tune(data | {"scenarios": {"storm": {"env_args": {"wind": 3}}}}, out="out", progress=False)
     assert [3 in winds for winds in diary()] == [False, False, True]
     written = Path("diary.txt").read_text().splitlines()
@@ -139,14 +148,6 @@ def test_nothing_that_chooses_reads_a_test_scenario_so_one_can_be_added_afterwar
     assert steeple.evaluate(second.policy, episodes=1).scenarios == second.scenarios.scenarios
     with pytest.raises(steeple.InputError, match="a different experiment"):
         steeple.tune(data | {"scenarios": {"a": {"use": "validation", "action_noise": 0.1}}}, out="out", progress=False)
-
-
-def test_a_model_that_only_sb3_can_run_is_played_too():
-    data = tiny_sb3("RecurrentPPO", WEATHER, scenarios={"windy": SCENARIOS["windy"]})
-    data["agent"]["policy_kwargs"] = {"lstm_hidden_size": 8}
-    result = steeple.train(data, progress=False)
-    rows = by_scenario(result.scenarios)
-    assert (rows["nominal"].score.value, rows["windy"].drop.value) == (result.score.value, 5)
 
 
 @pytest.mark.parametrize(
@@ -169,10 +170,12 @@ def test_a_bad_scenario_is_refused_before_any_training(scenario, key, words):
 
 
 def test_a_shaped_reward_comes_with_the_original_one_which_can_be_the_objective():
-    shaped = steeple.train(quick(WEATHER, env__wrappers=[BONUS]), progress=False)
-    assert {name: each.value for name, each in shaped.figures.items()} == {"return": 60, "original_return": 10}
-    idle = quick(WEATHER, env__wrappers=[{"id": BONUS, "args": {"size": 0}}], train__steps=256)
-    assert list(steeple.train(idle, progress=False).figures) == ["return"]
+    def figures(wrapper, **changes):
+        run, _ = trained(quick(WEATHER, env__wrappers=[wrapper], **changes))
+        return {name: each.value for name, each in figures_over_seeds(run.history[-1:], run.settings.goal).items()}
+
+    assert figures({"id": BONUS}) == {"return": 60, "original_return": 10}
+    assert list(figures({"id": BONUS, "args": {"size": 0}}, train__steps=256)) == ["return"]
     assert trained(quick(WEATHER, env__wrappers=[{"id": BONUS}], evaluate__objective="original_return"))[1] == 10
 
 

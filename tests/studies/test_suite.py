@@ -6,18 +6,19 @@ import pytest
 import steeple
 from steeple.spec.load import load_tasks
 
-from helpers import INPUTS, awkward, quick, records, steeple_command, write
+from helpers import INPUTS, awkward, command_here, quick, records, write
 
 WEATHER, RECIPE = (f"{INPUTS / 'scenario_envs.py'}:{name}" for name in ("Weather", "Recipe"))
 
 
 def suite(tasks, **changes):
-    data = quick(None, train__steps=256, train__seeds=2, tasks=tasks, **changes)
+    data = quick(None, train__steps=256, train__seeds=2, runtime__workers=1, tasks=tasks, **changes)
     del data["env"]
     return data
 
 
-def test_every_task_is_trained_evaluated_and_compared():
+@pytest.mark.usefixtures("one_player")
+def test_every_task_is_trained_and_evaluated():
     tasks = {"calm": WEATHER, "windy": {"env": {"id": WEATHER, "args": {"wind": 2}}, "train": {"steps": 512}}}
     data = suite(tasks, scenarios={"gale": {"env_args": {"wind": 5}}})
     result = steeple.train(data, out="ours", progress=False)
@@ -36,7 +37,7 @@ def test_every_task_is_trained_evaluated_and_compared():
 
 def test_a_task_that_fails_stops_no_other():
     tasks = {"burnt": {"env": {"id": RECIPE, "args": {"burnt": True}}}, "fine": awkward("Match")}
-    done = steeple_command("train", write("suite.yaml", suite(tasks)), "--json")
+    done = command_here("train", write("suite.yaml", suite(tasks)), "--json")
     result = json.loads(done.stdout)
     assert (done.returncode, list(result["errors"]), result["tasks"]["fine"]["score"]["n"]) == (1, ["burnt"], 2)
     assert Path(result["report"]).exists()

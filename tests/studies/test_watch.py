@@ -11,8 +11,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 import steeple
+from steeple.studies import watch
 
-from helpers import awkward, problems, quick, records, steeple_command, write
+from helpers import awkward, command_here, problems, quick, records, write
 
 LAMP = """
 import gymnasium as gym
@@ -44,16 +45,22 @@ def frames(path):
         return [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)], file.streams.video[0].average_rate
 
 
-def lamp(**changes):
-    write("lamp.py", LAMP)
-    return steeple.train(quick("lamp.py:Lamp", train__steps=256, **changes), progress=False)
+def lamp(home, **args):
+    write(home / "lamp.py", LAMP)
+    data = quick("lamp.py:Lamp", env__folder=str(home), env__args=args, train__steps=256, evaluate__save_videos=True)
+    return steeple.train(data, out=home / "results", progress=False)
+
+
+@pytest.fixture(scope="module")
+def red(tmp_path_factory):
+    return lamp(tmp_path_factory.mktemp("lamp"), red=200, caps={1: float("inf")})
 
 
 def test_a_policy_is_filmed_on_its_test_episodes_with_no_display(monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     trained = steeple.train(quick("CartPole-v1", train__steps=256, evaluate__actions="sampled"), progress=False)
     shutil.copy(trained.policy, "alone.safetensors")
-    done = steeple_command("watch", "alone.safetensors", "--episodes", 2, "--actions", "sampled", "--json")
+    done = command_here("watch", "alone.safetensors", "--episodes", 2, "--actions", "sampled", "--json")
     result, tested = json.loads(done.stdout), records(trained.folder)[0]["evaluations"][-1]["episodes"][:2]
     assert [(each["seed"], each["return"]) for each in result["episodes"]] == [(e["seed"], e["score"]) for e in tested]
     assert steeple.watch(trained.policy, episodes=2, out="as-tested.mp4").episodes == result["episodes"]
@@ -64,20 +71,20 @@ def test_a_policy_is_filmed_on_its_test_episodes_with_no_display(monkeypatch):
         steeple.watch("alone.safetensors", env="Acrobot-v1")
 
 
-def test_it_is_filmed_with_its_own_arguments_as_mp4_or_gif():
-    result = lamp(env__args={"red": 200, "caps": {1: float("inf")}}, evaluate__save_videos=True)
-    shown, rate = frames(result.video)
+def test_it_is_filmed_with_its_own_arguments_as_mp4_or_gif(red):
+    shown, rate = frames(red.video)
     assert (len(shown), rate) == (3 * 4, 5)
     assert np.array([each[0, 0] for each in shown[:4]]) == pytest.approx(
         np.array([(200, 0, 80 * t) for t in range(4)]), abs=5
     )
-    gif = Image.open(steeple.watch(result.policy, out="lamp.GIF", episodes=1).video)
+    gif = Image.open(steeple.watch(red.policy, out="lamp.GIF", episodes=1).video)
     assert (gif.n_frames, gif.info["duration"], gif.size) == (4, 200, (9 * 34, 7 * 34))
     assert gif.convert("RGB").getpixel((0, 0)) == (200, 0, 0)
 
 
-def test_a_policy_file_by_itself_imports_nothing():
-    shutil.copy(lamp(env__args={"red": 200}).policy, "alone.safetensors")
+def test_a_policy_file_by_itself_imports_nothing(red):
+    shutil.copy(red.policy, "alone.safetensors")
+    write("lamp.py", LAMP)
     with pytest.raises(steeple.InputError, match=r"would run lamp\.py:Lamp\. If you trust that"):
         steeple.watch("alone.safetensors")
     assert frames(steeple.watch("alone.safetensors", env="lamp.py:Lamp").video)[0][0][0, 0, 0] > 190
@@ -92,15 +99,16 @@ def test_naming_the_environment_does_not_let_it_run_its_wrappers():
     assert steeple.watch("alone.safetensors", env=write("mine.yaml", data), episodes=1).frames > 5
 
 
-def test_a_zip_of_the_users_is_filmed_with_its_frames_stacked_or_refused_in_words():
+def test_a_zip_of_the_users_is_filmed_with_its_frames_stacked_or_refused_in_words(monkeypatch):
     sb3.A2C("MlpPolicy", VecFrameStack(make_vec_env("CartPole-v1"), 3)).save("mine.zip")
     assert steeple.watch("sb3:mine.zip", env="CartPole-v1", episodes=1).frames > 5
+    monkeypatch.setattr(watch, "_in_a_child", lambda _, function, *args: function(*args))  # PyTorch is loaded here.
     with pytest.raises(steeple.InputError, match="Pass its own to --env"):
         steeple.watch("sb3:mine.zip", env="Pendulum-v1")
 
 
 def test_a_video_that_fails_costs_nothing_else():
-    result = lamp(env__args={"broken": True}, evaluate__save_videos=True)
+    result = lamp(Path.cwd(), broken=True)
     assert (result.video, result.score.value) == (None, 3)
     assert "There is no video. lamp.py:Lamp cannot draw itself" in result.warnings[-1]
     assert not list(result.folder.glob("*video*"))
