@@ -8,6 +8,7 @@ from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
 from playwright.sync_api import sync_playwright
 
+from steeple.spec.inspector import Inspector
 from steeple.training.backend import learner_variables
 
 # Some tests train in this process, which must then be set up as a worker is, before JAX is imported.
@@ -46,6 +47,27 @@ def browser():
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture(scope="module")
+def _inspecting():
+    yield (children := [])
+    for child in children[-1:]:
+        child.close()
+
+
+@pytest.fixture
+def one_inspector(monkeypatch, _inspecting):
+    """A module's experiments are all checked by one process. Not for tests of which files count as the user's code."""
+    new_child = Inspector._new_child
+
+    def shared(inspector):
+        if not _inspecting or hasattr(inspector, "_child"):  # It has lost that one.
+            _inspecting.append(new_child(inspector))
+        return _inspecting[-1]
+
+    monkeypatch.setattr(Inspector, "_new_child", shared)
+    monkeypatch.setattr(Inspector, "__exit__", lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

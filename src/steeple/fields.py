@@ -1,9 +1,14 @@
 """The value types that settings are made of, and how people spell them."""
 
+import ast
+import inspect
+import itertools
 import math
 import re
+import textwrap
 from decimal import Decimal
-from typing import Annotated, Any
+from functools import cache
+from typing import Annotated, Any, TypeGuard
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -11,6 +16,14 @@ NUMBER_PATTERN = r"([-+]?(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0
 _NUMBER = re.compile(NUMBER_PATTERN)
 _LARGEST_WHOLE = 1e40
 _MULTIPLIERS = {"k": 1000, "K": 1000, "M": 1_000_000}
+
+
+class _Ambiguous(float):
+    """Written like `10.000`, which is ten thousand in much of the world, so it does not pass for a whole number."""
+
+
+def is_number(value: object) -> TypeGuard[int | float]:
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def read_number(text: str) -> int | float | None:
@@ -21,13 +34,15 @@ def read_number(text: str) -> int | float | None:
     if suffix:
         exact = Decimal(digits) * _MULTIPLIERS[suffix]
         return int(exact) if exact == exact.to_integral_value() else float(exact)
+    if re.fullmatch(r"[1-9][0-9]{0,2}\.000", text):
+        return _Ambiguous(text)
     return int(digits) if digits.lstrip("+-").isdigit() else float(digits)
 
 
 def as_number(value: object) -> int | float:
     """`value` as a finite number, or a ValueError that says how to write one."""
     number = read_number(value.strip()) if isinstance(value, str) else value
-    if isinstance(number, int | float) and not isinstance(number, bool):
+    if is_number(number):
         if not abs(number) < 1e300:
             raise ValueError(f"must be a finite number, not {value}.")
         return number
@@ -46,6 +61,8 @@ def as_whole(value: object) -> int:
     if isinstance(value, str) and re.fullmatch(r"[A-Za-z ]+", value):
         raise ValueError(f"must be a whole number, not {value!r}. Write it like 4, 5_000 or 200k.")
     number = as_number(value)
+    if isinstance(number, _Ambiguous):
+        raise ValueError(f"is {number:.3f}, which could be {1000 * int(number):_} or {number:g}. Write one of those.")
     if abs(number) >= _LARGEST_WHOLE:
         raise ValueError(f"must be a whole number under {_LARGEST_WHOLE:g}, not {number:g}. Write a smaller one.")
     if number != int(number):
@@ -75,6 +92,26 @@ AnyCase = BeforeValidator(_fold_case)
 
 
 class Section(BaseModel):
-    """A frozen group of settings that refuses unknown keys. A field's docstring is its help text."""
+    """A frozen group of settings that refuses unknown keys. A field's docstring is its `help_text`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def help_text(section: type[Section], key: str) -> str:
+    """Read only when asked for: pydantic's `use_attribute_docstrings` would read every source in every process."""
+    kinds = (kind for kind in section.__mro__ if issubclass(kind, Section))
+    return next(filter(None, (_docstrings(kind).get(key) for kind in kinds)), "")
+
+
+@cache
+def _docstrings(kind: type) -> dict[str, str]:
+    try:
+        definition: Any = ast.parse(textwrap.dedent(inspect.getsource(kind))).body[0]
+    except (OSError, TypeError):  # It was made at run time.
+        return {}
+    found = {}
+    for pair in itertools.pairwise(definition.body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[key] = inspect.cleandoc(text)
+    return found

@@ -1,3 +1,5 @@
+import textwrap
+
 import gymnasium as gym
 import pytest
 
@@ -5,8 +7,11 @@ import steeple
 from steeple import InputError
 from steeple.spec.load import load_experiment
 from steeple.spec.space import Choice, Range
+from steeple.spec.yaml_text import dump
 
 from helpers import faulty, load, problems, quick
+
+pytestmark = pytest.mark.usefixtures("one_inspector")
 
 
 def typed(args, name="Typed"):
@@ -242,6 +247,26 @@ def test_overrides_replace_values_and_markers_and_answer_for_their_own_mistakes(
 )
 def test_malformed_files_get_a_message(text, message):
     assert message in "\n".join(map(str, problems(text).values()))
+
+
+def test_a_thousands_point_is_refused_wherever_a_whole_number_goes_and_is_a_decimal_point_elsewhere():
+    text = """
+        agent: {batch_size: 1.000, n_epochs: {tune: [1, 2.000]}}
+        policy: {width: [8, 1.000]}
+        train: {steps: 10.000}
+        release: {monitor: {window: 20.000}}
+    """
+    found = problems(typed("{count: 5.000}") + textwrap.dedent(text))
+    whole = "env.args.count agent.batch_size agent.n_epochs policy.width train.steps release.monitor.window"
+    assert set(found) == set(whole.split())
+    assert found["train.steps"].message == "is 10.000, which could be 10_000 or 10. Write one of those."
+
+    args = "{rate: 2.000, anything: {steps: 3.000, b: {choose: [1.000, 0.5]}}}"
+    experiment = load(typed(args) + "agent: {gamma: 1.000}")
+    plain = experiment.settings.plain()
+    values = plain["agent"]["gamma"], plain["env"]["args"]["rate"], *plain["env"]["args"]["anything"].values()
+    assert (values, set(map(type, values))) == ((1, 2, 3, 1), {float})
+    assert (experiment.space[0].domain.numeric, dump(experiment.own_params)) == (True, "env.args.anything.b: 1.0\n")
 
 
 def test_a_dict_is_read_as_a_file_is():

@@ -58,12 +58,11 @@ class Signature:
 def describe(reference: str, code: Code, wrapper: bool) -> Signature:
     """The signature of the environment or wrapper that `reference` names."""
     found = locate_wrapper(reference, code) if wrapper else locate_env(reference, code)
-    arguments, is_open = arguments_of(creator_of(found), wrapper)
+    arguments, is_open = arguments_of(creator := creator_of(found), wrapper)
     if isinstance(found, EnvSpec):
         reference = "".join(reference.rpartition(":")[:2]) + found.id
         for name, value in found.kwargs.items():
             arguments[name] = _with_default(arguments.get(name, Argument()), value)
-    creator = creator_of(found)
     docs = "\n".join(str(each.__doc__ or "") for each in (getattr(creator, "__init__", creator), creator))
     return Signature(reference, {k: replace(v, help=_help(k, docs)) for k, v in arguments.items()}, is_open)
 

@@ -25,16 +25,14 @@ def watch() -> None:
 def used(folder: Path) -> list[Path]:
     """The source of each module imported and each file read within `folder`, but for what is installed."""
     installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    roots = [path.resolve() for path in (*map(Path, installed), Path(__file__).parents[1])]
+    roots = tuple(f"{path.resolve()}{os.sep}" for path in (*map(Path, installed), Path(__file__).parents[1]))
+    # Nearly all are installed, and are sorted out while they are text, since a `Path` is slow.
     names = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-    modules = {Path(name) for name in names if isinstance(name, str) and name.endswith(".py")}
-    read = {Path(name) for name, only_read in list(_opened.items()) if only_read}
+    modules = {Path(n) for n in names if isinstance(n, str) and n.endswith(".py") and not n.startswith(roots)}
+    read = {Path(name) for name, only_read in list(_opened.items()) if only_read and not name.startswith(roots)}
     data = {path for path in read if path.is_relative_to(folder) and not _is_incidental(path.relative_to(folder))}
-    return sorted(
-        path
-        for path in {each.resolve() for each in modules | data if "site-packages" not in each.parts}
-        if path.is_file() and not any(map(path.is_relative_to, roots))
-    )
+    paths = {each.resolve() for each in modules | data if "site-packages" not in each.parts}
+    return sorted(path for path in paths if path.is_file() and not str(path).startswith(roots))
 
 
 def _is_incidental(path: Path) -> bool:

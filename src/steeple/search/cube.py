@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from steeple.fields import is_number
 from steeple.spaces.layout import Array
 from steeple.spec.space import Choice, Dimension, Params, Range, own_params
 
@@ -80,7 +81,7 @@ class _Scale:
         return min(max(self._wide.at(share), self._domain.low), self._domain.high)
 
     def share(self, value: Any) -> float:
-        if type(value) not in (int, float):
+        if not is_number(value):
             return 0.5
         return float(self._wide.share(min(max(value, self._domain.low), self._domain.high)))
 
@@ -100,7 +101,7 @@ class _Options:
         options = self._choice.options
         if (index := self._choice.index(value)) is not None:
             return (index + 0.5) / self._count
-        if self._choice.numeric and type(value) in (int, float):
+        if self._choice.numeric and is_number(value):
             return self.share(min(options, key=lambda option: abs(option - value)))
         return 0.5 + 1e-9  # Near to all, and equal to none.
 

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from steeple.fields import Count, Section
 from steeple.spec.document import Document, KeyPath, dotted, key_path
 from steeple.spec.searching import MAX_SEEDS
-from steeple.spec.settings import Settings
+from steeple.spec.settings import Settings, named_by
 from steeple.spec.space import find_markers
 
 BASELINE = "baseline"
@@ -92,10 +92,8 @@ def _leaves(data: Mapping[Any, Any], around: KeyPath) -> Iterator[tuple[KeyPath,
         path = (*around, *key_path(str(key)))
         if isinstance(value, dict) and value and (len(path) == 1 or path == ("env", "args")):
             yield from _leaves(value, path)
-        elif isinstance(value, str) and path in (("env",), ("agent",)):
-            yield (*path, "id" if path == ("env",) else "algorithm"), value
         else:
-            yield path, value
+            yield named_by(path, value), value
 
 
 def _problem(change: Change, combined_with: list[Change]) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from steeple.envs.signature import Argument, Signature
 from steeple.errors import nearest, suggest
-from steeple.fields import as_flag, as_number, as_whole, read_number
+from steeple.fields import as_flag, as_number, as_whole, is_number, read_number
 from steeple.spec.document import Document, KeyPath, entries, get
 
 # Text that can only be a mistyped number: 0,5 or 1 000 or 5%.
@@ -22,7 +22,7 @@ def check_names(document: Document, path: KeyPath, signature: Signature, *, comp
             document.report((*path, name), not_taken(name, signature))
         elif match := nearest(name, signature.arguments):
             doubt = f"reaches {signature.id} only through **kwargs. Did you mean {match!r}?"
-            document.warnings.append(str(document.at((*path, name), doubt)))
+            document.warn((*path, name), doubt)
     missing = [name for name, argument in signature.arguments.items() if argument.required and name not in args]
     if complete and missing:
         document.report(path, f"lacks {', '.join(missing)}, which {signature.id} requires. Give each a value.")
@@ -61,7 +61,7 @@ def convert(value: Any, argument: Argument) -> Any:
         return value
     if isinstance(value, float) and abs(value) == float("inf"):
         return value
-    numeric = type(value) in (int, float) or (
+    numeric = is_number(value) or (
         isinstance(value, str) and (read_number(value) is not None or _BOTCHED_NUMBER.fullmatch(value))
     )
     if not numeric and not argument.annotated:

@@ -85,6 +85,16 @@ class Document:
             self._faulted.add(path)
             self.problems.append(self.at(path, message))
 
+    def warn(self, path: KeyPath, message: str) -> None:
+        self.warnings.append(str(self.at(path, message)))
+
+    def replace(self, path: KeyPath, value: Any) -> None:
+        """Set a value at a path that the user has given."""
+        try:
+            put(self.data, path, value)
+        except (TypeError, IndexError):
+            self.report(path, "has no place in the experiment. Set the whole of the value around it instead.")
+
     def is_faulted(self, path: KeyPath) -> bool:
         """Whether a problem has been reported at `path` or within it."""
         return any(key[: len(path)] == path for key in self._faulted)

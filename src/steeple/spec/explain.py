@@ -8,20 +8,17 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from steeple.agents import ALGORITHMS, Algorithm
-from steeple.agents.sb3.settings import CallbackSettings, SB3Settings
+from steeple.agents.sb3.settings import SB3Settings
 from steeple.errors import nearest, suggest
 from steeple.fields import Section
 from steeple.spec.ablation import AblateSettings
 from steeple.spec.document import Document, KeyPath, get
-from steeple.spec.goals import MetricSettings
-from steeple.spec.release import Card, MonitorSettings, ReleaseSettings, Rule, Step
-from steeple.spec.scenarios import Scenario
-from steeple.spec.sections import Change, WrapperSettings
+from steeple.spec.release import ReleaseSettings
 from steeple.spec.settings import Settings, agent_model
 
 S = typing.TypeVar("S", bound=Section)
 SECTIONS = ("env", "agent", "policy", "train", "evaluate", "search", "runtime")
-_BESIDE_THE_SETTINGS = ("ablate", "release", "tasks")
+_BESIDE_THE_SETTINGS = {"ablate": AblateSettings, "release": ReleaseSettings, "tasks": None}
 
 # What people bring from other tools, and where it goes here.
 _ELSEWHERE = {
@@ -68,11 +65,17 @@ _BOUNDS = {
 
 def validate(data: dict[Any, Any], document: Document) -> Settings | None:
     """The settings in `data`, or None after reporting every problem with them."""
-    return validate_section(Settings, data, (), document)
+    return _validate(Settings, data, (), document)
 
 
-def validate_section(model: type[S], data: dict[Any, Any], path: KeyPath, document: Document) -> S | None:
-    """The same for the part of `data` at `path`."""
+def take_section(model: type[S], name: str, document: Document) -> S | None:
+    """The same for one that is no part of any run's settings, and so leaves the document. None if it is not there."""
+    if name not in document.data:
+        return None
+    return _validate(model, {name: document.data.pop(name) or {}}, (name,), document)
+
+
+def _validate(model: type[S], data: dict[Any, Any], path: KeyPath, document: Document) -> S | None:
     try:
         return model.model_validate(get(data, path))
     except ValidationError as failure:
@@ -85,36 +88,23 @@ def validate_section(model: type[S], data: dict[Any, Any], path: KeyPath, docume
 
 def model_at(path: KeyPath, data: Any) -> type[Section] | None:
     """The class of the section at `path`, if there is one."""
-    match path:
-        case ():
-            return Settings
-        case ("agent",):
-            return agent_model(get(data, path)) or Algorithm
-        case ("env", "wrappers", int()):
-            return WrapperSettings
-        case ("train", "changes", int()):
-            return Change
-        case ("agent", "callbacks", int()):
-            return CallbackSettings
-        case ("metrics", _):
-            return MetricSettings
-        case ("scenarios", _):
-            return Scenario
-        case ("ablate",):
-            return AblateSettings
-        case ("release",):
-            return ReleaseSettings
-        case ("release", "card"):
-            return Card
-        case ("release", "rollout", int()):
-            return Step
-        case ("release", "monitor"):
-            return MonitorSettings
-        case ("release", "monitor", "rules", _):
-            return Rule
-        case (str(name),) if name in SECTIONS:
-            return typing.cast(type[Section], Settings.model_fields[name].annotation)
-    return None
+    kind: Any = Settings
+    for key in path:
+        if kind is Settings and key == "agent":
+            kind = agent_model(get(data, (key,))) or Algorithm
+        elif kind is Settings and key in _BESIDE_THE_SETTINGS:
+            kind = _BESIDE_THE_SETTINGS[key]
+        elif _is_section(kind):
+            kind = (field := kind.model_fields.get(key)) and field.annotation
+        elif typing.get_origin(kind) is dict:
+            kind = typing.get_args(kind)[1]
+        else:
+            kind = typing.get_args(kind)[0] if typing.get_origin(kind) is tuple and isinstance(key, int) else None
+    return kind if _is_section(kind) else None
+
+
+def _is_section(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Section)
 
 
 def number_kind(annotation: Any) -> str | None:

@@ -34,7 +34,7 @@ def report_idle_settings(
         if searching and path in (each.path for each in marked.space):
             document.report(path, f"has no effect {why}, so searching it would waste the budget. Remove it.")
         elif path not in _SWITCHES and path[1] in changed.get(str(path[0]), ()):
-            document.warnings.append(str(document.at(path, f"has no effect {why}.")))
+            document.warn(path, f"has no effect {why}.")
 
 
 def _always_idle(marked: Marked, held: Mapping[Dimension, Any], spaces: Spaces | None) -> dict[KeyPath, str]:

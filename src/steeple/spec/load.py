@@ -10,15 +10,18 @@ from sqlalchemy import URL
 
 from steeple.errors import InputError, Problem
 from steeple.files import as_path, full_path
+from steeple.spec.ablation import AblateSettings, read_changes
 from steeple.spec.cautions import training_cautions
 from steeple.spec.document import Document, flatten, get
 from steeple.spec.experiment import Experiment, Origin
+from steeple.spec.explain import take_section
 from steeple.spec.inspector import Inspector
-from steeple.spec.release_checks import check_release, take_release
+from steeple.spec.release import ReleaseSettings
+from steeple.spec.release_checks import check_release
 from steeple.spec.source import Draft, Overrides, Sections, Source, read_source
 from steeple.spec.storage import read_url, without_passwords
 from steeple.spec.suite import split_tasks
-from steeple.spec.variants import take_ablation, vet_variants
+from steeple.spec.variants import vet_variants
 from steeple.spec.vetting import earlier_files, vet
 
 
@@ -81,8 +84,9 @@ def _told(new: Problem, problems: list[Problem]) -> bool:
 
 def _load(draft: Draft, searching: bool, ablating: bool) -> Experiment:
     document = draft.document
-    storage, (ablate, changes) = _take_storage(document, draft.folder), take_ablation(document)
-    release, folder = take_release(document), get(document.data, ("env", "folder"))
+    storage, ablate = _take_storage(document, draft.folder), take_section(AblateSettings, "ablate", document)
+    changes = read_changes(ablate, document) if ablate else []
+    release, folder = take_section(ReleaseSettings, "release", document), get(document.data, ("env", "folder"))
     try:
         folder = full_path(draft.folder, folder) if isinstance(folder, str) else draft.folder
     except InputError as error:

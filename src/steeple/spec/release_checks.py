@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from steeple.errors import suggest
 from steeple.spec.document import Document, KeyPath
-from steeple.spec.explain import validate_section
 from steeple.spec.goals import RETURN
 from steeple.spec.release import (
     DISAGREEMENT,
@@ -21,13 +20,6 @@ from steeple.spec.scenarios import NOMINAL
 from steeple.spec.settings import Settings
 
 _ORDER = ("replay", "shadow", "canary", "promote")
-
-
-def take_release(document: Document) -> ReleaseSettings | None:
-    """The section is no part of any run's settings, so it leaves the document."""
-    if "release" not in document.data:
-        return None
-    return validate_section(ReleaseSettings, {"release": document.data.pop("release") or {}}, ("release",), document)
 
 
 def check_release(release: ReleaseSettings, settings: Settings, document: Document) -> None:

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from pydantic import create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import ModelSchema
 
 from steeple.agents import ALGORITHMS
 from steeple.envs.metrics import REDUCTIONS
-from steeple.fields import NUMBER_PATTERN
+from steeple.fields import NUMBER_PATTERN, help_text
 from steeple.spec.ablation import AblateSettings
 from steeple.spec.release import ReleaseSettings
 from steeple.spec.sections import EnvSettings, PolicySettings, WrapperSettings
@@ -49,10 +51,20 @@ _SEARCH = {
 }
 
 
+class _WithHelp(GenerateJsonSchema):
+    def model_schema(self, schema: ModelSchema) -> dict[str, Any]:
+        found = super().model_schema(schema)
+        for key, each in found["properties"].items():
+            if text := help_text(schema["cls"], key):
+                each["description"] = text
+        return found
+
+
 def experiment_schema() -> dict[str, Any]:
     agents: dict[str, Any] = {name: (kind, None) for name, kind in ALGORITHMS.items()}
     more: dict[str, Any] = agents | {"ablate": (AblateSettings, None), "release": (ReleaseSettings, None)}
-    schema = create_model("Experiment", __base__=Settings, __doc__=Settings.__doc__, **more).model_json_schema()
+    whole = create_model("Experiment", __base__=Settings, __doc__=Settings.__doc__, **more)
+    schema = whole.model_json_schema(schema_generator=_WithHelp)
     sections: list[type] = [EnvSettings, WrapperSettings, PolicySettings, *ALGORITHMS.values()]
     searchable = [kind.__name__ for kind in sections]
     schema["properties"]["metrics"]["additionalProperties"] = {

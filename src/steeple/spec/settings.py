@@ -28,6 +28,13 @@ _DEPTHS = ("layers", "value_layers")
 _SMOOTH_LOG_STD = -3.0
 OWN_ALGORITHMS: dict[str, type[Algorithm]] = {}
 """By reference, the user's own and SB3's, as far as this process knows them."""
+NAMES = {"env": "id", "agent": "algorithm"}
+"""The sections that may be written as just a name, and the key that it stands for."""
+
+
+def named_by(path: KeyPath, value: Any) -> KeyPath:
+    """The setting that `value` is given to, if it is written at `path`."""
+    return (*path, NAMES[str(path[0])]) if len(path) == 1 and path[0] in NAMES and isinstance(value, str) else path
 
 
 def algorithm_name(agent: Any) -> str:
@@ -241,7 +248,9 @@ def _given(section: Section, path: KeyPath = ()) -> Iterator[KeyPath]:
 
 
 def listed(value: Any) -> Any:
-    """With lists for tuples, as YAML has."""
+    """With lists for tuples, as YAML has, and with floats that no longer know how they were spelt."""
     if isinstance(value, dict):
         return {key: listed(item) for key, item in value.items()}
-    return [listed(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [listed(item) for item in value]
+    return float(value) if isinstance(value, float) else value

@@ -13,10 +13,11 @@ from steeple.envs.recipe import reference_to
 from steeple.errors import InputError, Problem
 from steeple.files import as_path
 from steeple.policy.file import SB3
-from steeple.spec.document import OVERRIDE, Document, KeyPath, entries, get, key_path, put
+from steeple.spec.document import OVERRIDE, Document, KeyPath, entries, get, key_path
 from steeple.spec.explain import SECTIONS
 from steeple.spec.foreign.agentforge import is_agentforge, translate_agentforge
 from steeple.spec.foreign.zoo import is_zoo
+from steeple.spec.settings import NAMES, named_by
 from steeple.spec.yaml_text import MAX_DEPTH, parse, read_text
 
 FORMAT = 1
@@ -105,20 +106,15 @@ def _translate(draft: Draft) -> None:
 
 
 def _override(document: Document, key: str, value: Any) -> None:
-    path = key_path(key)
-    if path in (("env",), ("agent",)) and isinstance(value, str):
-        path = (*path, "id" if path == ("env",) else "algorithm")
+    path = named_by(key_path(key), value)
     document.overridden.add(path)
-    try:
-        put(document.data, path, value)
-    except (TypeError, IndexError):
-        document.report(path, "has no place in the experiment. Set the whole of the value around it instead.")
+    document.replace(path, value)
     expand_shorthand(document.data)
 
 
 def expand_shorthand(data: dict[Any, Any]) -> None:
     """`env: X` is `env: {id: X}`, and likewise for `agent` and each wrapper. An empty section is `{}`."""
-    for section, key in (("env", "id"), ("agent", "algorithm")):
+    for section, key in NAMES.items():
         if isinstance(data.get(section), str):
             data[section] = {key: data[section]}
     for section in (*SECTIONS, "metrics", "require", "scenarios"):
@@ -162,7 +158,7 @@ def _plain(value: Any, path: KeyPath, draft: Draft) -> Any:
         return [_plain(item, (*path, i), draft) for i, item in enumerate(value)]
     if isinstance(value, PurePath):
         return str(value)
-    if value is None or type(value) in (bool, int, float, str):
+    if value is None or type(value) in (bool, int, str) or isinstance(value, float):
         return value
     key = _setting(path)
     if key in _TAKE_CODE[:2] and getattr(value, "__module__", "").startswith(("stable_baselines3.", "sb3_contrib.")):

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from steeple.errors import suggest
-from steeple.fields import as_flag, as_number, as_whole
+from steeple.fields import as_flag, as_number, as_whole, is_number
 from steeple.spec.document import KeyPath, dotted, entries
 
 SEARCHABLE = ("env", "agent", "policy")
@@ -26,7 +26,7 @@ class Range:
     integer: bool
 
     def __contains__(self, value: Any) -> bool:
-        return type(value) in (int, float) and self.low <= value <= self.high and not (self.integer and value % 1)
+        return is_number(value) and self.low <= value <= self.high and not (self.integer and value % 1)
 
     def __str__(self) -> str:
         return f"{self.low:g} to {self.high:g}{' (log)' if self.log else ''}"
@@ -92,7 +92,7 @@ class Choice:
 
     @property
     def numeric(self) -> bool:
-        return all(type(option) in (int, float) for option in self.options)
+        return all(map(is_number, self.options))
 
     def edge(self, value: Any) -> str | None:
         """Three or more numbers form a scale, which has ends."""

@@ -5,22 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from steeple.errors import InputError, suggest
-from steeple.spec.ablation import CHANGES, AblateSettings, Change, Variant, combinations, read_changes
+from steeple.spec.ablation import CHANGES, AblateSettings, Change, Variant, combinations
 from steeple.spec.cautions import training_cautions, unpinned
-from steeple.spec.document import Document, dotted, get, put
-from steeple.spec.explain import validate_section
+from steeple.spec.document import Document, dotted, get
 from steeple.spec.inspector import Inspector
 from steeple.spec.settings import Settings
 from steeple.spec.source import expand_shorthand
 from steeple.spec.vetting import vet
-
-
-def take_ablation(document: Document) -> tuple[AblateSettings | None, list[Change]]:
-    """The section is no part of any run's settings, so it leaves the document."""
-    if "ablate" not in document.data:
-        return None, []
-    section = validate_section(AblateSettings, {"ablate": document.data.pop("ablate") or {}}, ("ablate",), document)
-    return section, read_changes(section, document) if section else []
 
 
 def vet_variants(
@@ -32,7 +23,7 @@ def vet_variants(
     inspector: Inspector,
 ) -> tuple[Variant, ...]:
     """The baseline first. `own` is the document with the user's own values."""
-    metric, known = section.metric or baseline.goal.objective, [*baseline.figures]
+    metric, known = section.metric or baseline.goal.objective, baseline.figures
     if metric not in known and not (baseline.evaluate.function or baseline.env.hooked):
         document.report(("ablate", "metric"), f"is not a figure. {suggest(metric, known)} Others go under `metrics`.")
     variants = [Variant((), {}, baseline)]
@@ -57,11 +48,8 @@ def _variant(
     for path, value in values.items():
         if value is None and path[:2] != ("env", "args") and isinstance(around := get(document.data, path[:-1]), dict):
             around.pop(path[-1], None)
-            continue
-        try:
-            put(document.data, path, copy.deepcopy(value))
-        except (TypeError, IndexError):
-            document.report(path, "has no place in the experiment. Set the whole of the value around it instead.")
+        else:
+            document.replace(path, copy.deepcopy(value))
     expand_shorthand(document.data)
     marked, settings = vet(document, inspector, searching=False)
     if len(made) == 1 and settings.plain() == baseline.plain():

@@ -133,7 +133,7 @@ def _check_videos(settings: Settings, signature: Signature, document: Document, 
     key = ("evaluate", "save_videos")
     if settings.env.hooked:
         if not inspector.ask(has_video_hook, settings.env.id):
-            document.warnings.append(str(document.at(key, f"has no effect, since the hooks have no {RECORD}.")))
+            document.warn(key, f"has no effect, since the hooks have no {RECORD}.")
     elif problem := lacking("video"):
         document.report(key, problem)
     elif not signature.draws:

@@ -31,7 +31,6 @@ _QUOTES = "“”„‟‘’‚‛«»"
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False, ".nan": math.nan}
 _WORDS |= {".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf}
 _BARE, _STANDARD = "!bare", "tag:yaml.org,2002:"
-_COUNTS = ("steps", "episodes", ".every", "buffer_size", "learning_starts", "search.budget")
 _TAGS = ("str", "int", "float", "bool", "null", "map", "seq")
 
 
@@ -81,6 +80,7 @@ def dump(data: Any) -> str:
             f"{_STANDARD}seq", items, flow_style=not any(isinstance(item, dict) for item in items)
         ),
     }
+    yaml.representer.yaml_multi_representers = {float: lambda writer, number: writer.represent_float(float(number))}
     yaml.dump(data, out := io.StringIO())
     return out.getvalue()
 
@@ -124,9 +124,6 @@ class _Builder:
             return [self.build(item, (*path, i), depth + 1) for i, item in enumerate(node.value)]
         if tag != "str" or "\ufffd" in node.value:
             self._check_characters(node.value, path)
-        if tag == _BARE and re.fullmatch(r"[1-9]\d{0,2}\.000", node.value) and dotted(path).endswith(_COUNTS):
-            both = node.value.replace(".", "_"), node.value.removesuffix(".000")
-            self.document.report(path, "is {}, which could be {} or {}. Write one of those.".format(node.value, *both))
         value = node.value if tag == "str" else bare_value(node.value)
         return float(value) if tag == "float" and isinstance(value, int) else value
 

@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 from steeple.agents import ALGORITHMS
 from steeple.envs.signature import Argument, Signature
 from steeple.errors import InputError
-from steeple.fields import Section
+from steeple.fields import Section, help_text, is_number
 from steeple.spec.document import Document, KeyPath, dotted, get
 from steeple.spec.explain import model_at, number_kind, validate
 from steeple.spec.searching import METHODS
@@ -125,9 +125,7 @@ def groups_of(data: dict[Any, Any], signature: Signature | None) -> list[Group]:
 def _setting(path: KeyPath, model: type[Section], given: Any, default: Any, usual: tuple[str, ...]) -> Row:
     key, searchable = str(path[-1]), path[0] in ("env", "agent", "policy") and path != ALGORITHM
     info, built_in = model.model_fields[key], getattr(model, "ranges", {}).get(key)
-    # A subclass that only changes a default says nothing new.
-    known = (each.model_fields.get(key) for each in model.__mro__ if issubclass(each, Section))
-    told = next((each.description for each in known if each and each.description), "")
+    told = help_text(model, key)
     told = "The way of learning. `ppo` suits most tasks. The YAML takes others too." if path == ALGORITHM else told
     options, number = _OPTIONS.get(path) or _options(info), number_kind(info.annotation)
     built_in = built_in or ({"choose": list(map(_read, options))} if options else _around(default) if number else None)
@@ -179,7 +177,7 @@ def _options(info: FieldInfo) -> tuple[str, ...]:
 
 
 def _around(default: Any) -> dict[str, Any]:
-    if type(default) not in (int, float) or not default:
+    if not is_number(default) or not default:
         return {"tune": [None, None]}
     return {"tune": sorted([default // 2 or 1 if isinstance(default, int) else default / 2, default * 2])}
 
@@ -213,7 +211,7 @@ def _legal(text: str, *, inside: bool = False) -> str:
 def _listed(text: str) -> str:
     """`64, 64` is a list whose brackets were left out."""
     parts = text.split(", ")
-    return f"[{text}]" if len(parts) > 1 and all(type(_read(each)) in (int, float) for each in parts) else text
+    return f"[{text}]" if len(parts) > 1 and all(is_number(_read(each)) for each in parts) else text
 
 
 def _split(listed: str) -> tuple[str, ...]:

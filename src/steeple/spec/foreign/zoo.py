@@ -99,7 +99,7 @@ def _entry(new: Translation, env: str, game: bool) -> str:
 def _setting(new: Translation, key: str, value: Any, place: KeyPath) -> None:
     match key:
         case "n_timesteps" | "n_envs" | "frame_stack":
-            new.put(_AS_THEY_ARE[key], int(value) if isinstance(value, float) and value.is_integer() else value, place)
+            new.put(_AS_THEY_ARE[key], int(value) if type(value) is float and value.is_integer() else value, place)
             if key == "frame_stack":
                 new.notes.append("An episode's first frame fills the stack, where the Zoo fills it with zeros.")
         case "env_kwargs":
