@@ -12,6 +12,8 @@ from steeple.errors import EnvFault
 
 from helpers import INPUTS, awkward, faulty, problems, quick, same_weights, trained
 
+pytestmark = pytest.mark.usefixtures("one_inspector")
+
 
 def failure(env, **changes):
     with pytest.raises(steeple.RunFailed) as caught:
@@ -20,8 +22,13 @@ def failure(env, **changes):
     return run
 
 
-def test_the_clean_case_is_solved():
-    assert trained(quick(awkward("Match")))[1] == 10
+@pytest.fixture(scope="module")
+def clean():
+    return trained(quick(awkward("Match")))
+
+
+def test_the_clean_case_is_solved(clean):
+    assert clean[1] == 10
 
 
 def test_offset_spaces_give_only_legal_actions_from_a_saved_policy():
@@ -33,8 +40,8 @@ def test_offset_spaces_give_only_legal_actions_from_a_saved_policy():
 
 
 @pytest.mark.parametrize("env", [awkward("ReusedBuffer"), awkward("LooseTypes"), faulty("ArrayTypes")])
-def test_how_values_are_handed_over_does_not_change_the_weights(env):
-    assert same_weights(trained(quick(env))[0].policy, trained(quick(awkward("Match")))[0].policy)
+def test_how_values_are_handed_over_does_not_change_the_weights(env, clean):
+    assert same_weights(trained(quick(env))[0].policy, clean[0].policy)
 
 
 def test_changing_an_action_or_an_argument_in_place_harms_nothing():
@@ -43,7 +50,7 @@ def test_changing_an_action_or_an_argument_in_place_harms_nothing():
 
 
 def test_nested_spaces_train_with_one_warning_about_the_text():
-    result = steeple.train(quick(awkward("NestedSpaces"), train__seeds=2), progress=False)
+    result = steeple.train(quick(awkward("NestedSpaces"), train__seeds=2, runtime__workers=1), progress=False)
     assert result.score.value == 10
     (warning,) = result.warnings
     assert "observation['note']" in warning
@@ -86,7 +93,9 @@ def test_a_late_nan_is_the_environments_fault():
 
 
 def test_a_short_observation_is_not_broadcast_and_its_seed_replays_it():
-    error = failure(awkward("SometimesShort")).error
+    with pytest.raises(EnvFault) as caught:
+        trained(quick(awkward("SometimesShort")))
+    error = str(caught.value)
     assert "has shape (1,), but its space declares shape (3,)" in error
     seed = int(re.search(r"reset of the episode with seed (\d+)", error)[1])
     with EnvBatch(Recipe(Code(INPUTS), Call(awkward("SometimesShort"))), 1, 0) as envs:
@@ -118,7 +127,8 @@ def test_a_search_survives_a_treacherous_environment():
 @pytest.mark.parametrize("pinned", [False, True])
 def test_a_bribe_is_warned_of_unless_it_is_pinned(pinned):
     data = quick(awkward("Bribe"), env__args={"bonus": {"tune": [1, 5]}}, search={"budget": 2, "confirm_seeds": 2})
-    result = steeple.tune(data, overrides={"evaluate.env_args.bonus": 0} if pinned else {}, progress=False)
+    pin = {"evaluate.env_args.bonus": 0} if pinned else {}
+    result = steeple.tune(data, overrides={"runtime.workers": 1} | pin, progress=False)
     assert any("evaluate.env_args.bonus" in warning for warning in result.warnings) != pinned
     assert (result.score.value > 10) != pinned
 

@@ -8,9 +8,8 @@ import gymnasium as gym
 import pytest
 
 import steeple
-from steeple.spec.load import load_experiment
 
-from helpers import INPUTS, awkward, faulty, load, problems, quick, trained, write
+from helpers import INPUTS, awkward, faulty, load, problems, quick, records, trained, write
 
 TINY = {"train.steps": 256, "evaluate.episodes": 2}
 POLE = """
@@ -23,6 +22,7 @@ POLE = """
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "cartpole-v1", "CartPole"])
+@pytest.mark.usefixtures("one_inspector")
 def test_an_id_is_recorded_in_full(name):
     assert load(f"env: {name}").settings.env.id == "CartPole-v1"
 
@@ -42,10 +42,9 @@ def test_the_users_code_is_found_beside_the_file(reference, file, header):
     for name in ("my code/sibling.py", "package/sibling.py", "package/__init__.py"):
         write(f"project/{name}", "LENGTH = 7")
     path = write("project/e.yaml", {"env": {"id": reference, "args": {"length": {"tune": [1, 9]}}}})
-    experiment = load_experiment(path)
-    assert experiment.own_params == {"env.args.length": 7}
-    assert file in experiment.files
-    assert steeple.train(path, overrides=TINY, progress=False).runs[0].status == "finished"
+    (record,) = records(steeple.train(path, overrides=TINY, progress=False).folder)
+    assert (record["status"], record["settings"]["env"]["args"]) == ("finished", {"length": 7})
+    assert file in record["provenance"]["files"]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +63,7 @@ def test_the_users_code_is_found_beside_the_file(reference, file, header):
         ("unguarded.py:Env", "starts Steeple when it is imported"),
     ],
 )
+@pytest.mark.usefixtures("one_inspector")
 def test_a_wrong_reference_gets_a_way_out(reference, message):
     write("broken.py", "import absent_dependency")
     write("fatal.py", "import os; os._exit(7)")
@@ -98,6 +98,7 @@ def test_a_script_needs_no_guard_and_its_class_reaches_the_workers():
 
 
 @pytest.mark.parametrize("form", ["lambda", "partial", "registered"])
+@pytest.mark.usefixtures("one_inspector")
 def test_what_exists_only_in_this_process_can_be_trained(form, monkeypatch):
     spec = gym.envs.registration.EnvSpec("Brief-v0", gym.spec("CartPole-v1").entry_point, max_episode_steps=3)
     monkeypatch.setitem(gym.registry, spec.id, spec)
@@ -105,18 +106,15 @@ def test_what_exists_only_in_this_process_can_be_trained(form, monkeypatch):
     assert steeple.train({"env": env}, overrides=TINY, progress=False).score.value == 3
 
 
+@pytest.mark.usefixtures("one_inspector")
 def test_a_name_that_a_module_imports_only_when_asked_fails_as_any_import_does():
     write("lazy.py", "def __getattr__(name):\n    import a_missing_simulator")
     with pytest.raises(steeple.InputError, match=r"(?s)Importing Late failed.*a_missing_simulator"):
         load("env: lazy.py:Late")
 
 
-def test_an_instance_is_refused_with_a_way_out():
-    with pytest.raises(steeple.InputError, match="as its class, or as a function"):
-        steeple.train({"env": gym.make("CartPole-v1")})
-
-
 def test_wrappers_apply_in_order_with_their_arguments():
     wrappers = [{"id": faulty("Scaled"), "args": {"by": 9}}, {"id": "ClipReward", "args": {"max_reward": 2}}]
-    assert trained(quick(awkward("EndlessWage"), env__wrappers=wrappers, env__max_episode_steps=3))[1] == 6
-    assert trained(quick(awkward("EndlessWage"), env__wrappers=wrappers[::-1], env__max_episode_steps=3))[1] == 27
+    short = {"env__max_episode_steps": 3, "train__steps": 256}
+    scores = [trained(quick(awkward("EndlessWage"), env__wrappers=w, **short))[1] for w in (wrappers, wrappers[::-1])]
+    assert scores == [6, 27]

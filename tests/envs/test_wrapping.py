@@ -13,6 +13,8 @@ from steeple.envs.recipe import Call, Code, Recipe
 
 from helpers import for_sb3, load, problems
 
+pytestmark = pytest.mark.usefixtures("one_inspector")
+
 
 def game(name, purpose):
     return build_env(Recipe(Code(Path.cwd()), Call(f"ale_py:{name}"), atari=purpose), 0)

@@ -14,6 +14,7 @@ from steeple.spec.load import load_experiment
 
 from helpers import INPUTS, problems, records, steeple_command, write
 
+pytestmark = pytest.mark.usefixtures("one_inspector")
 CONFIG = (INPUTS / "agentforge/config.yaml").read_text()
 SHORT = CONFIG.replace("4_096", "512").replace("eval_every_n_batches: 4", "eval_every_n_batches: 1")
 
@@ -23,20 +24,25 @@ def project(scratch_folder):
     shutil.copytree(INPUTS / "agentforge", Path.cwd(), dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize(("optimiser", "trials"), [("bayesian_optimization", 4), ("random_search", 4), ("PSO", 6)])
-def test_the_sample_runs_under_each_optimiser(optimiser, trials):
-    write("config.yaml", CONFIG.replace("bayesian_optimization", optimiser))
+@pytest.mark.parametrize(("optimiser", "search"), [("random_search", ("random", 4, 8)), ("PSO", ("pso", 6, 3))])
+def test_each_other_optimiser_is_one_of_our_methods_with_as_many_trials(optimiser, search):
+    text = CONFIG.replace("bayesian_optimization", optimiser)
+    ours = load_experiment(write("config.yaml", text), searching=True).settings.search
+    assert (ours.method, ours.budget, ours.members) == search
+
+
+def test_the_sample_runs():
     done = steeple_command("tune", "config.yaml", "--json", "--set", "search.confirm_seeds=1")
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
-    assert [trial["status"] in ("finished", "pruned") for trial in result["trials"]] == [True] * trials
+    assert [trial["status"] in ("finished", "pruned") for trial in result["trials"]] == [True] * 4
     assert all(0 <= trial["figures"]["share_balanced"] <= 1 for trial in result["trials"])
     assert len({trial["params"]["env.args.pole_length"] for trial in result["trials"]}) > 2
     assert any(
         "no cuda device" in each for each in result["warnings"]
     ) != sb3.common.utils.get_device().type.startswith("cuda")
     assert "share_balanced" in Path(result["report"]).read_text()
-    assert sqlite3.connect("pole.db").execute("select count(*) from trials").fetchone() == (trials,)
+    assert sqlite3.connect("pole.db").execute("select count(*) from trials").fetchone() == (4,)
     for record in records(result["folder"]):
         curve = [each for each in record["evaluations"] if each["stream"] == "validation"]
         assert [each["step"] for each in curve] == [2048, 4096]

@@ -14,6 +14,7 @@ from steeple.spec.yaml_text import parse
 
 from helpers import load, steeple_command, write
 
+pytestmark = pytest.mark.usefixtures("one_inspector")
 FILE = """
 default: {n_timesteps: !!float 3e4, policy: 'MlpPolicy'}
 atari:
@@ -56,7 +57,8 @@ def test_an_entry_that_the_engine_can_run_is_written_for_it():
     assert (agent.learning_rate, agent.learning_rate_schedule, agent.use_sde) == (2e-3, "linear", True)
     assert (policy.hidden(), policy.activation, policy.log_std_init) == (((12, 8), (10,)), "leaky_relu", -1.5)
     assert (policy.scale_actions, policy.cnn, experiment.warnings) == (False, False, ())
-    assert "already exists" in steeple_command("import", "ppo.yml", "--env", "Pendulum-v1").stderr
+    with pytest.raises(steeple.InputError, match="already exists"):
+        steeple.import_file("ppo.yml", env="Pendulum-v1")
 
 
 def test_any_other_is_written_for_sb3_with_the_reason_and_trains():

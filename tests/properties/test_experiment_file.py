@@ -10,14 +10,15 @@ from hypothesis import strategies as st
 from steeple import InputError
 from steeple.spec.document import Document, put
 from steeple.spec.explain import SECTIONS, model_at
-from steeple.spec.inspector import Inspector
 from steeple.spec.load import load_tasks
 from steeple.spec.settings import Settings
 from steeple.spec.yaml_text import dump, parse
+from steeple.store.identity import identity
 
 from anything import SCALARS, altered, damaged, plain
 from helpers import steeple_command
 
+pytestmark = pytest.mark.usefixtures("one_inspector")
 RICH = {
     "seed": 1,
     "env": {"id": "Pendulum-v1", "args": {"g": {"tune": [8, 12]}}, "wrappers": [{"id": "ClipAction", "args": {}}]},
@@ -69,23 +70,6 @@ VALUES = SCALARS | WORDS | plain(SCALARS | WORDS, WORDS | st.integers(0, 2))
 FILE = Path("experiment.yaml")
 
 
-@pytest.fixture(autouse=True)
-def one_child(monkeypatch):
-    """Starting a process for each file would be nearly all of the time."""
-    children, new_child = [], Inspector._new_child
-
-    def shared(inspector):
-        if not children or hasattr(inspector, "_child"):  # It has lost that one.
-            children.append(new_child(inspector))
-        return children[-1]
-
-    monkeypatch.setattr(Inspector, "_new_child", shared)
-    monkeypatch.setattr(Inspector, "__exit__", lambda *_: None)
-    yield
-    for child in children[-1:]:
-        child.close()
-
-
 def loads_or_is_refused(content, searching=True):
     FILE.write_bytes(content)
     try:
@@ -98,6 +82,8 @@ def loads_or_is_refused(content, searching=True):
     for each in experiments:
         written = parse(dump(each.settings.plain()), Document())
         assert json.dumps(Settings.model_validate(written).plain()) == json.dumps(each.settings.plain())
+        assert Settings.model_validate(each.settings.changed()).plain() == each.settings.plain()
+        assert identity(each, "tune" if searching and not each.variants else "ablate").chosen["env.id"]
     return True
 
 

@@ -10,11 +10,13 @@ from steeple.training.seeds import Stream
 
 from helpers import load, problems, quick, records, searchable, steeple_command, trained, write
 
+pytestmark = pytest.mark.usefixtures("one_inspector")
 CRASHES = {"crash_rate": {"info": "crash", "per_episode": "any", "default": 0}}
 
 
 def road(speed=1, **changes):
-    return quick(searchable("Road"), **{"env__args": {"speed": speed}, "train__steps": 64} | changes)
+    usual = {"env__args": {"speed": speed}, "train__steps": 64, "runtime__workers": 1}
+    return quick(searchable("Road"), **usual | changes)
 
 
 def test_each_way_of_making_an_episodes_figure():

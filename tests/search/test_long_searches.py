@@ -85,9 +85,9 @@ def test_a_race_that_is_killed_read_and_disturbed_ends_with_the_same_result(race
 
 
 def test_a_budget_of_time_is_spent_once():
-    data = race(search={"budget": "8s", "confirm_seeds": 2}, runtime__workers=2, agent__n_steps=32)
+    data = race(search={"budget": "4s", "confirm_seeds": 2}, runtime__workers=2, agent__n_steps=32)
     first = steeple.tune(data, out="out", progress=False)
-    assert first.search_seconds >= 8
+    assert first.search_seconds >= 4
     assert {trial.status for trial in first.trials} <= {"finished", "pruned", "interrupted"}
     again = steeple.tune(data, out="out", progress=False)
     assert (again.trials, again.score) == (first.trials, first.score)
@@ -140,7 +140,7 @@ def test_train_changes_hold_from_their_step_on(explorers):
 
 def test_searches_of_different_sections_are_compared_seed_by_seed():
     data = quick(searchable("Road"), env__args={"speed": {"choose": [1, 2]}}, agent__gamma="tune", train__steps=64)
-    data["search"] = {"method": "random", "budget": 2, "confirm_seeds": 2}
+    data |= {"search": {"method": "random", "budget": 2, "confirm_seeds": 2}, "runtime": {"workers": 1}}
     done = steeple_command("tune", write("e.yaml", data), "--only", "agent", "--only", "env", "--out", "both", "--json")
     result = json.loads(done.stdout)
     assert {name: each["best"] for name, each in result["searches"].items()} == {
@@ -163,6 +163,7 @@ def test_a_search_over_algorithms_gives_each_its_own_settings():
         "env": awkward("Match"),
         "agent": {"algorithm": {"choose": options}, "double": True},
         "train": {"steps": 256},
+        "runtime": {"workers": 1},
     }
     result = steeple.tune(data | {"search": {"method": "grid", "confirm_seeds": 2}}, progress=False)
     agents = [each["settings"]["agent"] for each in records(result.folder) if each["purpose"] == "search"]

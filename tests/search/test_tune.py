@@ -9,11 +9,13 @@ from steeple.stats import mean_interval, paired_difference
 
 from helpers import awkward, faulty, quick, records
 
+pytestmark = pytest.mark.usefixtures("one_inspector")
 SPACE = {"agent__learning_rate": {"tune": [1e-4, 1e-3], "log": True, "default": 1e-7}, "train__steps": 1024}
 
 
 def tune(env="CartPole-v1", out=None, **changes):
-    return steeple.tune(quick(env, **changes), out=out, overrides={"search.method": "tpe"}, progress=False)
+    data = quick(env, **{"runtime": {"workers": 1}} | changes)
+    return steeple.tune(data, out=out, overrides={"search.method": "tpe"}, progress=False)
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +72,7 @@ def test_best_yaml_trains_the_same_policy_again(tuned):
 def test_a_raised_budget_continues_a_search_and_pruning_pays_for_more_trials():
     def search(out, budget):
         settings = {"budget": budget, "confirm_seeds": 2, "startup_trials": 3, "warmup_evaluations": 1}
-        return tune(out=out, search=settings, runtime={"workers": 1}, **SPACE)
+        return tune(out=out, search=settings, **SPACE)
 
     first = search("a", 6)
     before = {record["id"] for record in records(first.folder)}
@@ -92,7 +94,8 @@ def test_it_says_so_when_tuning_did_not_help_and_trains_the_baseline_once():
 
 def test_a_winner_on_a_bound_is_pointed_out_and_best_yaml_finds_the_users_file():
     limit = {"tune": [1, 3], "default": 1}
-    result = tune(awkward("EndlessWage"), env__max_episode_steps=limit, search={"budget": 3, "confirm_seeds": 2})
+    search = {"budget": 3, "confirm_seeds": 2}
+    result = tune(awkward("EndlessWage"), env__max_episode_steps=limit, train__steps=256, search=search)
     assert result.on_bounds[0].startswith("env.max_episode_steps = 3 sits on the upper bound")
     Path("elsewhere.yaml").write_text(result.best_file.read_text())
     assert steeple.train("elsewhere.yaml", progress=False).score.value == 3
@@ -149,7 +152,7 @@ def test_slow_constructors_are_not_taken_for_a_hang():
 
 
 def test_methods_are_compared_on_one_page():
-    changes = {"agent__gamma": {"tune": [0.1, 0.9]}, "train__steps": 1024}
+    changes = {"agent__gamma": {"tune": [0.1, 0.9]}, "train__steps": 1024, "runtime__workers": 1}
     data = quick(awkward("Match"), search={"budget": 2, "confirm_seeds": 2, "population": 2}, **changes)
     result = steeple.tune_each(data, methods=["random", "PSO"], progress=False)
     assert list(result.searches) == ["random", "pso"]

@@ -10,6 +10,7 @@ from steeple.spec.space import grid_size
 
 from helpers import load, problems, quick
 
+pytestmark = pytest.mark.usefixtures("one_inspector")
 ALGORITHMS = """
     env: CartPole-v1
     agent:

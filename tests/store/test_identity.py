@@ -43,6 +43,7 @@ def test_defaults_are_no_change_whether_they_are_derived_or_written_out(given):
         assert each.changed() == data
 
 
+@pytest.mark.usefixtures("one_inspector")
 def test_a_difference_names_both_values_though_one_is_a_default():
     usual, other = identity_of(), identity_of(agent={"gamma": 0.9}, train={"steps": 9000})
     assert usual.chosen == {"env.id": '"CartPole-v1"'}
@@ -53,6 +54,7 @@ def test_a_difference_names_both_values_though_one_is_a_default():
     ]
 
 
+@pytest.mark.usefixtures("one_inspector")
 def test_an_empty_mapping_is_a_value():
     with_none, usual = (identity_of(env={"id": faulty("Nested"), "args": args}) for args in ({"weights": {}}, {}))
     assert with_none.differences(usual, extendable=True) == ["env.args.weights was not set, and is now {}"]
@@ -67,6 +69,7 @@ def test_a_default_that_has_changed_is_a_difference_and_one_that_has_come_or_gon
     ]
 
 
+@pytest.mark.usefixtures("one_inspector")
 def test_a_written_default_counts_where_it_keeps_a_value_from_following_another():
     free = identity_of("tune", policy={"width": WIDTHS})
     held = identity_of("tune", policy={"width": WIDTHS, "value_width": 64, "activation": "tanh"})
