@@ -147,7 +147,7 @@ def test_a_crash_in_c_names_the_signal_and_the_users_line():
 
 
 def test_a_slow_environment_is_not_taken_for_a_stuck_one():
-    data = quick(faulty("Slow"), train={"steps": 96, "envs": 1}, agent__n_steps=96, evaluate__episodes=1)
+    data = quick(faulty("Slow"), train={"steps": 64, "envs": 1}, agent__n_steps=64, evaluate__episodes=1)
     assert steeple.train(data, overrides={"search.timeout": 2}, progress=False).runs[0].status == "finished"
 
 

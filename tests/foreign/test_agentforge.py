@@ -32,7 +32,8 @@ def test_each_other_optimiser_is_one_of_our_methods_with_as_many_trials(optimise
 
 
 def test_the_sample_runs():
-    done = steeple_command("tune", "config.yaml", "--json", "--set", "search.confirm_seeds=1")
+    cheaper = "--set", "search.confirm_seeds=1", "--set", "runtime.workers=1"
+    done = steeple_command("tune", "config.yaml", "--json", *cheaper)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert [trial["status"] in ("finished", "pruned") for trial in result["trials"]] == [True] * 4

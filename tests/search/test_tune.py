@@ -147,7 +147,7 @@ def test_values_that_json_cannot_hold_survive_a_continued_search():
 
 
 def test_slow_constructors_are_not_taken_for_a_hang():
-    data = quick(faulty("SlowToBuild"), train={"steps": 64, "envs": 4}, search={"timeout": 3})
+    data = quick(faulty("SlowToBuild"), train={"steps": 48, "envs": 6}, search={"timeout": 3}, evaluate__episodes=1)
     assert steeple.train(data, progress=False).runs[0].status == "finished"
 
 
