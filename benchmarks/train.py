@@ -23,6 +23,7 @@ STEADY = {
     "sac-pendulum-zoo": (300, 1300),
     "td3-pendulum-zoo": (10_200, 11_200),
 }
+ALONE = ("ppo-lunarlander-zoo", "ppo-cartpole-defaults")
 LANDER = {"fast": 10_240, "once": 4096, "agentforge": 3072}
 WHOLE = ("ppo-cartpole-defaults", 300_000)
 # The usual length, and what makes a replay buffer full by then: one that is filling must grow.
@@ -40,6 +41,17 @@ def steady(run, options):
         absent = [""] * (2 - len(theirs))
         cells = [spread(values, ",.0f") for values in rates.values()]
         row(name, *cells, *absent, *(f"{ours / peer:.2f}" for peer in theirs), *absent)
+
+
+def alone(run, options):
+    table("Steady steps a second beside the environment's own", "Case", "Environment alone", "Steeple", "Share")
+    for name in ALONE:
+        (start, end), bare, ours = STEADY[name], [], []
+        for seed in range(options.repeats):
+            bare.append(run("alone", name, end, seed=seed).steady_rate(start))
+            ours.append(run("Steeple", name, end, seed=seed).steady_rate(start))
+        share = statistics.median(ours) / statistics.median(bare)
+        row(name, spread(bare, ",.0f"), spread(ours, ",.0f"), f"{share:.0%}")
 
 
 def lander(run, options):
@@ -72,7 +84,7 @@ def memory(run, _):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (steady, lander, whole, memory)}
+    parts = {part.__name__: part for part in (steady, alone, lander, whole, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="the Python that has benchmarks/peers.txt installed")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

@@ -35,8 +35,11 @@ class Training:
 
 
 def train(library, name, steps, *, peers, core, seed=0, episodes=0, cache=None, changes=None):
-    """One of `CASES`, on one core. `cache` and `changes` are for `train_steeple`."""
+    """One of `CASES`, on one core. The library `alone` learns nothing. `cache` and `changes` are Steeple's."""
     case = CASES[name]
+    if library == "alone":
+        command = [sys.executable, Path(__file__).with_name("alone.py"), name, steps, seed]
+        return train_peer(_held_to([core], command), os.environ | thread_limits(1))
     if library != "Steeple":
         command = [peers, Path(__file__).with_name("peer.py"), library, name, steps, seed, episodes]
         return train_peer(_held_to([core], command), os.environ | thread_limits(1) | {"PYTHONPATH": SOURCE})

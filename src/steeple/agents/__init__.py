@@ -13,7 +13,7 @@ from steeple.agents.returns import gae
 from steeple.agents.sac.settings import SAC
 from steeple.agents.td3.settings import DDPG, TD3
 
-__all__ = ["ALGORITHMS", "Algorithm", "Context", "Progress", "Rollout", "gae"]
+__all__ = ["Algorithm", "Context", "Progress", "Rollout", "gae"]
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     kind.__name__.lower(): kind for kind in (PPO, A2C, IMPALA, DQN, SAC, TD3, DDPG)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -19,6 +20,24 @@ compile_with = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width":
 
 _TABLE_ROWS, _TABLE_BYTES = 8192, 2**19
 _PIXELS_AT_ONCE = 2**14
+_SMALL_LAYER = 2**14
+
+
+@jax.custom_vjp
+def _product(x: Any, weight: Any) -> Any:
+    return x.dot(weight)
+
+
+def _product_gradient(inputs: tuple[Any, Any], gradient: Any) -> tuple[Any, Any]:
+    """On a CPU, XLA's fast kernel takes no transposed left side. For a small layer, a real transposition pays."""
+    x, weight = inputs
+    small = x.size <= _SMALL_LAYER and jax.default_backend() == "cpu"
+    return gradient.dot(weight.T), (jax.lax.optimization_barrier(x.T) if small else x.T).dot(gradient)
+
+
+_product.defvjp(lambda x, weight: (x.dot(weight), (x, weight)), _product_gradient)
+dense = SimpleNamespace(**vars(jnp) | {"dot": _product})
+"""Stands for `jax.numpy` in the perceptrons of a loss."""
 
 
 def table_capacity(batch: int, row_bytes: int) -> int:

@@ -22,6 +22,14 @@ class Weights(NamedTuple):
     version: int
     parcel: Parcel
 
+    @property
+    def arrays(self) -> Arrays:
+        return self.parcel.arrays
+
+    @property
+    def note(self) -> Any:
+        return self.parcel.note
+
 
 def board_bytes(room: int) -> int:
     return KEPT * (_STAMP_ROOM + room)

@@ -111,7 +111,8 @@ class Gateway:
         elif (parcel := machine.assembly.add(header, body, partial(self._place, machine))) and (
             stand_in := self._stand_in(machine, header)
         ):
-            stand_in.sender.send_laid_out(stand_in.slots.popleft(), len(parcel.body), bytearray(parcel.spill))
+            (slot := stand_in.slots.popleft()).received = len(parcel.body), bytearray(parcel.spill)
+            stand_in.sender.send(slot)
 
     def _welcome(self, machine: _Machine, header: Header) -> None:
         ticket = self._expected.get(header.sender)

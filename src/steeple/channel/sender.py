@@ -25,6 +25,8 @@ class Slot(Writer):
         self.number, self.version = number, version
         self.order = order
         """A copy of the arrays and the note that it was granted with."""
+        self.received: tuple[int, bytearray] | None = None
+        """The size and the spill of a whole parcel, if a gateway has put one in the buffer."""
 
 
 class Sender:
@@ -58,10 +60,7 @@ class Sender:
         """Hand a slot back with what has been put in it, and a note that JSON can hold. It does not wait."""
         if self._mine.get(slot.number) is not slot:
             raise ChannelError("This slot has been sent already. Take another.")
-        self.send_laid_out(slot, *slot.finish(note))
-
-    def send_laid_out(self, slot: Slot, size: int, spill: bytearray) -> None:
-        """The same for a slot whose buffer already holds a whole parcel."""
+        size, spill = slot.received or slot.finish(note)
         del self._mine[slot.number]
         send(
             self.socket, pack(Kind.DATA, self.ticket.sender, self.ticket.epoch, slot.number, size, 0, 0, False) + spill

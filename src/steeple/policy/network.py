@@ -204,12 +204,12 @@ class Network:
 
     def _forward(self, xp: Any, weights: Weights, part: str, x: Any) -> Any:
         weight, bias = self._layers[part][-1]
-        return self._hidden(xp, weights, part, x).dot(weights[weight]) + weights[bias]
+        return xp.dot(self._hidden(xp, weights, part, x), weights[weight]) + weights[bias]
 
     def _hidden(self, xp: Any, weights: Weights, part: str, x: Any) -> Any:
         activate = ACTIVATIONS[self.activation]
         for weight, bias in self._layers[part][:-1]:
-            x = activate(xp, x.dot(weights[weight]) + weights[bias])
+            x = activate(xp, xp.dot(x, weights[weight]) + weights[bias])
         return x
 
 

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,30 @@ def device_name() -> str:
     import jax
 
     return str(jax.devices()[0].device_kind)
+
+
+def compiling_seconds() -> float:
+    """What JAX has spent on tracing and compiling, or on loading compiled code, since this was last called."""
+    spans = _compilations()
+    seconds = sum(end - start for start, end in spans)
+    spans.clear()
+    return seconds
+
+
+@cache
+def _compilations() -> list[tuple[float, float]]:
+    import jax.monitoring
+
+    spans: list[tuple[float, float]] = []
+
+    def note(event: str, start_time: float, end_time: float, **_: object) -> None:
+        if event.startswith("/jax/core/compile/"):
+            while spans and spans[-1][0] >= start_time:  # Those lie within this one.
+                spans.pop()
+            spans.append((start_time, end_time))
+
+    jax.monitoring.register_event_time_span_listener(note)
+    return spans
 
 
 def require_device(device: str) -> None:

@@ -116,36 +116,35 @@ def play(
                 look()
         return seed is not None
 
+    def is_traced(i: int) -> bool:
+        return envs.seeds[i] in traced and envs.episode_length(i) < trace_steps
+
     with borrowed_global_generators(seeds[0]):
-        playing = [i for i in range(len(envs.envs)) if begin(i)]
+        playing, first_cap = [i for i in range(len(envs.envs)) if begin(i)], envs.clock + cap
         while playing:
             actions = player.act()
-            noting = (
-                [i for i in playing if envs.seeds[i] in traced and envs.episode_length(i) < trace_steps]
-                if traced
-                else []
-            )
-            for i in noting:
-                traced[envs.seeds[i]].observation.append(envs.raw[i].copy())
-                traced[envs.seeds[i]].action.append(actions[i].copy())
+            noting = {i: traced[envs.seeds[i]] for i in filter(is_traced, playing)} if traced else {}
+            for i, trace in noting.items():
+                trace.observation.append(envs.raw[i].copy())
+                trace.action.append(actions[i].copy())
 
             rewards, ended = envs.step(actions, playing)
             player.observe()
             if look:
                 look()
-            endings: dict[int, Ending] = {}
             for i, reward in zip(playing, rewards, strict=True):
                 returns[i] += reward
-                if i in noting:
-                    traced[envs.seeds[i]].reward.append(reward)
-                if envs.episode_length(i) >= cap:
-                    endings[i] = "capped"
-            endings |= {i: "terminated" if terminal else "truncated" for i, terminal in ended}
+            for i, trace in noting.items():
+                trace.reward.append(rewards[playing.index(i)])
+            if not ended and envs.clock < first_cap:
+                continue
 
+            endings: dict[int, Ending] = {i: "capped" for i in playing if envs.episode_length(i) >= cap}
+            endings |= {i: "terminated" if terminal else "truncated" for i, terminal in ended}
             for i, ending in endings.items():
-                done[envs.seeds[i]] = Episode(
-                    envs.seeds[i], returns[i], envs.episode_length(i), ending, envs.measured(i)
-                )
+                seed = envs.seeds[i]
+                done[seed] = Episode(seed, returns[i], envs.episode_length(i), ending, envs.measured(i))
                 if not begin(i):
                     playing.remove(i)
+            first_cap = cap + min((envs.started[i] for i in playing), default=0)
     return tuple(done[seed] for seed in seeds)

@@ -20,7 +20,7 @@ from steeple.policy.policy import Policy
 from steeple.spaces.layout import Spaces
 from steeple.spec.settings import Settings
 from steeple.training.assembly import first_policy
-from steeple.training.backend import device_name, require_device, tree_leaves, tree_with_leaves
+from steeple.training.backend import compiling_seconds, device_name, require_device, tree_leaves, tree_with_leaves
 from steeple.training.callback import Callback, as_numbers
 from steeple.training.diagnostics import Diagnostics
 from steeple.training.explorer import WHOLE, Share, training_envs
@@ -157,7 +157,8 @@ class Run(Training):
         with self.timing(self._source.phase):
             rollout, returns, samples, notes = self._source.collect(self.policy, context, length, self._metrics)
         self.steps += rollout.reward.size
-        with self.timing("learning" if self._updated else "compiling"):
+        compiling_seconds()  # Any so far were not this update's.
+        with self.timing("learning"):
             self._diagnostics.add(rollout, returns, notes)
             self._scaling.add(rollout)
             with self._algorithms_code():
@@ -170,6 +171,9 @@ class Run(Training):
             self._updated += bool(self._updated or progress.gradient_updates)
             _require_finite(weights, metrics, rollout)
             self._adopt(weights)
+        if compiling := compiling_seconds():
+            self.seconds["learning"] -= compiling
+            self.seconds["compiling"] += compiling
         if not self._warm and self._updated > self._source.ahead:
             self._warm = self._tally()
         return metrics

@@ -65,7 +65,7 @@ class Training:
 
     def pulse(self) -> Any:
         """A value that keeps changing unless the run is stuck. Other threads may call this."""
-        return time.monotonic() if self.phase in ("preparing", "compiling", "learning", "saving") else self._activity()
+        return time.monotonic() if self.phase in ("preparing", "learning", "saving") else self._activity()
 
     def evaluate(self, stream: Stream, episodes: int, traces: list[Trace] | None = None) -> Evaluation:
         """Score the present policy, and wait for that. Given `traces`, the first few episodes are added to it."""
