@@ -1,17 +1,26 @@
-"""The real `steeple ui`, and a plain HTTP client for it."""
+"""The web page's server, and a plain HTTP client for it."""
 
 import html
+import logging
 import re
 import subprocess
 import tempfile
-from contextlib import closing, contextmanager
+import threading
+from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+import uvicorn
+
 from steeple.report.bulletin import read_progress
+from steeple.serving.http import UVICORN, listen
 from steeple.store.folder import Folder
+from steeple.web.app import site
+from steeple.web.door import Door
+from steeple.web.workspace import Workspace
 
 from helpers import STEEPLE, wait_until
 
@@ -32,7 +41,7 @@ class Site(NamedTuple):
     folder: Path
     port: int
     token: str
-    process: subprocess.Popen
+    process: subprocess.Popen | None
 
     @property
     def origin(self):
@@ -54,7 +63,28 @@ class Site(NamedTuple):
 
 @contextmanager
 def site_of(folder):
-    """Afterwards it ends the server, and any job that is left in the folder."""
+    """Served by a thread of this process. Afterwards it ends any job that is left in the folder."""
+    (folder := Path(folder).resolve()).mkdir(exist_ok=True)
+    failures = BufferingHandler(1000)
+    with ExitStack() as cleanup:
+        listener = cleanup.enter_context(listen("127.0.0.1", 0))
+        door = Door(port := listener.getsockname()[1])
+        config = uvicorn.Config(site(Workspace(folder, None), door), **UVICORN, log_config=None)
+        thread = threading.Thread(target=(server := uvicorn.Server(config)).run, args=[[listener]])
+        thread.start()
+        cleanup.callback(thread.join)
+        cleanup.callback(setattr, server, "should_exit", True)
+        cleanup.callback(end_jobs, folder)
+        for log in map(logging.getLogger, ("steeple.web", "uvicorn.error")):
+            log.addHandler(failures)
+            cleanup.callback(log.removeHandler, failures)
+        yield Site(folder, port, door.token, None)
+    assert [each.exc_info for each in failures.buffer if each.exc_info] == []
+
+
+@contextmanager
+def command_in(folder):
+    """The same from the real `steeple ui`."""
     (folder := Path(folder).resolve()).mkdir(exist_ok=True)
     with (
         tempfile.NamedTemporaryFile("w+") as log,
@@ -69,6 +99,10 @@ def site_of(folder):
             assert "Traceback" not in said(), said()
         finally:
             process.terminate()
-            for each in folder.glob("runs/*/job.log"):
-                if job := read_progress(Folder(each.parent)).owner.process():
-                    job.terminate()
+            end_jobs(folder)
+
+
+def end_jobs(folder):
+    for each in folder.glob("runs/*/job.log"):
+        if job := read_progress(Folder(each.parent)).owner.process():
+            job.terminate()

@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import re
+import signal
 import subprocess
 import urllib.error
 import urllib.request
@@ -11,8 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from typer.testing import CliRunner
 
 import steeple
+from steeple.cli.main import app
 from steeple.policy.distributions import Categorical
 from steeple.policy.file import policy_bytes
 from steeple.policy.inputs import Inputs
@@ -98,6 +101,20 @@ def drive(deployment, episodes, first=0, *, feedback=True, **args):
 
 def status(**options):
     return steeple.list_releases("crossing", **options)
+
+
+def command(*args):
+    """In this process, which a command would otherwise leave with its own handlers of signals."""
+    handlers = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    try:
+        return CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+    finally:
+        for each in handlers.items():
+            signal.signal(*each)
+
+
+def checks():
+    return {each.name: each for each in status().checks}
 
 
 def actions_logged(**options):

@@ -75,7 +75,9 @@ def settings():
 
 
 def served():
-    return (f"{method} {route.path}" for route in routes(None, None).routes for method in route.methods)
+    yield from (f"{method} {route.path}" for route in routes(None, None).routes for method in route.methods)
+    for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):  # These two are no routes of FastAPI's.
+        yield from (f"POST {model}/infer", f"POST {model}/feedback")
 
 
 def surface():

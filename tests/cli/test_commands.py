@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+import steeple
+
 from helpers import STEEPLE, awkward, faulty, is_gone, quick, steeple_command, wait_until, write
 
 INTERVAL = {"value", "low", "high", "n"}
@@ -26,10 +28,15 @@ def test_help_imports_nothing_heavy():
 def test_a_new_users_path_from_init_to_a_report():
     assert "steeple tune experiment.yaml" in steeple_command("init", "CartPole-v1").stdout
     assert "Ready to train." in steeple_command("check", "experiment.yaml").stdout
-    small = [
-        f"--set={change}"
-        for change in ("train.steps=2k", "search.budget=3", "search.method=random", "search.confirm_seeds=2")
-    ]
+    changes = (
+        "train.steps=512",
+        "agent.n_steps=32",
+        "agent.learning_rate=tune",
+        "evaluate.episodes=2",
+        "search.budget=3",
+    )
+    small = [f"--set={each}" for each in (*changes, "search.confirm_seeds=2", "runtime.workers=1")]
+    small.append("--method=random")
     tuned = steeple_command("tune", "experiment.yaml", *small)
     assert tuned.returncode == 0
     assert "95% interval" in tuned.stdout
@@ -58,9 +65,8 @@ def test_json_is_alone_on_standard_output_whatever_the_environment_prints():
 
 
 def test_the_same_command_twice_gives_identical_files_even_on_other_cores():
-    path = write(
-        "e.yaml", quick("Pendulum-v1", policy__width=512, agent__batch_size=256, train={"steps": 768, "seeds": 2})
-    )
+    sizes = {"train": {"steps": 512, "seeds": 2}, "evaluate": {"episodes": 1, "every": 512}}
+    path = write("e.yaml", quick("Pendulum-v1", policy__width=512, agent__batch_size=256, **sizes))
 
     def policies(out, **options):
         output = subprocess.check_output([*STEEPLE, "train", path, "--out", out, "--json"], **options)
@@ -117,7 +123,8 @@ def test_stopping_leaves_no_process_even_with_the_gil_held(stop, tmp_path):
     if stop == signal.SIGKILL and sys.platform != "linux":
         pytest.skip("Only Linux can end a stuck worker after its parent has been killed")
     (notes := tmp_path / "notes").mkdir()
-    path = write("e.yaml", quick(faulty("Stuck"), env__args={"notes": str(notes)}, runtime={"workers": 2}))
+    data = quick(faulty("Stuck"), env__args={"notes": str(notes)}, agent__gamma="tune", runtime={"workers": 2})
+    path = write("e.yaml", data)
     with subprocess.Popen([*STEEPLE, "tune", path, "--out", "out", "--json"], stdout=subprocess.PIPE) as command:
         try:
             wait_until(lambda: len(list(notes.iterdir())) == 2)
@@ -131,26 +138,35 @@ def test_stopping_leaves_no_process_even_with_the_gil_held(stop, tmp_path):
 
 
 def test_a_killed_search_continues_to_the_same_result():
-    path = write(
-        "e.yaml", quick("CartPole-v1", search={"method": "pso", "population": 4, "budget": 8, "confirm_seeds": 2})
-    )
+    env = """
+        import glob, os, time
+        from gymnasium.envs.classic_control import CartPoleEnv
+        class Held(CartPoleEnv):
+            def reset(self, **options):
+                if os.path.exists("hold") and len(glob.glob("a/runs/*/record.json")) == 3:
+                    os.rename("hold", "held")
+                    time.sleep(600)
+                return super().reset(**options)
+    """
+    write("held.py", env), write("hold", "")
+    sizes = {"train__steps": 512, "evaluate__episodes": 2, "runtime__workers": 1}
+    search = {"method": "pso", "population": 4, "budget": 8, "confirm_seeds": 2}
+    path = write("e.yaml", quick("held.py:Held", agent__learning_rate="tune", search=search, **sizes))
     with subprocess.Popen([*STEEPLE, "tune", path, "--out", "a"]) as command:
-        wait_until(lambda: len(list(Path().glob("a/runs/*/record.json"))) >= 2)
-        command.kill()
-    resumed, whole = (json.loads(steeple_command("tune", path, "--out", out, "--json").stdout) for out in "ab")
-    assert (resumed["trials"], resumed["score"]) == (whole["trials"], whole["score"])
+        try:
+            wait_until(Path("held").exists)
+        finally:
+            command.kill()
+    resumed, whole = (steeple.tune(path, out=out, progress=False) for out in "ab")
+    assert (resumed.trials, resumed.score) == (whole.trials, whole.score)
     with contextlib.closing(sqlite3.connect("a/steeple.db")) as db:
         assert {status for (status,) in db.execute("SELECT status FROM steeple_jobs")} == {"finished", "interrupted"}
 
 
 def test_a_terminal_gets_a_live_display():
     ours, theirs = pty.openpty()
-    path = write(
-        "e.yaml",
-        quick(
-            faulty("Slow"), train={"steps": 80, "envs": 1}, agent__n_steps=8, evaluate__episodes=1, evaluate__every=80
-        ),
-    )
+    sizes = {"train": {"steps": 48, "envs": 1}, "evaluate": {"episodes": 1, "every": 48}}
+    path = write("e.yaml", quick(faulty("Slow"), agent__n_steps=8, **sizes))
     shown = b""
     with subprocess.Popen([*STEEPLE, "train", path], stderr=theirs, env=os.environ | {"TERM": "xterm"}):
         os.close(theirs)

@@ -160,7 +160,7 @@ class Stuck(Match):
 
     def pay(self, action):
         self.calls += 1
-        if self.calls > 50:
+        if self.calls > 250:  # Loading an experiment tries it for 200.
             helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
             Path(self.notes, f"{os.getpid()} {helper.pid}").touch()
             ctypes.PyDLL(None).sleep(600)

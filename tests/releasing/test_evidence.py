@@ -11,14 +11,10 @@ import pytest
 import steeple
 from steeple import InputError, NotMet
 
-from crossing import actions_logged, code, drive, register, release, status
+from crossing import actions_logged, checks, code, drive, register, release, status
 
 LIGHT = np.float32([0.1, 0])
 CANARY = [{"share": "50%", "episodes": 20}]
-
-
-def checks():
-    return {each.name: each for each in status().checks}
 
 
 def canarys_name(deployment):
@@ -41,7 +37,7 @@ def test_a_canary_whose_episodes_get_stuck_is_not_judged_on_those_that_ended(col
         deployment.sync()
         assert status().champion == 1
         assert (
-            status().incidents[-1].subject == "collision"
+            status().incidents[0].subject == "collision"
             if collides
             else "have not ended" in checks()["episodes"].evidence
         )
@@ -118,7 +114,7 @@ def test_a_candidates_fallback_that_hangs_is_left_behind(monkeypatch):
 
 def test_a_policy_that_always_times_out_does_not_pass_on_its_fallbacks_merits():
     with pytest.raises(NotMet, match="Failed: timeouts"):
-        release(0.99, filter=code("sluggish"), fallback=code("wait"), timeout_ms=0.01, episodes=10)
+        release(0.7, filter=code("sluggish"), fallback=code("wait"), timeout_ms=0.01, episodes=10)
 
 
 def test_violations_are_counted_over_all_episodes_and_held_against_the_baseline():
@@ -152,7 +148,7 @@ def test_redaction_reaches_nested_conditions_and_the_words_of_an_error(caplog):
     )
     with steeple.deploy("crossing") as deployment:
         deployment.act([0.1, 4711.5], conditions={"crew": [{"name": "secret", "shift": 2}]})
-    assert status().incidents[0].conditions == {"crew": [{"name": "redacted", "shift": 2}]}
+    assert status().incidents[-1].conditions == {"crew": [{"name": "redacted", "shift": 2}]}
     assert "KeyError in lookup, line 2" in caplog.text
     assert "4711" not in caplog.text + str(status())
 

@@ -5,11 +5,12 @@ import pytest
 
 import steeple
 from steeple import InputError, NotMet
+from steeple.policy.file import POLICY_FILE
 from steeple.spec.goals import Bound
 from steeple.store.registry import Registry
 
-from crossing import actions_logged, code, experiment, policy_file, register, release, status
-from helpers import problems, quick, steeple_command, write
+from crossing import actions_logged, code, command, experiment, policy_file, register, release, status
+from helpers import problems, quick, trained, write
 
 RUSH = {"rush": {"env_args": {"danger": 0.6}}}
 
@@ -24,14 +25,14 @@ def test_a_policy_that_passes_becomes_champion_with_its_card():
     card = {"owner": "Night *shift* <lead>", "stakeholders": ["drivers", "walkers"], "limits": "No rain."}
     gates = {"collision": "< 1%", "return": {"nominal": "> 3"}}
     write("crossing.yaml", experiment(gates=gates, card=card, latency_ms=200, memory_mb=2000))
-    done = steeple_command("release", "crossing.yaml", policy_file(0.7), "--by", "ops", "--why", "first", "--json")
+    done = command("release", "crossing.yaml", policy_file(0.7), "--by", "ops", "--why", "first", "--json")
     result = json.loads(done.stdout)
-    assert (done.returncode, result["version"], result["passed"]) == (0, 1, True)
+    assert (done.exit_code, result["version"], result["passed"]) == (0, 1, True)
     names = ["legal", "errors", "collision@nominal", "latency", "memory", "return@nominal"]
     assert [(each["name"], each["status"]) for each in result["gates"]] == [(name, "passed") for name in names]
     assert result["gates"][-1]["value"] == pytest.approx(3.5, abs=0.2)
     assert "intended_use, prohibited_use, risks, reward_review." in result["warnings"][0]
-    assert [(each["who"], each["action"]) for each in status().audit] == [("ops", "registered"), ("ops", "promoted")]
+    assert [(each["by"], each["action"]) for each in status().audit] == [("ops", "registered"), ("ops", "promoted")]
 
     steeple.list_releases("Crossing@champion", out="out")
     assert Path("out/policy.safetensors").read_bytes() == policy_file(0.7).read_bytes()
@@ -51,8 +52,8 @@ def test_a_policy_that_passes_becomes_champion_with_its_card():
 def test_each_kind_of_gate_can_stop_a_release_and_the_refusal_is_logged():
     section = {"gaps": {"collision": "5%"}, "latency_ms": 1e-4, "memory_mb": 5, "filter": code("brittle")}
     write("crossing.yaml", experiment(RUSH, fallback=code("wait"), episodes=100, **section))
-    done = steeple_command("release", "crossing.yaml", policy_file(0.7))
-    assert done.returncode == 3
+    done = command("release", "crossing.yaml", policy_file(0.7))
+    assert done.exit_code == 3
     lines = {
         line.split()[1]: line.split()[0] for line in done.stdout.splitlines() if line[2:3].isalpha() and line[0] == " "
     }
@@ -66,7 +67,10 @@ def test_each_kind_of_gate_can_stop_a_release_and_the_refusal_is_logged():
 def test_the_gates_play_the_policy_with_its_filter():
     assert refused(0.95, options={"dry_run": True})["collision@nominal"].status == "failed"
     assert not Path("registry.db").exists()
-    result = release(0.95, filter=code("careful"), gates={"collision": "< 1%", "filtered": "< 30%"})
+    Path("other.db").touch()  # A database that has no registry in it yet.
+    dry = {"dry_run": True, "registry": "other.db"}
+    result = release(0.95, filter=code("careful"), gates={"collision": "< 1%", "filtered": "< 30%"}, options=dry)
+    assert (result.passed, result.version, Path("other.db").read_bytes()) == (True, None, b"")
     assert result.gates[-1].value == pytest.approx(0.2, abs=0.03)  # From 0.75 to 0.95.
 
 
@@ -117,9 +121,9 @@ def test_a_trained_folder_is_released_with_its_tuned_arguments_and_its_memory():
     result = steeple.release(data | {"release": {"episodes": 10}}, folder, name="x", progress=False)
     assert steeple.list_releases("x@1").card["contract"]["arguments"] == {"danger": 0.3}
     assert "No gate says how good or safe it must be" in result.warnings[0]
-    pole = steeple.train(quick("CartPole-v1", train__steps=256), out="pole", progress=False)
+    Path("pole.safetensors").write_bytes(trained(quick("CartPole-v1", train__steps=256))[0].files({})[POLICY_FILE])
     with pytest.raises(InputError, match="release it under another --name"):
-        steeple.release({"env": "CartPole-v1", "release": {}}, pole.policy, name="x", progress=False)
+        steeple.release({"env": "CartPole-v1", "release": {}}, "pole.safetensors", name="x", progress=False)
 
 
 @pytest.mark.parametrize(

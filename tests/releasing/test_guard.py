@@ -94,6 +94,19 @@ def test_each_version_keeps_its_own_code_and_a_class_gets_an_instance_for_each_e
         assert [(deployment.act(LIGHT, episode="c"), deployment.version) for _ in range(2)] == [(1, 1), (0, 1)]
 
 
+def test_conditions_that_are_refused_move_no_episode_on():
+    source = "class Second:\n    n = 0\n    def __call__(self, o, a):\n        self.n += 1\n        return self.n == 2"
+    register(0.7, filter="Second", source=source, monitor={"catastrophic": "collision"})
+    with steeple.deploy("crossing") as deployment:
+        assert deployment.act(LIGHT, conditions={"site": "n" * 3000}) == 0
+        for conditions, words in (({"note": "x" * 3000}, "up to 4096 characters"), ("windy", "must be a dict")):
+            with pytest.raises(InputError, match=words):
+                deployment.act(LIGHT, conditions=conditions)
+        assert deployment.act(LIGHT, conditions={"shift": 2}) == 1
+        deployment.feedback(info={"collision": 1})
+    assert status().incidents[0].conditions == {"site": "n" * 3000, "shift": 2}
+
+
 def test_bad_input_is_refused_and_harms_no_episode():
     register(0.7)
     with steeple.deploy("crossing") as deployment:

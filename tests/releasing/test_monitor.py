@@ -16,8 +16,8 @@ from steeple.releasing.monitor import broken_rule
 from steeple.spec.release import Rule
 from steeple.store.service import Ended
 
-from crossing import actions_logged, code, drive, register, status
-from helpers import quick, steeple_command, trained, wait_until
+from crossing import actions_logged, code, command, drive, register, status
+from helpers import quick, trained, wait_until
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_healthy_service_is_quiet_and_a_shift_is_named_once():
         window(deployment, 250, weather=1.0)
     assert len(status().incidents) == 1
     assert status().monitors[1]["alarms"] == ["observation"]
-    assert "off its baseline in: observation" in steeple_command("releases", "crossing").stdout
+    assert "off its baseline in: observation" in command("releases", "crossing").stdout
 
 
 @pytest.mark.parametrize(("calm", "incidents"), [(4, 1), (5, 2)])
@@ -95,7 +95,7 @@ def test_worse_figures_other_actions_and_resets_are_alarms_and_a_better_return_i
         for _ in range(51):
             deployment.act([0.5, 0], start=True)
         deployment.sync()
-    assert status().incidents[0].subject == "resets"
+    assert status().incidents[-1].subject == "resets"
     register(1.0)
     with steeple.deploy("crossing") as deployment:
         window(deployment, 0, danger=1.0)
@@ -110,7 +110,7 @@ def test_a_rules_window_survives_a_restart_and_may_roll_a_champion_back_one_step
         with steeple.deploy("crossing") as deployment:
             drive(deployment, count, danger=0.0)
         assert status().champion == expected
-    assert [(each.version, each.kind) for each in status().incidents] == [(2, "rule"), (3, "rule")]
+    assert [(each.version, each.kind) for each in status().incidents] == [(3, "rule"), (2, "rule")]
 
 
 def test_a_catastrophe_alerts_at_once_and_its_record_is_redacted_and_replays(webhook, caplog):
@@ -136,9 +136,7 @@ def test_a_catastrophe_alerts_at_once_and_its_record_is_redacted_and_replays(web
     assert np.float32(12345.678).tobytes() not in stored
     own = steeple.replay_incident("crossing", 1)
     assert [(each["observation"][1], each["action"], each["same"]) for each in own.steps] == [(0, [1], True)] * 2
-    assert (
-        "Version 1 takes the recorded action at 1 of 2 steps" in steeple_command("incident", "crossing@1", "1").stdout
-    )
+    assert "Version 1 takes the recorded action at 1 of 2 steps" in command("incident", "crossing@1", "1").stdout
 
 
 def test_the_end_of_a_long_episode_replays_exactly_with_memory_and_sampled_actions():

@@ -1,7 +1,6 @@
 import sqlite3
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -9,11 +8,8 @@ import pytest
 import steeple
 from steeple import InputError
 from steeple.errors import RegistryError
-from steeple.store.registry import Registry
 
-from crossing import actions_logged, drive, register, status
-from helpers import steeple_command
-from servers import MariaDB, PostgreSQL
+from crossing import command, register, status
 
 
 def aliases(**options):
@@ -30,7 +26,7 @@ def test_rollback_ends_a_rollout_first_and_then_walks_back_the_champions():
     for to, words in ((None, "no earlier champion"), (4, "never been champion"), (1, "already the champion")):
         with pytest.raises(InputError, match=words):
             steeple.rollback("crossing", to=to)
-    done = steeple_command("rollback", "crossing", "--to", "3", "--by", "ops", "--why", "false alarm")
+    done = command("rollback", "crossing", "--to", "3", "--by", "ops", "--why", "false alarm")
     assert "Version 3 is the champion." in done.stdout
     assert list(status().audit[-1].values())[1:] == ["ops", "rolled back to", 3, "From version 1. false alarm"]
     assert [each["role"] for each in status().versions] == ["earlier champion", "rolled back", "champion", "withdrawn"]
@@ -98,29 +94,3 @@ def test_sigkill_at_every_point_of_a_promotion_leaves_the_old_state_or_the_new()
     ).stdout.splitlines()
     assert len(before) > 10
     assert (set(before), after) == ({"1 2 [] waiting True"}, "2 None [1] promoted True")
-
-
-@pytest.mark.parametrize("kind", [None, PostgreSQL, MariaDB])
-def test_every_database_keeps_a_whole_rollout_and_orders_writers(kind):
-    if kind and (reason := kind.unavailable()):
-        pytest.skip(reason)
-    server = kind and kind()
-    place = server and server.full_url.render_as_string(hide_password=False)
-    try:
-        register(0.5, place=place)
-        with ThreadPoolExecutor(4) as threads:
-            assert sorted(threads.map(lambda _: register(0.7, place=place), range(6))) == [2, 3, 4, 5, 6, 7]
-        register(0.95, place=place, rollout=["50%"], monitor={"catastrophic": "collision"})
-        with steeple.deploy("crossing", registry=place) as deployment:
-            drive(deployment, 120)
-        steeple.rollback("crossing", registry=place, why="naïve \0 \ud800 🙂")
-        assert actions_logged(registry=place)[-2:] == [("withdrew", 8), ("rolled back to", 6)]
-        found = status(registry=place)
-        assert found.audit_intact
-        assert all(
-            each["same"] for each in steeple.replay_incident("crossing", found.incidents[-1].id, registry=place).steps
-        )
-        with Registry(place) as registry:
-            assert "s3cret" not in registry.name
-    finally:
-        server and server.close()

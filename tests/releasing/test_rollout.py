@@ -5,14 +5,13 @@ import pytest
 
 import steeple
 from steeple import InputError
-from steeple.releasing.stages import Trial
+from steeple.releasing.stages import StageJudge
 from steeple.releasing.version import Version
 from steeple.spec.release import Step
 from steeple.store.registry import Registry
 from steeple.store.service import Ended
 
-from crossing import actions_logged, drive, register, status
-from helpers import steeple_command
+from crossing import actions_logged, checks, command, drive, register, status
 
 STORM = np.float32([0.1, 55])
 
@@ -23,10 +22,6 @@ def served(episodes, first=0, **options):
         acted = drive(deployment, episodes, first, **options)
         deployment.sync()
     return acted
-
-
-def checks():
-    return {each.name: each for each in status().checks}
 
 
 def test_a_good_candidate_passes_every_stage_across_restarts_and_waits_for_its_approval():
@@ -55,10 +50,10 @@ def test_a_good_candidate_passes_every_stage_across_restarts_and_waits_for_its_a
     assert all(len(each) == 1 for each in acted)
     assert acted.count({2}) == pytest.approx(100, abs=30)
     assert (status().stage, status().waiting) == ("canary 25%", True)
-    assert "waits for approval of the canary 50%" in steeple_command("releases", "crossing").stdout
+    assert "waits for approval of the canary 50%" in command("releases", "crossing").stdout
     with pytest.raises(InputError, match="is version 2, and not 1"):
         steeple.approve("crossing@1")
-    assert steeple_command("approve", "crossing@2", "--by", "lead").returncode == 0
+    assert command("approve", "crossing@2", "--by", "lead").exit_code == 0
     served(100, 1000)
     assert served(3, 2000) == [{2}] * 3
     done = ["advanced"] * 3 + ["waiting", "approved", "advanced", "promoted"]
@@ -69,7 +64,7 @@ def test_a_canary_that_scores_worse_is_rolled_back():
     register(0.7), register(0.3, rollout=["25%"])
     served(120)
     assert actions_logged()[-1] == ("withdrew", 2)
-    assert "regression: the gain in return over the champion is -" in status().incidents[0].message
+    assert "regression: the gain in return over the champion is -" in status().incidents[-1].message
 
 
 def test_without_feedback_a_canary_waits_until_a_person_overrides_it():
@@ -86,7 +81,7 @@ def test_without_feedback_a_canary_waits_until_a_person_overrides_it():
 def test_a_stage_fails_on_its_own_requirement_before_the_candidate_ever_acts(stage):
     register(0.7), register(0.1, rollout=[{"stage": stage, "episodes": 30, "require": {"disagreement": "< 20%"}}])
     assert served(30) == [{1}] * 30
-    assert (status().candidate, status().incidents[0].subject) == (None, "disagreement")
+    assert (status().candidate, status().incidents[-1].subject) == (None, "disagreement")
 
 
 @pytest.mark.parametrize("stage", ["shadow", "99.999%"])
@@ -95,7 +90,7 @@ def test_a_candidates_fault_ends_its_rollout_and_the_caller_still_gets_an_action
     with steeple.deploy("crossing") as deployment:
         assert [(deployment.act(STORM, episode=each), deployment.version) for each in "aab"] == [(1, 1)] * 3
     assert actions_logged()[-1] == ("withdrew", 2)
-    assert "breaks_in_a_storm failed" in status().incidents[0].message
+    assert "breaks_in_a_storm failed" in status().incidents[-1].message
 
 
 def test_a_candidate_that_hangs_or_cannot_be_loaded_is_rolled_back(monkeypatch):
@@ -108,7 +103,7 @@ def test_a_candidate_that_hangs_or_cannot_be_loaded_is_rolled_back(monkeypatch):
         register(0.7, filter="careful", source="import not_installed_here", rollout=["5%"])
         deployment.sync(), deployment.sync()
     assert [each for each in actions_logged() if each[0] == "withdrew"] == [("withdrew", 2), ("withdrew", 3)]
-    assert "not_installed_here" in status().incidents[0].message
+    assert "not_installed_here" in status().incidents[-1].message
 
 
 def test_a_first_version_still_waits_for_approval_and_a_pinned_one_stays_out_of_rollouts():
@@ -120,6 +115,17 @@ def test_a_first_version_still_waits_for_approval_and_a_pinned_one_stays_out_of_
         with steeple.deploy(f"crossing@{which}") as deployment:
             assert drive(deployment, 60) == [{number}] * 60
     assert checks()["episodes"].value == 0
+
+
+def test_a_stage_that_has_taken_all_the_episodes_it_can_waits_for_a_person(monkeypatch):
+    monkeypatch.setattr("steeple.releasing.stages.MOST_IN_A_STAGE", 2)
+    register(0.5), register(0.7, rollout=["99.999%"])
+    with steeple.deploy("crossing") as deployment:
+        for count, told in ((2, "0 of 50"), (1, "2 have not settled it")):
+            for _ in range(count):
+                deployment.act([0.1, 0], start=True)  # None comes to its end.
+            deployment.sync()
+            assert checks()["episodes"].evidence.startswith(told)
 
 
 @pytest.mark.parametrize(("loss", "passes", "fails"), [(0.0, (0.5, 1), (0, 0.03)), (0.3, (0, 0.08), (0, 0.05))])
@@ -136,7 +142,7 @@ def test_looking_again_and_again_seldom_fails_an_equal_candidate_or_passes_one_a
             for role, row in zip(("candidate", "champion"), scores, strict=True)
         )
         for n in range(10, 301, 10):
-            statuses = {each.status for each in Trial(version, step, 0, own[:n], other[:n]).checks()}
+            statuses = {each.status for each in StageJudge(version, step, 0, own[:n], other[:n]).checks()}
             if "failed" in statuses or statuses == {"passed"}:
                 outcome = min(statuses)
                 break

@@ -3,8 +3,8 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from crossing import TOKEN, actions_logged, experiment, policy_file, register, release, serving, status
-from helpers import steeple_command, wait_until, write
+from crossing import TOKEN, actions_logged, register, release, serving, status
+from helpers import wait_until
 from inputs.release_envs import Crossing
 
 MODEL = "/v2/models/crossing"
@@ -35,8 +35,7 @@ def test_a_bad_candidate_is_rolled_back_within_its_window_and_a_good_one_promote
         "rollout": [{"stage": "shadow", "episodes": 10}, *({"share": each, "episodes": 20} for each in ("25%", "50%"))],
         "monitor": {"rules": {"collision": {"require": "< 5%", "window": 50}}},
     }
-    write("crossing.yaml", experiment(**section))
-    release(0.4, **section)
+    register(0.4)
     stop, seeds, acted = threading.Event(), itertools.count(1), []
 
     def traffic():
@@ -49,9 +48,9 @@ def test_a_bad_candidate_is_rolled_back_within_its_window_and_a_good_one_promote
     with serving("crossing") as server, ThreadPoolExecutor(2) as threads:
         callers = [threads.submit(traffic) for _ in range(2)]
         try:
-            assert steeple_command("release", "crossing.yaml", policy_file(0.79)).returncode == 0
+            release(0.79, **section)
             until(lambda: ("withdrew", 2) in actions_logged())
-            assert steeple_command("release", "crossing.yaml", policy_file(0.58)).returncode == 0
+            release(0.58, **section)
             until(lambda: status().champion == 3 and acted[-20:] == [{3}] * 20)
         finally:
             stop.set()
@@ -95,17 +94,20 @@ def test_a_killed_server_goes_on_with_its_stage_and_is_controlled_with_the_token
 
 
 def test_a_high_risk_action_waits_for_a_person_while_other_requests_go_on():
-    register(0.95, filter="wary", fallback="wait", approval_seconds=3)
+    register(0.95, filter="wary", fallback="wait", approval_seconds=60)
     with serving("crossing", STEEPLE_TOKEN=TOKEN) as server, ThreadPoolExecutor(1) as threads:
-        outcomes = []
-        for approve in (True, False, None):
+        replies = []
+        for approve in (True, False):
             asked = threads.submit(infer, server, [0.75, 0], "risky")
             (waiting,) = wait_until(lambda: server.ask("/control/crossing/actions", token=TOKEN)[1]["actions"])
             assert [waiting[key] for key in ("observation", "action", "reason")] == [[0.75, 0], 1, "heavy traffic"]
             assert infer(server, [0.1, 0], "other")["outputs"][0]["data"] == [1]
-            if approve is not None:
-                answer = {"by": "foreman", "approve": approve}
-                assert server.ask(f"/control/crossing/actions/{waiting['id']}", answer, TOKEN)[0] == 200
-            outcomes.append((asked.result()["outputs"][0]["data"], asked.result()["parameters"]["intervention"]))
+            answer = {"by": "foreman", "approve": approve}
+            assert server.ask(f"/control/crossing/actions/{waiting['id']}", answer, TOKEN)[0] == 200
+            replies.append(asked.result())
+        register(0.95, filter="wary", fallback="wait", approval_seconds=0.1)
+        assert server.ask("/control/crossing", token=TOKEN)[1]["champion"] == 2
+        replies.append(infer(server, [0.75, 0], "unanswered"))
+    outcomes = [(each["outputs"][0]["data"], each["parameters"]["intervention"]) for each in replies]
     assert outcomes == [([1], "approved"), ([0], "high_risk"), ([0], "high_risk")]
     assert [each.get("by") for each in status().interventions] == ["foreman", "foreman", None]

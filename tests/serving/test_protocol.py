@@ -40,7 +40,7 @@ def server(tmp_path_factory):
     changes = {"train__steps": 256, "policy__memory": "gru", "env__frame_stack": 2, "env__action_mask": True}
     for name, data in (
         ("mixed", quick(f"{write('mixed.py', MIXED)}:Mixed", **changes)),
-        ("arm", quick("Pendulum-v1", train__steps=256)),
+        ("arm", quick("Pendulum-v1", train__steps=256, evaluate={"episodes": 1, "every": 256})),
     ):
         policy = trained(data)[0].policy
         for weights in (own := {key: value.copy() for key, value in policy.weights.items()}).values():

@@ -2,9 +2,11 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -28,12 +30,7 @@ ENV = """
 """
 
 
-@pytest.fixture
-def project():
-    write("project/pole.py", ENV)
-    write("project/helper.py", "")
-    write("project/data/table.csv", "1,2")
-    return write("project/e.yaml", quick("pole.py:Pole", env__args={"table": "data/table.csv"}, train__steps=512))
+GIT = ["git", "-C", "project", "-c", "user.name=Test", "-c", "user.email=test@example.org"]
 
 
 def train(source, out="out", **overrides):
@@ -41,12 +38,40 @@ def train(source, out="out", **overrides):
     return steeple.train(source, out=out, overrides=changes, progress=False)
 
 
-def test_a_run_leaves_a_whole_record(project):
-    git = ["git", "-C", "project", "-c", "user.name=Test", "-c", "user.email=test@example.org"]
-    for command in (["init"], ["add", "."], ["commit", "-m", "First"]):
-        subprocess.run([*git, *command], check=True, capture_output=True)
-    write("project/helper.py", "# changed")
-    (run,) = train(project, seed=4).runs
+def new_project():
+    write("project/pole.py", ENV)
+    write("project/helper.py", "")
+    write("project/data/table.csv", "1,2")
+    data = quick("pole.py:Pole", seed=4, env__args={"table": "data/table.csv"}, train__steps=512)
+    return write("project/e.yaml", data)
+
+
+@pytest.fixture
+def project():
+    return new_project()
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    """A project with a change since its commit, trained in its default folder."""
+    with contextlib.chdir(home := tmp_path_factory.mktemp("original")):
+        project = new_project()
+        for command in (["init"], ["add", "."], ["commit", "-m", "First"]):
+            subprocess.run([*GIT, *command], check=True, capture_output=True)
+        write("project/helper.py", "# changed")
+        return home, train(project, out=None)
+
+
+@pytest.fixture
+def trained(original):
+    """A copy of that project, with its results in `out`."""
+    home, result = original
+    shutil.copytree(result.folder, "out")
+    return shutil.copytree(home / "project", Path("project")) / "e.yaml"
+
+
+def test_a_run_leaves_a_whole_record(original, trained):
+    (run,) = original[1].runs
     record = json.loads((run.policy.parent / "record.json").read_text())
 
     assert (record["format"], record["id"], record["seed"], record["status"]) == (1, run.id, 4, "finished")
@@ -58,7 +83,7 @@ def test_a_run_leaves_a_whole_record(project):
     assert usage["cpu_seconds"] > 0
     assert usage["peak_memory"] > 2**26
     assert "updated only 2" in record["warnings"][0]
-    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    commit = subprocess.check_output([*GIT, "rev-parse", "HEAD"], text=True).strip()
     assert provenance["revision"] == {"commit": commit, "dirty": True}
     assert provenance["packages"]["gymnasium"] == gym.__version__
     assert provenance["machine"]["cores"] >= 1
@@ -77,29 +102,27 @@ def test_a_run_leaves_a_whole_record(project):
 
 
 def test_the_environments_warnings_are_recorded_and_said_once():
-    result = train(quick(faulty("Chatty")), train__seeds=2)
+    result = train(quick(faulty("Chatty")), train__seeds=2, train__steps=256, runtime__workers=1)
     assert sum("mind the gap" in warning for warning in result.warnings) == 1
     assert all("mind the gap" in path.read_text() for path in result.folder.glob("runs/*/record.json"))
 
 
-def test_finished_runs_are_kept_when_seeds_are_added(project):
-    first, second = train(project), train(project, train__seeds=2, runtime__workers=1)
-    assert second.runs[0] == first.runs[0]
-    assert [run.seed for run in second.runs] == [0, 1]
+def test_finished_runs_are_kept_when_seeds_are_added(original, trained):
+    (before,), (kept, added) = original[1].runs, train(trained, train__seeds=2, runtime__workers=1).runs
+    assert replace(kept, policy=None) == replace(before, policy=None)
+    assert (kept.seed, added.seed) == (4, 5)
 
 
-def test_changed_settings_or_code_never_mix_with_stored_results(project):
-    first = train(project)
+def test_changed_settings_or_code_never_mix_with_stored_results(trained):
     with pytest.raises(steeple.InputError, match=r"agent\.gamma was 0\.5, and is now 0\.9"):
-        train(project, agent__gamma=0.9)
-    write("project/helper.py", "# changed")
+        train(trained, agent__gamma=0.9)
+    write("project/helper.py", "# changed again")
     with pytest.raises(steeple.InputError, match=r"helper\.py has changed"):
-        train(project)
-    assert first.policy.exists()
+        train(trained)
+    assert len(list(Path().glob("out/runs/*/policy.safetensors"))) == 1
 
 
-@pytest.mark.parametrize("size", [1, 11 * 2**20], ids=["small", "too_large_to_copy"])
-def test_data_that_the_environment_reads_or_imports_late_counts_as_its_code(size):
+def test_data_that_the_environment_reads_or_imports_late_counts_as_its_code():
     reader = """
         from gymnasium.envs.classic_control import CartPoleEnv
 
@@ -110,23 +133,22 @@ def test_data_that_the_environment_reads_or_imports_late_counts_as_its_code(size
                 self.steps += 1
                 if self.steps == 30:
                     import late
-                    open("table.bin", "rb").close()
+                    open("small.bin", "rb").close()
+                    open("large.bin", "rb").close()
                     open("log.txt", "a").write("x")
                     open("log.txt").close()
                 return super().step(action)
     """
     write("reader.py", reader)
     write("late.py", "")
-    write("table.bin", "a" * size)
-    data = quick("reader.py:Pole", train__steps=256)
-    train(data)
-    assert {path.name for path in Path("out/source").iterdir()} == {
-        "reader.py",
-        "late.py",
-        *["table.bin"] * (size == 1),
-    }
-    write("table.bin", "b" * size)
-    with pytest.raises(steeple.InputError, match=r"\(code table\.bin has changed\)"):
+    sizes = {"small.bin": 1, "large.bin": 11 * 2**20}
+    for name, size in sizes.items():
+        write(name, "a" * size)
+    train(data := quick("reader.py:Pole", train__steps=256))
+    assert {path.name for path in Path("out/source").iterdir()} == {"reader.py", "late.py", "small.bin"}
+    for name, size in sizes.items():
+        write(name, "b" * size)
+    with pytest.raises(steeple.InputError, match=r"\(code large\.bin has changed; code small\.bin has changed\)"):
         train(data)
 
 
@@ -142,7 +164,8 @@ def test_a_script_continues_its_folder_whatever_order_its_sets_are_in():
                 assert "alpha" in KINDS and "x" in {"x", "y", "z"}
                 return super().step(action)
 
-        steeple.train({"env": Pole, "train": {"steps": 8}, "evaluate": {"episodes": 1}}, out="out")
+        small = {"agent.n_steps": 32, "train.steps": 256, "evaluate.episodes": 1}
+        steeple.train(Pole, overrides=small, out="out")
     """
 
     def run(hash_seed, kind):
@@ -154,9 +177,9 @@ def test_a_script_continues_its_folder_whatever_order_its_sets_are_in():
     assert "Pole has changed" in run("2", "omega")
 
 
-def test_the_default_folder_follows_the_experiment(project):
-    folders = [train(project, out=None, seed=seed).folder for seed in (0, 0, 1)]
-    assert folders[0] == folders[1] != folders[2]
+def test_the_default_folder_follows_the_experiment(original, trained):
+    folders = [train(trained, out=None, seed=seed).folder.name for seed in (4, 5)]
+    assert original[1].folder.name == folders[0] != folders[1]
 
 
 def test_a_folder_with_only_failures_takes_the_mended_experiment(project):
@@ -176,12 +199,11 @@ def test_folders_that_are_not_ours_to_write_are_left_alone(project):
         train(project, out="busy")
 
 
-def test_a_newer_or_damaged_database_is_refused(project):
-    train(project)
+def test_a_newer_or_damaged_database_is_refused(trained):
     with contextlib.closing(sqlite3.connect("out/steeple.db")) as db, db:
         db.execute("UPDATE steeple_format SET version = 99")
     with pytest.raises(steeple.InputError, match="format 99"):
-        train(project)
+        train(trained)
     write("damaged/steeple.db", "not a database" * 99)
     with pytest.raises(StorageError, match="not a database"):
-        train(project, out="damaged")
+        train(trained, out="damaged")

@@ -1,4 +1,4 @@
-"""`storage:` against real PostgreSQL and MariaDB servers."""
+"""`storage:` and the registry against real PostgreSQL and MariaDB servers."""
 
 import json
 import shutil
@@ -7,6 +7,7 @@ import subprocess
 import sys
 import urllib.parse
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -18,8 +19,10 @@ from steeple.spec.load import load_experiment
 from steeple.spec.storage import read_url, without_passwords
 from steeple.store.archive import Archive
 from steeple.store.records import Ending, TrialRecord, Usage
+from steeple.store.registry import Registry
 from steeple.training.diagnostics import LogPoint
 
+from crossing import actions_logged, drive, register, status
 from helpers import STEEPLE, problems, quick, records, wait_until, write
 from servers import PASSWORD, MariaDB, PostgreSQL
 
@@ -28,6 +31,7 @@ SEARCH = quick(
     "CartPole-v1",
     agent__learning_rate="tune",
     train__steps=2560,
+    evaluate__episodes=2,
     search={"budget": 5, "confirm_seeds": 2},
     runtime={"workers": 1},
 )
@@ -155,16 +159,41 @@ def test_a_commit_whose_answer_is_lost_is_not_made_twice(server, password):
     assert server.query(f"SELECT count(*) FROM steeple_log WHERE run_id = '{run.id}'") == [(1,)]
 
 
-def test_a_wrong_password_or_another_database_than_before_is_refused(server, monkeypatch):
+def test_a_wrong_password_or_another_database_than_before_is_refused(server, on_sqlite, monkeypatch):
     monkeypatch.setenv("MINE", "wr0ng")
-    data = quick("CartPole-v1", train__steps=8)
+    data = SEARCH | {"storage": server.url.replace("@", ":${MINE}@")}
     with pytest.raises(steeple.InputError, match="cannot be opened") as caught:
-        steeple.train(data | {"storage": server.url.replace("@", ":${MINE}@")}, out="moved")
+        steeple.tune(data, out="moved")
     assert "wr0ng" not in str(caught.value)
-    steeple.train(data, out="moved", progress=False)
+    shutil.copytree(on_sqlite["folder"], "moved", dirs_exist_ok=True)
     monkeypatch.setenv("MINE", PASSWORD)
     with pytest.raises(steeple.InputError, match="has no record of"):
-        steeple.train(data | {"storage": server.url.replace("@", ":${MINE}@")}, out="moved")
+        steeple.tune(data, out="moved")
+
+
+def roll_out_and_back(place):
+    register(0.5, place=place)
+    with ThreadPoolExecutor(4) as threads:
+        assert sorted(threads.map(lambda _: register(0.7, place=place), range(6))) == [2, 3, 4, 5, 6, 7]
+    register(0.95, place=place, rollout=["50%"], monitor={"catastrophic": "collision"})
+    with steeple.deploy("crossing", registry=place) as deployment:
+        drive(deployment, 120)
+    steeple.rollback("crossing", registry=place, why="naïve \0 \ud800 🙂")
+    assert actions_logged(registry=place)[-2:] == [("withdrew", 8), ("rolled back to", 6)]
+    found = status(registry=place)
+    assert found.audit_intact
+    steps = steeple.replay_incident("crossing", found.incidents[0].id, registry=place).steps
+    assert {each["same"] for each in steps} == {True}
+
+
+def test_a_registry_in_a_file_keeps_a_whole_rollout_and_orders_writers():
+    roll_out_and_back("registry.db")
+
+
+def test_a_registry_in_a_server_does_the_same_and_shows_no_password(server):
+    roll_out_and_back(place := server.full_url.render_as_string(hide_password=False))
+    with Registry(place) as registry:
+        assert "s3cret" not in registry.name
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,12 @@ import pytest
 import steeple
 from steeple.web.workspace import Workspace
 
-from browsing import site_of
-from helpers import steeple_command, write
+from browsing import command_in
+from crossing import command
+from helpers import write
 
 SECRET = "env: CartPole-v1  # not for the page"
-TINY = {"train.steps": 64, "evaluate.episodes": 1, "runtime.workers": 1}
+TINY = {"agent.n_steps": 32, "train.steps": 256, "evaluate.episodes": 1, "runtime.workers": 1}
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +26,7 @@ def site(tmp_path_factory):
     steeple.train(around / "work/pole.yaml", out=around / "work/runs/pole", overrides=TINY, progress=False)
     for link, target in {"link.yaml": "secret.yaml", "up": ".", "runs/pole/link.html": "secret.html"}.items():
         (around / "work" / link).symlink_to(around / target)
-    with site_of(around / "work") as site:
+    with command_in(around / "work") as site:
         yield site
 
 
@@ -133,5 +134,5 @@ def test_an_upload_stays_inside_and_loses_nothing(site):
 
 def test_a_missing_folder_or_a_taken_port_is_a_clear_error(site):
     for args, words in ((["nowhere"], "There is no folder"), (["--port", site.port], "Pass another to --port")):
-        done = steeple_command("ui", "--no-browser", *args)
-        assert (done.returncode, words in done.stderr) == (2, True)
+        done = command("ui", "--no-browser", *args)
+        assert (done.exit_code, words in done.stderr) == (2, True)

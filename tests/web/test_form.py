@@ -1,5 +1,6 @@
 """The form and the YAML stay in step, and what is wrong shows at its field."""
 
+import os
 import re
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 from steeple import InputError
 from steeple.agents import ALGORITHMS
 from steeple.spec.document import key_path
+from steeple.spec.load import load_experiment
+from steeple.store.archive import Archive
 from steeple.web.draft import Draft, first_text
 from steeple.web.splice import with_value, without
 from steeple.web.workspace import Workspace
@@ -28,6 +31,17 @@ policy:
 scenarios:
   noisy: {observation_noise: 0.1}
 """
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("drafts")
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(home, monkeypatch):
+    """One for all, since an environment's signature is read once for each folder."""
+    monkeypatch.chdir(home)
 
 
 def draft_of(text):
@@ -154,8 +168,7 @@ def site(tmp_path_factory):
 
 def sent(site, action, text, name="pole.yaml", **form):
     write(site.folder / name, OWN)
-    seen = re.search(r'name="seen" value="(\w+)"', site.ask(f"/settings/{name}").body)[1]
-    return site.ask(f"/settings/{name}", {"do": action, "yaml": text, "shown": text, "seen": seen} | form)
+    return site.ask(f"/settings/{name}", {"do": action, "yaml": text, "shown": text, "seen": OWN} | form)
 
 
 def test_errors_appear_at_their_fields_and_nothing_is_written(site):
@@ -182,11 +195,31 @@ def test_saving_and_downloading_give_the_text_and_a_change_from_elsewhere_is_not
     assert (site.folder / "pole.yaml").read_text() == mine
 
 
+def test_a_start_shows_any_new_warning_first_and_takes_the_folder_of_the_command(site, monkeypatch):
+    launched = []
+    monkeypatch.setattr(
+        "steeple.web.jobs._launch", lambda _, folder, __, progress: launched.append(progress(os.getpid()))
+    )
+    text = "env: CartPole-v1\nevaluate: {every: 1M}\nsearch: {method: tpe, population: 4}\n"
+    held = sent(site, "tune", text)
+    assert "Nothing has been started" in held.text
+    assert ">pole.yaml:3: search.population: has no effect" in held.text
+    warned = re.findall(r'name="warned" value="(\w+)"', held.body)
+    assert (len(warned), sent(site, "tune", text, warned=warned[:1]).status) == (2, 200)
+    assert (launched, (site.folder / "pole.yaml").read_text()) == ([], OWN)
+
+    started = sent(site, "tune", text, warned=warned)
+    experiment = load_experiment(site.folder / "pole.yaml", searching=True)
+    assert started.headers["location"] == f"/job/runs/{Archive(experiment, 'tune', None).folder.name}"
+    assert [(each.name, each.origin) for each in launched] == [("pole", experiment.origin)]
+
+
 def test_a_windows_file_stays_one_and_a_search_with_no_tick_is_spelt_out(site):
     (file := site.folder / "windows.yaml").write_bytes(b"\xef\xbb\xbfenv: CartPole-v1\r\nseed: 1\r\n")
     page, text = site.ask("/settings/windows.yaml").body, "env: CartPole-v1\nseed: 1\n"
     assert "tuning searches the usual settings: learning_rate" in page
-    form = {"do": "save", "yaml": text, "shown": text, "seen": re.search(r'name="seen" value="(\w+)"', page)[1]}
+    assert f'name="seen" value="{text}"' in page
+    form = dict.fromkeys(("yaml", "shown", "seen"), text.replace("\n", "\r\n")) | {"do": "save"}  # As a browser sends.
     site.ask("/settings/windows.yaml", form | {"seed:value": "2"})
     assert file.read_bytes() == b"\xef\xbb\xbfenv: CartPole-v1\r\nseed: 2\r\n"
 

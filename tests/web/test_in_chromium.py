@@ -1,5 +1,6 @@
 """The page as a person uses it."""
 
+import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,12 +14,13 @@ import steeple
 
 from browsing import MARKUP, site_of
 from crossing import drive, register, status
-from helpers import write
+from helpers import quick, write
 
 LAPTOP, TABLET = {"width": 1280, "height": 720}, {"width": 768, "height": 1024}
 NAMELESS = """[...document.querySelectorAll('main :is(a, button, input, select, textarea, summary, img)')]
     .filter(each => each.type !== 'hidden' && !(each.labels?.length || each.ariaLabel || each.alt
         || each.matches('a, button, summary') && each.textContent.trim())).map(each => each.outerHTML)"""
+SHORT_RESTS = "{ const wait = setTimeout; window.setTimeout = (then, ms) => wait(then, Math.min(ms, 1500)); }"
 
 
 @pytest.fixture
@@ -29,6 +31,7 @@ def visit(browser):
     def visit(folder):
         page, errors, requests = browser.new_page(viewport=LAPTOP), [], []
         page.set_default_timeout(90_000)
+        page.add_init_script(SHORT_RESTS)  # On a busy machine it would rest 15 s between updates.
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda said: "Content Security Policy" in said.text and errors.append(said.text))
         page.on("request", lambda request: requests.append(request.url))
@@ -79,17 +82,19 @@ def test_from_an_empty_folder_to_a_tuned_cartpole_agent_and_its_report(visit):
         sound(page)
 
         page.get_by_text("Choose the settings").click()
-        for name, value in (("budget", "3"), ("confirm_seeds", "2"), ("steps", "lots")):
+        for name, value in (("budget", "2"), ("confirm_seeds", "2"), ("n_steps", "64"), ("steps", "lots")):
             page.get_by_role("textbox", name=name, exact=True).fill(value)
         expect(page.get_by_role("group", name="steps", exact=True)).to_contain_text("must be a whole number")
-        page.get_by_role("textbox", name="steps", exact=True).fill("50k")
+        page.get_by_role("textbox", name="steps", exact=True).fill("16k")
         page.get_by_label("Tune activation").check()
+        expect(page.locator("#yaml")).to_have_value(re.compile(r"activation: \{choose: \["))
+        page.fill("#yaml", page.input_value("#yaml") + "evaluate: {episodes: 4}\nruntime: {workers: 1}\n")
         sound(page)
         assert "activation: {choose: [" in Path(downloaded(page, "Download YAML")).read_text()
 
         page.get_by_role("button", name="Start tuning").click()
-        page.wait_for_selector("#curves .scatterlayer path")
         expect(page.get_by_role("button", name="Stop")).to_be_visible()
+        page.wait_for_selector("#curves .scatterlayer path")
         page.get_by_text("Watch it play").click(timeout=400_000)
         page.wait_for_function("() => document.querySelector('video')?.videoWidth > 0")
         sound(page)
@@ -195,8 +200,8 @@ def test_an_own_file_is_added_and_its_fault_and_its_words_are_shown_as_text(visi
 def test_two_experiments_are_compared_whatever_their_names(visit):
     names = ["<img src=x onerror=window.ran=1>", "50% #2 & é?"]
     for name, rate in zip(names, (1e-6, 3e-3), strict=True):
-        data = {"env": "CartPole-v1", "agent": {"learning_rate": rate, "n_steps": 32}, "runtime": {"workers": 1}}
-        steeple.train(data, out=name, overrides={"train.steps": 1024, "train.seeds": 2}, progress=False)
+        data = quick("CartPole-v1", agent__learning_rate=rate, train={"steps": 512, "seeds": 2}, runtime__workers=1)
+        steeple.train(data, out=name, progress=False)
     with visit(".") as page:
         page.get_by_role("button", name="Compare").click()
         expect(page.locator(".problem")).to_contain_text("Tick two")

@@ -11,8 +11,8 @@ import steeple
 from steeple.report.bulletin import Owner, read_progress
 from steeple.store.folder import Folder
 
-from browsing import site_of
-from helpers import STEEPLE, is_gone, records, wait_until, write
+from browsing import command_in, site_of
+from helpers import STEEPLE, is_gone, quick, records, wait_until, write
 
 GATED = """
     import os, time
@@ -54,7 +54,7 @@ def shown(site, path, *words):
 
 
 def test_a_job_outlives_the_server_stops_and_resumes_although_its_file_has_changed(work):
-    with site_of(work) as first:
+    with command_in(work) as first:
         form = {"do": "tune", "yaml": SEARCH, "shown": SEARCH}
         job = first.ask("/settings/search.yaml", form).headers["location"]
         folder = Folder(work / job.removeprefix("/job/"))
@@ -70,7 +70,9 @@ def test_a_job_outlives_the_server_stops_and_resumes_although_its_file_has_chang
             done = {each["id"] for each in records(folder.path) if each["status"] == "finished"}
             write(work / "open", ""), write(work / "search.yaml", "env: Acrobot-v1")
             site.ask(job, {"do": "resume"})
-            assert "Change the settings" not in shown(site, job, "Open the report", "6 trials")
+            page = shown(site, job, "Open the report", "Download the policy", "6 trials")
+            assert "Change the settings" not in page
+            assert "Watch it play" not in page, "it takes no render_mode"
     assert set() < done < {each["id"] for each in records(folder.path) if each["status"] == "finished"}
 
 
@@ -93,7 +95,7 @@ def test_a_job_from_the_command_line_is_followed_with_its_failures_and_its_death
 
 
 def test_a_progress_file_cannot_point_stop_at_another_process_and_a_damaged_one_hides_no_result(work):
-    steeple.train({"env": "CartPole-v1", "train": {"steps": 64}}, out=work / "done", progress=False)
+    steeple.train(quick("CartPole-v1", train__steps=256), out=work / "done", progress=False)
     folder = Folder(work / "done")
     with site_of(work) as site, subprocess.Popen(["sleep", "60"]) as bystander:
         replace(read_progress(folder), state="running", owner=Owner.of(bystander.pid)).post(folder)

@@ -27,7 +27,7 @@ from steeple.report.release_text import card_page
 from steeple.spec.load import load_experiment
 from steeple.spec.release import usual_name
 from steeple.spec.source import Overrides, Source
-from steeple.store.registry import Registry
+from steeple.store.registry import NoRegistry, Registry
 
 
 def release(
@@ -66,8 +66,11 @@ def release(
         raise InputError('There are no gates to pass. Add a section such as `release: {gates: {return: "> 400"}}`.')
     named = plain_name(name) if name else loaded.release.name or usual_name(loaded.name)
     asked = Asked(named, sources, person(by), why, gates, dry_run)
-    absent = dry_run and Registry.is_absent(registry)
-    with nullcontext() if absent else Registry(registry, create=not dry_run) as opened:
+    try:
+        opened = Registry(registry, create=not dry_run)
+    except NoRegistry:  # A dry run begins none.
+        opened = None
+    with opened or nullcontext():
         result = release_policy(loaded, asked, opened, lambda text: print(text, file=sys.stderr) if progress else None)
     if not result.passed:
         raise NotMet(result.verdict, result)

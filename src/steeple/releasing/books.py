@@ -14,13 +14,13 @@ import numpy as np
 from steeple.releasing import rollout
 from steeple.releasing.alerts import interventions
 from steeple.releasing.episode import Recording
-from steeple.releasing.live import Live, Outbox, Raised, drain
-from steeple.releasing.monitor import Alarm, against_baseline, broken_rule
-from steeple.releasing.stages import MOST_IN_A_STAGE, Trial, values
+from steeple.releasing.live import Alarm, Live, Outbox, Raised, drain
+from steeple.releasing.monitor import against_baseline, broken_rule
+from steeple.releasing.stages import MOST_IN_A_STAGE, StageJudge, values
 from steeple.releasing.version import Running
 from steeple.spec.release import MAX_REPLAYS, ReleaseSettings
 from steeple.store.registry import Change
-from steeple.store.service import ACTING, KEPT_EVENTS, STAGED, Ended, Incident, Role, Service, Unfinished
+from steeple.store.service import ACTING, KEPT_EVENTS, STAGED, Ended, Role, Service, Unfinished
 
 _FEWEST_KEPT, _MOST_HELD, _RECORDED_AT_ONCE = 2000, 20_000, 50
 _REFRESH_SECONDS, _CALM_WINDOWS = 20, 5
@@ -108,7 +108,7 @@ class Books:
             history = self._history.get(state.champion or 0)
             own, champions = self._history[candidate.number].of(*STAGED), history.of("champion") if history else []
             unfinished = service.unfinished_of(candidate.number)
-            checks = Trial(candidate.version, step, state.stage, own, champions, unfinished).checks()
+            checks = StageJudge(candidate.version, step, state.stage, own, champions, unfinished).checks()
             if failed := next((each for each in checks if each.status == "failed"), None):
                 alarm = Alarm("stage", failed.name, failed.sentence)
                 raised.append(self._record(change, service, self._raised(candidate, alarm)))
@@ -132,7 +132,7 @@ class Books:
         done = {each[:3] for version in replaying for each in service.episodes(version, role="replay")}
         return [each for each in self.ended if each[0][:3] not in done]
 
-    def _read(self, service: Service, running: Running) -> "_History":
+    def _read(self, service: Service, running: Running) -> _History:
         """Other processes may serve the same model, so the registry has the episodes and not we."""
         history = self._history.get(running.number) or _History(running.settings)
         history.extend(service.episodes(running.number, history.last))
@@ -142,9 +142,9 @@ class Books:
         number, monitor, alarms = running.number, running.settings.monitor, list[Alarm | None]()
         episodes = self._history[number].of(*ACTING)[-episodes_kept(running.settings, "champion") :]
         for figure, rule in monitor.rules.items():
-            last = service.incidents(1, version=number, kind="rule", subject=figure)
-            fresh = [each for each in episodes if each.id > last[0].through] if last else episodes
-            alarms.append(broken_rule(figure, rule, fresh, first=not last))
+            last = service.rule_broken_through(number, figure)
+            fresh = [each for each in episodes if each.id > (last or 0)]
+            alarms.append(broken_rule(figure, rule, fresh, first=last is None))
         through, before = service.window(number)
         if len(window := [each for each in episodes[-monitor.window :] if each.id > through]) == monitor.window:
             sketches = [np.frombuffer(each, "<f4") for each in service.sketches(number, window[0].id, window[-1].id)]
@@ -161,13 +161,12 @@ class Books:
 
     def _raised(self, running: Running, alarm: Alarm) -> Raised:
         live = self._examples.get((running.number, alarm.subject)) or self._examples.get((running.number, None))
-        recording, history = _of(live) if live else None, self._history[running.number]
-        conditions = recording.about["conditions"] if recording else {}
-        return Raised(running, Incident(running.number, *alarm, conditions, history.last), recording)
+        return Raised.of(running, alarm, _of(live) if live else None)
 
     def _record(self, change: Change, service: Service, raised: Raised) -> Raised:
-        incident, state = raised.incident, change.state
-        number = service.add_incident(incident, raised.recording.to_bytes() if raised.recording else None)
+        incident, state, history = raised.incident, change.state, self._history.get(raised.incident.version)
+        steps = raised.recording.to_bytes() if raised.recording else None
+        number = service.add_incident(incident, steps, history.last if history else 0)
         why = f"Incident {number}. {incident.message}"
         # If the world has changed, every version will fail in turn. One step back is as far as is safe to guess.
         may_go_back = raised.running.settings.monitor.rollback and state.earlier and not state.restored

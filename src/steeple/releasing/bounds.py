@@ -11,7 +11,7 @@ import numpy as np
 from steeple.spec.goals import Bound
 from steeple.stats import exact_interval, mean_interval
 
-FEWEST = 10
+_FEWEST = 10
 """Episodes from which a t bound is believed."""
 DISPROOF = 0.999
 """The confidence that it takes to fail a running stage, which is looked at again and again."""
@@ -69,7 +69,7 @@ def estimate(values: Sequence[float], confidence: float, *, signed: bool = False
     if not signed and ((x == 0) | (x == 1)).all():
         rate = exact_interval(int(x.sum()), n, confidence=both)
         return Estimate(rate.value, rate.low or 0.0, rate.high or 0.0, n)
-    if n < FEWEST:
+    if n < _FEWEST:
         return Estimate(float(x.mean()), -math.inf, math.inf, n)
     plain = mean_interval(x, confidence=both)
     half = max((plain.high or 0) - plain.value, NormalDist().inv_cdf(confidence) * spread / math.sqrt(n))
@@ -87,6 +87,11 @@ def estimate(values: Sequence[float], confidence: float, *, signed: bool = False
 def clean_episodes_needed(limit: float, confidence: float) -> int:
     """To show that a rate is under `limit`: 299 for 1% at 95%."""
     return math.floor(math.log(1 - confidence) / math.log1p(-limit)) + 1
+
+
+def no_worse_by(margin: float) -> Bound:
+    """On a gain over the champion. It is rounded as it will be shown."""
+    return Bound(">=", float(f"{0 - margin:.4g}"))
 
 
 def prove(name: str, values: Sequence[float], bound: Bound, confidence: float) -> Check:

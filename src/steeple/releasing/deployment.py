@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from steeple.errors import InputError
-from steeple.files import Place, as_path, strict_json
+from steeple.files import Place, as_path
 from steeple.policy.file import SB3
 from steeple.releasing.dispatch import Dispatcher
 from steeple.releasing.names import Wanted
@@ -53,7 +53,7 @@ class Deployment:
         self,
         observation: Any,
         *,
-        episode: str | int = SOLE,
+        episode: str | int | None = None,
         start: bool = False,
         action_masks: Any = None,
         conditions: Mapping[str, Any] | None = None,
@@ -70,9 +70,7 @@ class Deployment:
             NoAction: The policy failed, and so did the fallback or there is none.
         """
         dispatcher = self._ready()
-        turn = dispatcher.propose(observation, action_masks, str(episode), start=start)
-        if conditions:
-            turn.live.describe(strict_json(dict(conditions)))
+        turn = dispatcher.propose(observation, action_masks, _key(episode), conditions, start=start)
         answer: bool | str = False
         if self._approve and turn.decision.intervention == "high_risk":
             seen = turn.live.running.policy.observations.rebuild(turn.seen.raw[0])
@@ -88,7 +86,7 @@ class Deployment:
         truncated: bool = False,
         info: Mapping[str, Any] | None = None,
         *,
-        episode: str | int = SOLE,
+        episode: str | int | None = None,
     ) -> None:
         """What came of the latest actions, as `env.step` gives it. The experiment's `metrics` are read from `info`."""
         try:
@@ -97,7 +95,7 @@ class Deployment:
             raise InputError(f"The reward is {reward!r:.100}, but must be one number.") from None
         if not isinstance(info, Mapping | None):
             raise InputError(f"info is {info!r:.100}, but must be a dict.")
-        self._ready().hear(str(episode), reward, info or {}, ended=bool(terminated or truncated))
+        self._ready().hear(_key(episode), reward, info or {}, ended=bool(terminated or truncated))
 
     def sync(self) -> None:
         """Do now what otherwise happens twice a second: write the records, judge them, and follow the registry."""
@@ -122,3 +120,7 @@ class Deployment:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _key(episode: str | int | None) -> str:
+    return SOLE if episode is None else str(episode)

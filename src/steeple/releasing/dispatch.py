@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 
 from steeple.envs.metrics import Meter, Unmeasurable
 from steeple.errors import InputError, NoAction
+from steeple.files import strict_json
 from steeple.releasing.episode import Course
 from steeple.releasing.guard import Decision, Memory, Seen
-from steeple.releasing.live import Live, Outbox, Raised, View
+from steeple.releasing.live import Alarm, Live, Outbox, Raised, View
 from steeple.releasing.roster import MOST_OPEN, SOLE, Roster
 from steeple.releasing.shadow import Shadow
 from steeple.releasing.version import Running
 from steeple.spaces.layout import Array
-from steeple.store.service import Incident, Unfinished
+from steeple.store.service import Unfinished
+
+_LONGEST_CONDITIONS = 4096
 
 
 class UnknownEpisode(InputError):
@@ -43,17 +46,28 @@ class Dispatcher:
         self._lock = threading.RLock()
 
     def propose(
-        self, observation: Any, masks: Any, key: str | None, *, start: bool = False, steady: bool = False
+        self,
+        observation: Any,
+        masks: Any,
+        key: str | None,
+        conditions: Mapping[str, Any] | None,
+        *,
+        start: bool = False,
+        steady: bool = False,
     ) -> Turn:
         """A `key` of None belongs to no episode. Such a decision, and a `steady` episode, are the champion's."""
         with self._lock:
             began, old = time.perf_counter(), self.open.get(key)  # type: ignore[arg-type]
-            live = old if old and not (start or old.last or old.running.withdrawn) else None
+            going_on = old if old and not (start or old.last) else None
+            live = going_on if going_on and not going_on.running.withdrawn else None
             reader = live.running if live else self.view.champion
             raw, mask, frame, _ = reader.policy.read(observation, masks)
             if len(raw) != 1:
                 raise InputError(f"This takes one observation, not a batch of {len(raw)}. Give each its own episode.")
+            joined = None if conditions is None else _joined(going_on.conditions if going_on else {}, conditions)
             live = live or self._begin(key, start=start, steady=steady)
+            if joined:
+                live.conditions = joined
             seen, running = Seen(raw, mask), live.running
             decision = running.guard.decide(seen, live.course.memory, frame if running is reader else None)
             return Turn(live, seen, decision, time.perf_counter() - began)
@@ -144,7 +158,7 @@ class Dispatcher:
                 self._reported.append((key, metric.name))
                 told = f"{metric.name} was {value:g} in {f'episode {key!r}' if key != SOLE else 'an episode'}."
                 told += " Which version played it is not known here." * (not known)
-                self._alarm(running, live, "catastrophe", metric.name, told, known=known)
+                self._alarm(running, live, Alarm("catastrophe", metric.name, told), known=known)
 
     def _begin(self, key: str | None, *, start: bool, steady: bool) -> Live:
         view = self.view
@@ -177,25 +191,26 @@ class Dispatcher:
 
     def _faulted(self, live: Live, course: Course, reason: str) -> None:
         if self.outbox.is_news(course.running):
-            self._alarm(course.running, live, "fault", "error", reason, course=course)
+            self._alarm(course.running, live, Alarm("fault", "error", reason), course=course)
 
     def _alarm(
-        self,
-        running: Running,
-        live: Live | None,
-        kind: str,
-        subject: str,
-        message: str,
-        *,
-        course: Course | None = None,
-        known: bool = True,
+        self, running: Running, live: Live | None, alarm: Alarm, *, course: Course | None = None, known: bool = True
     ) -> None:
         """A candidate stops acting here and now, before the registry hears."""
         if running is self.view.candidate:
             running.withdrawn = True
         if live:
-            live.alerted += (subject,)
+            live.alerted += (alarm.subject,)
         course = course or (live.course if live else None)
         recording = course.recording(live.key or "", live.conditions) if live and course and course.length else None
-        incident = Incident(running.number, kind, subject, message, recording.about["conditions"] if recording else {})
-        self.outbox.add_alarm(Raised(running, incident, recording, known and (not live or live.own_doing)))
+        self.outbox.add_alarm(Raised.of(running, alarm, recording, known and (not live or live.own_doing)))
+
+
+def _joined(known: dict[str, Any], conditions: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        joined: dict[str, Any] = known | strict_json({**conditions})
+    except (TypeError, ValueError, RecursionError):
+        raise InputError(f"conditions is {conditions!r:.100}, but must be a dict of plain values by name.") from None
+    if len(str(joined)) > _LONGEST_CONDITIONS:
+        raise InputError(f"An episode's conditions may have up to {_LONGEST_CONDITIONS} characters in all.")
+    return joined

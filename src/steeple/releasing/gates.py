@@ -10,7 +10,7 @@ import numpy as np
 
 from steeple.envs.faults import summary
 from steeple.errors import SteepleError
-from steeple.releasing.bounds import DISPROOF, FEW_TIMEOUTS, Check, disproof, estimate, judge, prove
+from steeple.releasing.bounds import DISPROOF, FEW_TIMEOUTS, Check, disproof, estimate, judge, no_worse_by, prove
 from steeple.releasing.bouts import Outcome
 from steeple.releasing.probe import Probed
 from steeple.spec.goals import Bound
@@ -149,10 +149,10 @@ class Gates(NamedTuple):
         ours, before = np.array(both)
         gains, gained = sign * (ours - before), f"gain in {figure} over the champion"
         for scenario, own, old in zip(played, gains, before, strict=True):
-            least = Bound(">=", float(f"{0 - self.margin(old):.4g}"))
+            least = no_worse_by(self.margin(old))
             if failed := disproof(name, estimate(own, DISPROOF, signed=True), least):
                 return replace(failed, evidence=f"in {scenario}, the {gained} is {failed.evidence}")
-        confidence, least = self.settings.confidence, Bound(">=", float(f"{0 - self.margin(before.ravel()):.4g}"))
+        confidence, least = self.settings.confidence, no_worse_by(self.margin(before.ravel()))
         found = estimate(gains.mean(axis=0), confidence, signed=True)
         check = judge(name, found, least, confidence, "Play more episodes, or allow more in release.regression")
         return replace(check, evidence=f"the {gained} is {check.evidence}")

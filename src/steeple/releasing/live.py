@@ -5,12 +5,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from steeple.envs.metrics import Meter
-from steeple.errors import InputError
 from steeple.releasing.episode import Course, Recording
 from steeple.releasing.guard import Decision
 from steeple.releasing.version import Running
@@ -20,7 +19,7 @@ from steeple.store.provenance import now
 from steeple.store.service import KEPT_EVENTS, Ended, EventKind, Incident, Role, Unfinished
 
 _MOST_EPISODES, _MOST_ALARMS = 20_000, 1000
-_QUIET_SECONDS, _LONGEST_CONDITIONS = 60, 4096
+_QUIET_SECONDS = 60
 
 
 class View(NamedTuple):
@@ -78,11 +77,11 @@ class Live:
             self.running.number, self.stage, {name: figures[name] for name in lasting if figures.get(name, 0) > 0}
         )
 
-    def describe(self, conditions: dict[str, Any]) -> None:
-        """Add to its conditions."""
-        if len(str(joined := self.conditions | conditions)) > _LONGEST_CONDITIONS:
-            raise InputError(f"An episode's conditions may have up to {_LONGEST_CONDITIONS} characters in all.")
-        self.conditions = joined
+
+class Alarm(NamedTuple):
+    kind: str
+    subject: str
+    message: str
 
 
 class Raised(NamedTuple):
@@ -91,6 +90,11 @@ class Raised(NamedTuple):
     recording: Recording | None
     own_doing: bool = True
     announced: bool = False
+
+    @classmethod
+    def of(cls, running: Running, alarm: Alarm, recording: Recording | None = None, own_doing: bool = True) -> Self:
+        conditions = recording.about["conditions"] if recording else {}
+        return cls(running, Incident(running.number, *alarm, conditions), recording, own_doing)
 
 
 class Outbox:

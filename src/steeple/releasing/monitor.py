@@ -1,11 +1,11 @@
 """Watching a version's episodes in service: against the user's rules, and against its validated baseline."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from steeple.releasing.drift import shifts
+from steeple.releasing.live import Alarm
 from steeple.releasing.stages import values
 from steeple.releasing.version import Running
 from steeple.spaces.layout import Array
@@ -17,12 +17,6 @@ _DRIFT_RISK, _FIGURE_RISK = 0.005, 0.002
 """Of a false alarm in one window."""
 _FEWEST, _NAMED = 10, 3
 _SLOWER, _NOTICED_MS = 20, 5.0
-
-
-class Alarm(NamedTuple):
-    kind: str
-    subject: str
-    message: str
 
 
 def broken_rule(figure: str, rule: Rule, episodes: Sequence[Ended], *, first: bool) -> Alarm | None:

@@ -47,7 +47,7 @@ class ReleaseResult(Result):
 class Asked(NamedTuple):
     name: str
     sources: Sequence[str]
-    who: str
+    by: str
     why: str | None
     overrides: Sequence[str]
     """Of gates."""
@@ -100,7 +100,7 @@ def release_policy(
             with registry.changing(name, create=True) as change:
                 names = ", ".join(each.name for each in stopping)
                 why = f"Policy {digest(entrant.version.policy)[:12]} did not pass {names}."
-                change.log(asked.who, "refused", None, why + rollout.evidence(stopping))
+                change.log(asked.by, "refused", None, why + rollout.evidence(stopping))
         kinds = {kind: ", ".join(each.name for each in stopping if each.status == kind) for kind in _STOPPING}
         return result(None, " ".join(["Not released.", *(f"{k.capitalize()}: {n}." for k, n in kinds.items() if n)]))
     if asked.dry_run or not registry:
@@ -112,8 +112,8 @@ def release_policy(
     old = values_of(before, release.monitor.baseline, aim.figure) if before and not waived else []
     proven = {each.name for each in checks if each.status == "passed"}
     about = entrant.version.about | {
-        "created": now(),
-        "author": asked.who,
+        "time": now(),
+        "by": asked.by,
         "why": asked.why,
         "identity": identity,
         "policy_sha256": digest(entrant.version.policy),
@@ -134,10 +134,10 @@ def release_policy(
         if change.state.champion != state.champion:
             raise InputError(f"{name}'s champion changed while the gates were run. Run the same command again.")
         number = change.add_version(version.stored())
-        change.log(asked.who, "registered", number, asked.why or "It passed the gates.")
+        change.log(asked.by, "registered", number, asked.why or "It passed the gates.")
         if overridden := [each for each in checks if each.status == "overridden"]:
-            change.log(asked.who, "overrode", number, f"{asked.why} ({_listed(overridden)})")
-        rollout.begin(change, number, release.stages, asked.who)
+            change.log(asked.by, "overrode", number, f"{asked.why} ({_listed(overridden)})")
+        rollout.begin(change, number, release.stages, asked.by)
     return result(number, f"Registered version {number} of {name}. {rollout.standing(name, change.state)}")
 
 

@@ -23,37 +23,37 @@ def stage_of(state: State, ahead: int = 0) -> Step | None:
     return Step.model_validate(state.stages[index]) if state.candidate and index >= 0 else None
 
 
-def begin(change: Change, number: int, stages: Sequence[Step], who: str) -> None:
+def begin(change: Change, number: int, stages: Sequence[Step], by: str) -> None:
     """A first version has no champion to be staged against, but still waits for any approval."""
     state = change.state
     if not state.champion:
         stages = [Step(stage="promote", approval=any(each.approval for each in stages))]
     state.candidate, state.stage = number, -1
     state.stages = [each.model_dump(mode="json", exclude_unset=True) for each in stages]
-    advance(change, who, "It passed the gates.")
+    advance(change, by, "It passed the gates.")
 
 
-def advance(change: Change, who: str, why: str, *, approved: bool = False) -> None:
+def advance(change: Change, by: str, why: str, *, approved: bool = False) -> None:
     state, step = change.state, stage_of(change.state, 1)
     assert step
     assert state.candidate
     if step.approval and not approved:
         state.waiting = True
-        change.log(who, "waiting", state.candidate, f"For approval of the {step}. {why}")
+        change.log(by, "waiting", state.candidate, f"For approval of the {step}. {why}")
     elif step.stage == "promote":
-        change.log(who, "promoted", state.candidate, why)
+        change.log(by, "promoted", state.candidate, why)
         state.earlier += [state.champion] if state.champion else []
         state.promoted.append(state.candidate)
         state.champion, state.restored = state.candidate, False
         _clear(state)
     else:
         state.stage, state.waiting = state.stage + 1, False
-        change.log(who, "advanced", state.candidate, f"To {step}. {why}")
+        change.log(by, "advanced", state.candidate, f"To {step}. {why}")
 
 
 def approve(
     change: Change,
-    who: str,
+    by: str,
     why: str | None,
     *,
     override: bool = False,
@@ -74,18 +74,18 @@ def approve(
             f"releases {name}. To go on regardless, pass --override and --why."
         )
     if not state.waiting:
-        change.log(who, "overrode", state.candidate, f"{require_reason(why)} (The {stage_of(state)} was not passed.)")
-    change.log(who, "approved", state.candidate, f"The {stage_of(state, 1)}. {why or ''}".strip())
-    advance(change, who, "It was approved.", approved=True)
+        change.log(by, "overrode", state.candidate, f"{require_reason(why)} (The {stage_of(state)} was not passed.)")
+    change.log(by, "approved", state.candidate, f"The {stage_of(state, 1)}. {why or ''}".strip())
+    advance(change, by, "It was approved.", approved=True)
 
 
-def withdraw(change: Change, who: str, why: str) -> None:
+def withdraw(change: Change, by: str, why: str) -> None:
     state = change.state
-    change.log(who, "withdrew", state.candidate, f"From the {stage_of(state) or 'wait for approval'}. {why}".strip())
+    change.log(by, "withdrew", state.candidate, f"From the {stage_of(state) or 'wait for approval'}. {why}".strip())
     _clear(state)
 
 
-def roll_back(change: Change, who: str, why: str | None, to: int | None = None, version: int | None = None) -> None:
+def roll_back(change: Change, by: str, why: str | None, to: int | None = None, version: int | None = None) -> None:
     """End the rollout if there is one, and else go back one champion. With `to`, go to that one in any case.
 
     `version` is the one that the person means to take out.
@@ -94,7 +94,7 @@ def roll_back(change: Change, who: str, why: str | None, to: int | None = None, 
     if version not in (None, state.candidate or state.champion):
         raise InputError(f"Version {version} is not the one that a rollback would take out. {standing(name, state)}")
     if state.candidate and to in (None, state.champion):
-        return withdraw(change, who, why or "")
+        return withdraw(change, by, why or "")
     if to is None and not state.earlier:
         raise InputError(f"{name} has no earlier champion to go back to.")
     if to is not None and to == state.champion:
@@ -105,12 +105,12 @@ def roll_back(change: Change, who: str, why: str | None, to: int | None = None, 
             f"Version {to} has never been champion, so it would skip its rollout. Those that have: {known}."
         )
     if state.candidate:
-        withdraw(change, who, "The champion that it was measured against was rolled back.")
+        withdraw(change, by, "The champion that it was measured against was rolled back.")
     old, to = state.champion, to or state.earlier[-1]
     assert old
     state.earlier = state.earlier[: state.earlier.index(to)] if to in state.earlier else [*state.earlier, old]
     state.champion, state.restored = to, True
-    return change.log(who, "rolled back to", to, f"From version {old}. {why or ''}".strip())
+    return change.log(by, "rolled back to", to, f"From version {old}. {why or ''}".strip())
 
 
 def require_reason(why: str | None) -> str:

@@ -5,7 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from steeple.releasing.bounds import DISPROOF, FEW_TIMEOUTS, Check, Estimate, disproof, estimate, judge, prove
+from steeple.releasing.bounds import (
+    DISPROOF,
+    FEW_TIMEOUTS,
+    Check,
+    Estimate,
+    disproof,
+    estimate,
+    judge,
+    no_worse_by,
+    prove,
+)
 from steeple.releasing.version import Version
 from steeple.spec.goals import RETURN, Bound
 from steeple.spec.release import ERRORS, GUARDED, LATENCY, LENGTH, RESETS, TIMEOUTS, Step
@@ -19,7 +29,7 @@ def values(episodes: Sequence[Ended], figure: str) -> list[float]:
     return [each.figures[figure] for each in episodes if figure in each.figures]
 
 
-class Trial:
+class StageJudge:
     """`own` are the candidate's episodes and `champions` the champion's, both oldest first."""
 
     def __init__(
@@ -36,7 +46,8 @@ class Trial:
         self._own = [each for each in own if each.role == ("candidate" if self._acting else step.stage)]
         rollouts = {each.rollout for each in self._own}
         self._champions = [each for each in champions if each.role == "champion" and each.rollout in rollouts]
-        self._here = [each for each in self._own if each.stage == index and LENGTH in each.figures]
+        here = [each for each in self._own if each.stage == index]
+        self._here, self._full = [each for each in here if LENGTH in each.figures], len(here) >= MOST_IN_A_STAGE
         # Looking until it passes would pass anything. So look k is at k times the episodes, with 1/k(k+1) of the risk.
         looks = max(1, len(self._here) // step.episodes)
         self._until = self._here[: looks * step.episodes][-1].id if self._here else np.inf
@@ -58,11 +69,8 @@ class Trial:
         """The first episodes to end are the short ones, and one that is stuck never does."""
         count, needed, behind = len(self._here), self._step.episodes, len(self._unfinished)
         told, enough = f"{count:,} of {needed:,}", count >= needed
-        if sum(each.stage == self._here[-1].stage for each in self._own if self._here) >= MOST_IN_A_STAGE:
-            told, enough = (
-                f"{MOST_IN_A_STAGE:,} have not settled it, and no more count. Override it, or roll back",
-                False,
-            )
+        if self._full:
+            told, enough = f"{MOST_IN_A_STAGE:,} have not settled it, and no more count. Override or roll back", False
         elif behind > max(1, _UNFINISHED * (behind + len(self._own))):
             told, enough = f"{told}, but {behind:,} more have not ended; at most {_UNFINISHED:.0%} may be open", False
         return Check("episodes", "passed" if enough else "unproven", told, count, n=count)
@@ -115,7 +123,7 @@ class Trial:
         """Against the champion's episodes of the same rollout, which have met the same world."""
         aim, name = self._version.about["objective"], "regression"
         figure = aim["figure"] if aim["figure"] in (each[0] for each in self._version.about["metrics"]) else RETURN
-        least = Bound(">=", float(f"{0 - aim['margin']:.4g}"))
+        least = no_worse_by(aim["margin"])
 
         def gain(own: Sequence[Ended], champions: Sequence[Ended], confidence: float) -> Estimate | None:
             both = [values(each, figure) for each in (own, champions)[:: aim["sign"]]]

@@ -13,7 +13,7 @@ from steeple.releasing.bounds import Check
 from steeple.releasing.episode import Recording
 from steeple.releasing.names import Wanted
 from steeple.releasing.replay import Replay, replay
-from steeple.releasing.stages import Trial
+from steeple.releasing.stages import StageJudge
 from steeple.releasing.version import Version
 from steeple.spec.release import Step
 from steeple.store.registry import Registry
@@ -50,6 +50,7 @@ class ModelStatus(Result):
     monitors: dict[int, dict[str, Any]]
     """By version in service: the `baseline`, the latest window's `means`, and its `alarms`."""
     incidents: list[Incident]
+    """The latest, oldest first, as in the three lists below."""
     interventions: list[dict[str, Any]]
     shadow: list[dict[str, Any]]
     audit: list[dict[str, Any]]
@@ -61,8 +62,8 @@ class VersionCard(Result):
     name: str
     version: int
     aliases: list[str]
-    created: str
-    author: str
+    time: str
+    by: str
     why: str | None
     checksum: str
     policy_sha256: str
@@ -97,7 +98,7 @@ def model_status(registry: Registry, name: str, latest: int = LATEST) -> ModelSt
         if step and candidate:
             own, champions = (service.episodes(number or 0) for number in (state.candidate, state.champion))
             unfinished = service.unfinished_of(state.candidate or 0)
-            checks = Trial(candidate, step, state.stage, own, champions, unfinished).checks()
+            checks = StageJudge(candidate, step, state.stage, own, champions, unfinished).checks()
         windows = {number: service.window(number)[1] for number in (state.champion, state.candidate) if number}
         logs = service.incidents(latest), service.events("intervention", latest), service.events("shadow", latest)
     roles = dict.fromkeys(known, "withdrawn") | dict.fromkeys(state.promoted, "rolled back")
@@ -105,7 +106,7 @@ def model_status(registry: Registry, name: str, latest: int = LATEST) -> ModelSt
     roles |= {state.candidate or 0: "candidate"}
     versions = [
         {"version": number, "role": roles[number], "checksum": checksum}
-        | {key: about[key] for key in ("created", "author", "why")}
+        | {key: about[key] for key in ("time", "by", "why")}
         | {"overridden": [each["name"] for each in about["gates"] if each["status"] == "overridden"]}
         for number, (about, checksum) in known.items()
     ]
@@ -123,7 +124,7 @@ def version_card(registry: Registry, wanted: Wanted) -> tuple[VersionCard, Versi
     number = wanted.version_in(state := registry.state(wanted.name))
     about = (stored := registry.version(wanted.name, number)).about
     aliases = [alias for alias in ("champion", "candidate") if getattr(state, alias) == number]
-    made = about["created"], about["author"], about["why"], stored.checksum, about["policy_sha256"]
+    made = about["time"], about["by"], about["why"], stored.checksum, about["policy_sha256"]
     gates = [Check(**each) for each in about["gates"]]
     return VersionCard(wanted.name, number, aliases, *made, about["card"], gates, about["code"]), Version.of(stored)
 

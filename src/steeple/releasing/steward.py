@@ -14,7 +14,7 @@ from steeple.releasing.alerts import Alerts, log, webhook_address
 from steeple.releasing.books import Books
 from steeple.releasing.dispatch import Dispatcher
 from steeple.releasing.episode import Recording
-from steeple.releasing.live import Raised, View
+from steeple.releasing.live import Alarm, Raised, View
 from steeple.releasing.names import Wanted
 from steeple.releasing.replay import Replay, replay
 from steeple.releasing.roster import SOLE
@@ -158,7 +158,7 @@ class Steward:
             assert self.registry
             last = self.registry.audit(self.name)[0][-1]
             why = last.why.partition(rollout.CHECKS)[0]
-            told = f"{last.who} {last.action} version {last.version}. {why} {rollout.standing(self.name, state)}"
+            told = f"{last.by} {last.action} version {last.version}. {why} {rollout.standing(self.name, state)}"
             level = logging.WARNING if last.action in ("withdrew", "rolled back to", "waiting") else logging.INFO
             self.tell(told, old.candidate, level, kind="rollout", action=last.action, version=last.version)
 
@@ -236,8 +236,7 @@ class Steward:
             self._books.ended.append((Ended(running.number, "replay", recording, 0, each.figures), None))
             faults += [decision.reason for decision in each.decisions if decision.intervention == "error"]
         if faults:
-            incident = Incident(running.number, "fault", "error", f"In the replay: {faults[0]}")
-            self._books.raised.append(Raised(running, incident, None))
+            self._books.raised.append(Raised.of(running, Alarm("fault", "error", f"In the replay: {faults[0]}")))
 
     def tell(self, text: str, running: Running | None = None, level: int = logging.WARNING, **facts: Any) -> None:
         """The log, and the webhook of that version or else the champion's."""

@@ -48,7 +48,7 @@ def _models(result: Models) -> str:
 @describe.register
 def _status(result: ModelStatus) -> str:
     versions = [
-        [each["version"], each["role"], stamp(each["created"]), each["author"], each["checksum"][:12], _note(each)]
+        [each["version"], each["role"], stamp(each["time"]), each["by"], each["checksum"][:12], _note(each)]
         for each in result.versions
     ]
     stages = " → ".join(f"[{each}]" if each == result.stage else each for each in result.stages)
@@ -65,19 +65,19 @@ def _status(result: ModelStatus) -> str:
         for version, each in result.monitors.items()
     ]
     incidents: list[list[Cell]] = [
-        [each.id, stamp(each.time), each.version, each.kind, each.message] for each in result.incidents[::-1]
+        [each.id, stamp(each.time), each.version, each.kind, each.message] for each in result.incidents
     ]
     interventions = [
         [stamp(each["time"]), each["version"], each["episode"], each["step"], each["intervention"], _change(each)]
         for each in result.interventions
     ]
     audit = [
-        [stamp(each["time"]), each["who"], each["action"], each["version"], each["why"].partition(CHECKS)[0]]
+        [stamp(each["time"]), each["by"], each["action"], each["version"], each["why"].partition(CHECKS)[0]]
         for each in result.audit
     ]
     return paragraphs(
         _section("Versions", ["version", "role", "made (UTC)", "by", "checksum", "why"], versions),
-        _section("Audit log", ["time", "who", "did", "version", "why"], audit),
+        _section("Audit log", ["time", "by", "action", "version", "why"], audit),
         _section("Latest interventions", ["time", "version", "episode", "step", "kind", "action"], interventions),
         _section(
             f"Latest incidents (steeple incident {result.name} N)", ["N", "time", "version", "kind", ""], incidents
@@ -130,7 +130,7 @@ def card_page(result: VersionCard) -> str:
     step, limit = contract["time_step"], contract["time_limit"]
     made: list[Sequence[Cell]] = [
         ["Aliases", ", ".join(result.aliases) or "none"],
-        ["Registered", f"{stamp(result.created)} UTC by {result.author}" + f": {result.why}" * bool(result.why)],
+        ["Registered", f"{stamp(result.time)} UTC by {result.by}" + f": {result.why}" * bool(result.why)],
         ["Training", ", ".join(f"{key} {value}" for key, value in card["trained"].items())],
         ["Version's SHA-256", result.checksum],
         ["Policy's SHA-256", result.policy_sha256],

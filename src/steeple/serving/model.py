@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from steeple.errors import InputError
-from steeple.files import strict_json
 from steeple.releasing.dispatch import Turn
 from steeple.releasing.steward import Steward
 from steeple.serving.refusal import Refusal
@@ -67,10 +66,8 @@ class Model:
         turns = list[Turn]()
         for i, key in enumerate(keys if actions is None else ()):
             turn = dispatcher.propose(
-                *codec.observation(tensors, slice(i, i + 1)), key, start=start, steady=bool(version)
+                *codec.observation(tensors, slice(i, i + 1)), key, conditions, start=start, steady=bool(version)
             )
-            if conditions:
-                turn.live.describe(conditions)
             if turn.decision.intervention == "high_risk" and turn.live.running.settings.approval_seconds:
                 turn = dispatcher.settle(turn, *await self._ask(turn))
             else:
@@ -107,10 +104,10 @@ class Model:
         self.dispatcher.hear(_name(given.get("episode")), reward, info, ended=ended)
         return b"{}"
 
-    def answer(self, ticket: str, approved: bool, who: str) -> None:
+    def answer(self, ticket: str, approved: bool, by: str) -> None:
         if ticket not in self.waiting or (future := self.waiting[ticket][1]).done():
             raise Refusal(404, f"No action waits under {ticket!r:.50}. It has been answered, or its time ran out.")
-        future.set_result((approved, who))
+        future.set_result((approved, by))
 
     async def _ask(self, turn: Turn) -> tuple[str | None, str | None]:
         """Who approved, and who refused. Other requests go on meanwhile."""
@@ -118,7 +115,7 @@ class Model:
         seen = [
             None if hidden else value for value, hidden in zip(turn.seen.raw[0].tolist(), running.hidden, strict=True)
         ]
-        about = {"id": ticket, "since": now(), "version": running.number, "episode": turn.live.key, "observation": seen}
+        about = {"id": ticket, "time": now(), "version": running.number, "episode": turn.live.key, "observation": seen}
         self.waiting[ticket] = (
             about | {"action": turn.decision.proposed.tolist(), "reason": turn.decision.reason},
             future,
@@ -127,12 +124,12 @@ class Model:
             f"Action {ticket} waits for approval: {turn.decision.reason}", running, kind="approval", id=ticket
         )
         try:
-            approved, who = await asyncio.wait_for(future, running.settings.approval_seconds)
+            approved, by = await asyncio.wait_for(future, running.settings.approval_seconds)
         except TimeoutError:
             return None, None
         finally:
             del self.waiting[ticket]
-        return (who, None) if approved else (None, who)
+        return (by, None) if approved else (None, by)
 
     def _violations_key(self) -> str:
         return next(each.key for each in self.dispatcher.view.champion.metrics if each.name == VIOLATIONS)
@@ -172,7 +169,7 @@ def _conditions(given: Any) -> dict[str, Any]:
     found = read_object(given.encode()) if type(given) is str else given
     if type(found) is not dict:
         raise InputError("conditions must be an object.")
-    return dict(strict_json(found))
+    return found
 
 
 def _wants_binary(outputs: Any) -> bool | None:

@@ -31,6 +31,10 @@ def connect_args(url: sql.URL) -> dict[str, Any]:
     return {key: value for key, value in usual.get(url.get_backend_name(), {}).items() if key not in url.query}
 
 
+def describe_url(url: sql.URL) -> str:
+    return str(url.database) if url.get_backend_name() == "sqlite" else without_passwords(url.render_as_string())
+
+
 def describe_error(url: sql.URL, error: BaseException) -> str:
     text = " ".join(str(getattr(error, "orig", error)).split())
     return without_passwords(text.replace(url.password, "***") if url.password else text)
@@ -42,7 +46,7 @@ class Link:
     def __init__(self, url: sql.URL, key: str, warn: Callable[[str], None]) -> None:
         self.url, self.patient, self._warn = url, False, warn
         self.kind = url.get_backend_name()
-        self.name = str(url.database) if self.kind == "sqlite" else without_passwords(url.render_as_string())
+        self.name = describe_url(url)
         self._engine = sql.create_engine(url, poolclass=sql.NullPool, connect_args=connect_args(url))
         self._token = hashlib.sha256(f"{'' if self.kind == 'sqlite' else url.database} {key}".encode()).hexdigest()[:15]
         self._file_lock = FileLock(f"{url.database}.{self._token}.lock", timeout=0)

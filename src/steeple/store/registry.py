@@ -14,14 +14,18 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from steeple.errors import InputError, RegistryError, suggest
 from steeple.files import Place, as_path
-from steeple.spec.storage import read_url, without_passwords
+from steeple.spec.storage import read_url
 from steeple.store import registry_tables as tables
-from steeple.store.link import connect_args, describe_error
+from steeple.store.link import connect_args, describe_error, describe_url
 from steeple.store.provenance import now
 from steeple.store.tables import Text
 
 VARIABLE, USUAL_FILE = "STEEPLE_REGISTRY", "registry.db"
 _WAIT_SECONDS = 30
+
+
+class NoRegistry(InputError):
+    """Nothing has been released there yet."""
 
 
 @dataclass
@@ -61,7 +65,7 @@ class Entry(NamedTuple):
     """A line of the audit log."""
 
     time: str
-    who: str
+    by: str
     action: str
     version: int | None
     why: str
@@ -83,9 +87,9 @@ class Change:
         self.db.execute(tables.versions.insert(), row)
         return (last or 0) + 1
 
-    def log(self, who: str, action: str, version: int | None, why: str) -> None:
-        who, why = Text.storable(who), Text.storable(why)
-        entry = Entry(now(), who, action, version, why)
+    def log(self, by: str, action: str, version: int | None, why: str) -> None:
+        by, why = Text.storable(by), Text.storable(why)
+        entry = Entry(now(), by, action, version, why)
         self.digest = entry.digest(self.digest)
         self.db.execute(tables.audit.insert(), {"model": self.model, "digest": self.digest, **entry._asdict()})
 
@@ -96,7 +100,7 @@ class Registry:
     def __init__(self, place: Place | None = None, *, create: bool = False) -> None:
         self._url = url = _url_of(place)
         local = url.get_backend_name() == "sqlite"
-        self.name = str(url.database) if local else without_passwords(url.render_as_string())
+        self.name = describe_url(url)
         if local and create:
             with suppress(OSError):
                 Path(self.name).parent.mkdir(parents=True, exist_ok=True)
@@ -112,11 +116,6 @@ class Registry:
         except BaseException:
             self.close()
             raise
-
-    @staticmethod
-    def is_absent(place: Place | None) -> bool:
-        """Whether it would be a new file."""
-        return (url := _url_of(place)).get_backend_name() == "sqlite" and not Path(str(url.database)).exists()
 
     @contextmanager
     def reading(self) -> Iterator[sql.Connection]:
@@ -220,8 +219,8 @@ class Registry:
         except TypeError as error:
             raise RegistryError(self.name, f"a model's state is damaged: {error}") from None
 
-    def _absent(self) -> InputError:
-        return InputError(
+    def _absent(self) -> NoRegistry:
+        return NoRegistry(
             f"There is no registry at {self.name}. `steeple release` begins one. If yours is elsewhere, pass "
             f"--registry or set {VARIABLE}."
         )

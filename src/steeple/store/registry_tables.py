@@ -53,7 +53,7 @@ versions = Table(
 
 audit = _log(
     "audit",
-    Column("who", Text, nullable=False),
+    Column("by", Text, nullable=False),
     Column("action", String(32), nullable=False),
     Column("why", Text, nullable=False),
     Column("digest", String(64), nullable=False),

@@ -47,7 +47,6 @@ class Incident:
     subject: str
     message: str
     conditions: dict[str, Any] = field(default_factory=dict)
-    through: int = 0
     time: str = field(default_factory=now)
     id: int = 0
 
@@ -120,21 +119,27 @@ class Service:
         rows = self._db.execute(found.order_by(tables.events.c.id.desc()).limit(count)).all()
         return [{"time": row.time, "version": row.version, **row.detail} for row in reversed(rows)]
 
-    def add_incident(self, incident: Incident, steps: bytes | None) -> int:
-        row = {name: value for name, value in vars(incident).items() if name != "id"}
-        key = self._db.execute(tables.incidents.insert(), {"model": self._model, "steps": steps, **row})
+    def add_incident(self, incident: Incident, steps: bytes | None, through: int) -> int:
+        """`through` is the last episode that it rests on."""
+        table, row = tables.incidents, {name: value for name, value in vars(incident).items() if name != "id"}
+        key = self._db.execute(table.insert(), {"model": self._model, "steps": steps, "through": through, **row})
         assert key.inserted_primary_key
-        table = tables.incidents
         newest = self._rows(table, table.c.id).order_by(table.c.id.desc())
         if old := self._db.scalar(newest.offset(_KEPT_INCIDENT_STEPS).limit(1)):
             self._db.execute(table.update().filter_by(id=old).values(steps=None))
         return int(key.inserted_primary_key[0])
 
     def incidents(self, count: int, **having: Any) -> list[Incident]:
-        """The latest, newest first."""
+        """The latest, oldest first."""
         columns = [tables.incidents.c[name] for name in Incident.__dataclass_fields__]
         found = self._rows(tables.incidents, *columns, **having).order_by(tables.incidents.c.id.desc())
-        return [Incident(**row._asdict()) for row in self._db.execute(found.limit(count))]
+        return [Incident(**row._asdict()) for row in reversed(self._db.execute(found.limit(count)).all())]
+
+    def rule_broken_through(self, version: int, figure: str) -> int | None:
+        """The last episode that the latest breach rests on."""
+        table, having = tables.incidents, {"version": version, "kind": "rule", "subject": figure}
+        through: int | None = self._db.scalar(self._rows(table, sql.func.max(table.c.through), **having))
+        return through
 
     def steps_of(self, incident: int) -> bytes | None:
         steps: bytes | None = self._db.scalar(self._rows(tables.incidents, tables.incidents.c.steps, id=incident))

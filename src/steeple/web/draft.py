@@ -1,8 +1,10 @@
 """An experiment file that is being edited. The text is the truth: the form only changes lines of it."""
 
+import codecs
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,14 +14,14 @@ from ruamel.yaml.error import YAMLError
 from steeple.agents import ALGORITHMS, Algorithm
 from steeple.envs.signature import Signature
 from steeple.errors import InputError, Problem
-from steeple.files import full_path
+from steeple.files import full_path, write
 from steeple.spec.document import Document, dotted, entries, get
 from steeple.spec.experiment import Experiment
 from steeple.spec.inspector import Inspector
 from steeple.spec.load import load_experiment
 from steeple.spec.source import expand_shorthand
 from steeple.spec.space import is_marker
-from steeple.spec.yaml_text import dump, parse
+from steeple.spec.yaml_text import dump, parse, read_text
 from steeple.web.form import ALGORITHM, Group, groups_of
 from steeple.web.splice import with_value, without
 from steeple.web.workspace import Workspace
@@ -41,6 +43,13 @@ def signature_of(env: str, folder: Path, changed: float = 0) -> Signature:
 class Draft:
     def __init__(self, workspace: Workspace, path: Path, text: str) -> None:
         self._workspace, self.path, self.text = workspace, path, text.replace("\r\n", "\n")
+
+    @classmethod
+    def open(cls, workspace: Workspace, name: str) -> "Draft":
+        return cls(workspace, path := workspace.file(name), read_text(path))
+
+    def with_text(self, text: str) -> "Draft":
+        return Draft(self._workspace, self.path, text)
 
     def data(self) -> dict[Any, Any]:
         """Raises `InputError` if it is no YAML, or names anything outside the workspace."""
@@ -64,13 +73,13 @@ class Draft:
         for path, value in changes.items():
             try:
                 text = without(text, path) if value is None else with_value(text, path, value)
-                done = get(Draft(self._workspace, self.path, text)._plain, path)
+                done = get(self.with_text(text)._plain, path)
                 if repr(done) != repr(value and parse(value, Document())):
                     raise ValueError("it comes from an alias or a merge")
             except (YAMLError, ValueError, RecursionError):
                 advice = "cannot be changed from the form as the file is now written. Change it in the YAML."
                 raise InputError(Problem(advice, dotted(path))) from None
-        draft = Draft(self._workspace, self.path, text)
+        draft = self.with_text(text)
         return draft._after_algorithm(get(before, ALGORITHM)) if ALGORITHM in changes else draft
 
     def unticked(self) -> list[str]:
@@ -90,15 +99,29 @@ class Draft:
         return 0
 
     def load(self, command: str) -> Experiment:
-        """Checked in full, from beside its file, which is left as it is."""
+        """Checked in full, and as it will be once it is saved. Its file is left as it is."""
         self.data()
         with tempfile.NamedTemporaryFile(dir=self.path.parent, prefix=".draft-", suffix=".yaml") as file:
             file.write(self.text.encode(errors="backslashreplace"))
             file.flush()
             try:
-                return load_experiment(file.name, searching=command == "tune")
+                loaded = load_experiment(file.name, searching=command == "tune")
             except InputError as error:
                 raise InputError(*(Problem(p.message, p.key, None, p.line) for p in error.problems)) from None
+        origin = loaded.origin and replace(loaded.origin, file=str(self.path))
+        warnings = tuple(each.replace(file.name, self.path.name) for each in loaded.warnings)
+        return replace(loaded, name=self.path.stem, origin=origin, warnings=warnings)
+
+    def save(self, over: str) -> None:
+        """Only `over` that text. A file from Windows keeps its line ends and its byte order mark."""
+        if (present := read_text(self.path)) == self.text:
+            return
+        if present != over:
+            name = self._workspace.name(self.path)
+            raise InputError(f"{name} has been changed elsewhere. Download your version, or reload for that one.")
+        old = self.path.read_bytes()
+        text = self.text.replace("\n", "\r\n") if b"\r\n" in old else self.text
+        write(self.path, "\ufeff" * old.startswith(codecs.BOM_UTF8) + text)
 
     @cached_property
     def _plain(self) -> dict[Any, Any]:
@@ -134,7 +157,7 @@ class Draft:
             del agent[key]
         for key in new.searched_by_default if ticked else ():
             text = text if key in agent else with_value(text, ("agent", key), "tune")
-        return Draft(self._workspace, self.path, text)
+        return self.with_text(text)
 
 
 def _algorithm(name: Any) -> type[Algorithm] | None:

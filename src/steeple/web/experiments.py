@@ -1,8 +1,6 @@
 """The pages that make an experiment: choosing an environment, trying it, and its settings."""
 
-import codecs
 import re
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -12,7 +10,6 @@ from fastapi import APIRouter, Response
 from steeple.errors import InputError, Problem
 from steeple.files import write
 from steeple.spec.release import usual_name
-from steeple.spec.yaml_text import read_text
 from steeple.store.provenance import digest
 from steeple.web import jobs
 from steeple.web.draft import Draft, first_text, signature_of
@@ -78,61 +75,54 @@ def _upload(here: Site, name: str, source: str) -> Response:
 
 @routes.get("/environment/{name:path}")
 def environment(here: Here, name: str) -> Response:
-    tryout = tryout_of(Draft(here.workspace, path := here.workspace.file(name), read_text(path)))
-    found = tryout.found()
+    found = (tryout := tryout_of(Draft.open(here.workspace, name))).found()
     return here.page("environment", name=name, found=found, slow=tryout.seconds > 30, live=not found)
 
 
 @routes.post("/environment/{name:path}")
 def try_again(here: Here, name: str) -> Response:
-    tryout_of(Draft(here.workspace, path := here.workspace.file(name), read_text(path)), anew=True)
+    tryout_of(Draft.open(here.workspace, name), anew=True)
     return go("environment", name)
 
 
 @routes.get("/settings/{name:path}")
 def settings(here: Here, name: str) -> Response:
-    draft = Draft(here.workspace, path := here.workspace.file(name), read_text(path))
-    return _editor(here, draft, _version(path))
+    return _editor(here, draft := Draft.open(here.workspace, name), draft.text)
 
 
 @routes.post("/settings/{name:path}")
 def edit(here: Here, name: str, form: Posted) -> Response:
     """`preview` only redraws, and `validate` checks too. Nothing is written but by `save`, `train` and `tune`."""
-    path, action, seen = here.workspace.file(name), form.one("do"), form.one("seen")
-    draft = Draft(here.workspace, path, form.one("yaml"))
+    draft, action = Draft(here.workspace, here.workspace.file(name), form.one("yaml")), form.one("do")
+    seen, starting = draft.with_text(form.one("seen")).text, action in ("train", "tune")
     try:
-        draft = draft.changed(form, Draft(here.workspace, path, form.one("shown")).groups())
+        draft = draft.changed(form, draft.with_text(form.one("shown")).groups())
         if action == "download":
-            headers = {"Content-Disposition": f"attachment; filename*=utf-8''{quote(path.name)}"}
+            headers = {"Content-Disposition": f"attachment; filename*=utf-8''{quote(draft.path.name)}"}
             return Response(draft.text.encode(errors="replace"), headers=headers, media_type="application/yaml")
         if action == "preview":
             return _editor(here, draft, seen)
-        warnings = draft.load("train" if action == "train" else "tune").warnings
-        if action not in ("save", "train", "tune"):
-            return _editor(
-                here, draft, seen, warnings=[re.sub(r"^.*?\.draft-\w+\.yaml:", "Line ", each) for each in warnings]
-            )
-        if draft.text != read_text(path):
-            if seen != _version(path):
-                raise InputError(f"{name} has been changed elsewhere. Download your version, or reload for that one.")
-            old = path.read_bytes()
-            text = draft.text.replace("\n", "\r\n") if b"\r\n" in old else draft.text
-            write(path, "\ufeff" * old.startswith(codecs.BOM_UTF8) + text)
-        seen = _version(path)
-        if action == "save":
-            return _editor(here, draft, seen, saved=True)
-        return go("job", jobs.start(here.workspace, path, action))
+        experiment = draft.load("train" if action == "train" else "tune")
+        warnings = {digest(each.encode(errors="replace")): each for each in experiment.warnings}
+        held = starting and not warnings.keys() <= set(form.get("warned", ()))
+        if held or not (starting or action == "save"):
+            return _editor(here, draft, seen, warnings=warnings, held=held)
+        draft.save(over=seen)
+        seen = draft.text
+        if starting:
+            return go("job", jobs.start(here.workspace, draft.path, experiment, action))
+        return _editor(here, draft, seen, warnings=warnings, saved=True)
     except InputError as error:
         return _editor(here, draft, seen, 400, problems=error.problems)
 
 
 def _editor(here: Site, draft: Draft, seen: str, status: int = 200, **given: Any) -> Response:
-    groups, values = draft.groups(), dict[str, Any](problems=[], warnings=[], saved=False) | given
+    """`seen` is the file as the person last opened or saved it."""
+    groups, values = draft.groups(), dict[str, Any](problems=[], warnings={}, saved=False, held=False) | given
     errors, elsewhere = _placed(values["problems"], groups)
-    name = here.workspace.name(draft.path)
-    values |= {"unticked": draft.unticked(), "on_disk": read_text(draft.path)}
-    shown = {"name": name, "text": draft.text, "seen": seen, "groups": groups, "errors": errors, "elsewhere": elsewhere}
-    return here.page("settings", status, **shown, **values)
+    values |= {"name": here.workspace.name(draft.path), "text": draft.text, "seen": seen}
+    values |= {"groups": groups, "errors": errors, "elsewhere": elsewhere, "unticked": draft.unticked()}
+    return here.page("settings", status, **values)
 
 
 def _placed(problems: list[Problem], groups: list[Group]) -> tuple[dict[str, str], list[Problem]]:
@@ -144,7 +134,3 @@ def _placed(problems: list[Problem], groups: list[Group]) -> tuple[dict[str, str
         else:
             elsewhere.append(problem)
     return errors, elsewhere
-
-
-def _version(path: Path) -> str:
-    return digest(path.read_bytes())

@@ -16,8 +16,7 @@ import psutil
 
 from steeple.errors import InputError
 from steeple.report.bulletin import Owner, Progress, read_progress
-from steeple.spec.experiment import Origin
-from steeple.spec.load import load_experiment
+from steeple.spec.experiment import Experiment, Origin
 from steeple.spec.storage import without_passwords
 from steeple.spec.yaml_text import read_text
 from steeple.store.folder import Folder, default_folder
@@ -119,9 +118,8 @@ def _last_words(log: Path) -> str:
     return ""
 
 
-def start(workspace: Workspace, file: Path, command: str) -> str:
+def start(workspace: Workspace, file: Path, experiment: Experiment, command: str) -> str:
     """In the folder that the command line would take, so each can go on with what the other began."""
-    experiment = load_experiment(file, searching=command == "tune")
     folder = Folder(workspace.inside(default_folder(experiment.name, command, identity(experiment, command).chosen)))
     _launch(
         workspace,

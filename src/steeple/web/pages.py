@@ -20,12 +20,6 @@ from steeple.web.workspace import Workspace
 from steeple.wording import duration
 
 _LARGEST = 4 * 2**20
-_ADVICE = {
-    r"Undo that, or pass another folder to --out": "Undo that to resume, or press Change the settings to start afresh",
-    r"Choose one, as in --metric (\w+)": r"Type one beside Compare, such as `\1`",
-    r" To see why, run: steeple releases .* pass --override and --why\.": " Its checks are below.",
-    r"Write a number, or remove the line": "Write a number",
-}
 
 
 class Fields(dict[str, list[str]]):
@@ -80,9 +74,7 @@ def _templates() -> jinja2.Environment:
 
 
 def _prose(text: object) -> Markup:
-    """Text stays text, but for what is between backticks. Advice for a terminal becomes advice for the page."""
-    for there, here in _ADVICE.items():
-        text = re.sub(there, here, str(text))
+    """Text stays text, but for what is between backticks."""
     return Markup(re.sub("`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 

@@ -12,7 +12,7 @@ from steeple.releasing.names import person, plain_name
 from steeple.releasing.rollout import CHECKS
 from steeple.report.release_text import SAID
 from steeple.serving.refusal import Refusal
-from steeple.store.registry import Registry
+from steeple.store.registry import NoRegistry
 from steeple.web.pages import Fields, Here, Posted, Site, go
 
 routes = APIRouter(prefix="/releases")
@@ -20,8 +20,9 @@ routes = APIRouter(prefix="/releases")
 
 @routes.get("")
 def models(here: Here) -> Response:
-    registry = here.workspace.registry
-    return here.page("models", found=None if Registry.is_absent(registry) else steeple.list_releases(registry=registry))
+    with suppress(NoRegistry):
+        return here.page("models", found=steeple.list_releases(registry=here.workspace.registry))
+    return here.page("models", found=None)
 
 
 @routes.get("/{name}")

@@ -108,7 +108,7 @@ function edit(form) {
   // What has been typed in the form has to reach the YAML before that is typed in.
   byId("yaml").addEventListener("focus", () => shown !== changes && (clearTimeout(timer), settle()));
   addEventListener("beforeunload", event => {
-    if (!leaving && (shown !== changes || byId("yaml").value !== form.dataset.onDisk)) event.preventDefault();
+    if (!leaving && (shown !== changes || byId("yaml").value !== byId("seen").value)) event.preventDefault();
     leaving = false;
   });
   form.addEventListener("input", ({ target }) => {
