@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import itertools
+import re
 import types
 import typing
 
@@ -10,11 +12,25 @@ import typer
 import steeple
 from steeple import agents, channel, stats
 from steeple.cli.main import app
+from steeple.policy.distributions import Distribution
+from steeple.policy.network import Network
 from steeple.policy.policy import Policy
 from steeple.serving.routes import routes
 from steeple.spec.schema import experiment_schema
+from steeple.training.callback import Moment
 
-_OF_A_POLICY = "predict", "value", "probabilities", "log_prob", "seed"
+_ALSO_TAUGHT = {
+    Policy: ("predict", "value", "probabilities", "log_prob", "seed"),
+    Network: ("unflatten", "features", "value", "outputs"),
+    Distribution: ("assess",),
+    channel.Slot: ("array", "put"),
+}
+"""Methods that no exported name leads to."""
+_OUR_OWN = re.compile(
+    r"(Algorithm\.(behaviour|heads|scheduled)|Context\.(normalize|samples|scale_reward|watched)|Hub\.admit\(epoch"
+    r"|(Joined|Message)\.(epoch|parcel|slot)|Parcel|Rollout\.strands|Slot\.__init__)\b"
+)
+"""Members that the manual does not teach, and that may change."""
 _SPELT = {"VAR_POSITIONAL": "*", "VAR_KEYWORD": "**"}
 
 
@@ -54,7 +70,9 @@ def python():
             else:
                 opaque = value is channel.Ticket or not isinstance(value, type)
                 yield from (full, *(() if opaque else members(value, True)))
-    yield from (line for name in _OF_A_POLICY for line in arguments(f"Policy.{name}", getattr(Policy, name)))
+    for kind, names in _ALSO_TAUGHT.items():
+        yield from (line for name in names for line in arguments(f"{kind.__name__}.{name}", getattr(kind, name)))
+    yield from (f"Moment.{field.name}" for field in dataclasses.fields(Moment))
 
 
 def commands():
@@ -81,7 +99,7 @@ def served():
 
 
 def surface():
-    return sorted({*python(), *commands(), *settings(), *served()})
+    return sorted({*itertools.filterfalse(_OUR_OWN.match, python()), *commands(), *settings(), *served()})
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from steeple.errors import NoAction as NoAction
     from steeple.errors import NotMet as NotMet
     from steeple.errors import RunFailed as RunFailed
+    from steeple.errors import SteepleError as SteepleError
     from steeple.loading import load_policy as load_policy
     from steeple.risk import HighRisk as HighRisk
     from steeple.web.start import ui as ui
@@ -44,7 +45,7 @@ _MODULES = {
     "api.service": ("deploy", "serve"),
     "api.testing": ("evaluate",),
     "api.working": ("ablate", "check", "import_file", "init", "train", "tune", "tune_each", "watch"),
-    "errors": ("InputError", "NoAction", "NotMet", "RunFailed"),
+    "errors": ("InputError", "NoAction", "NotMet", "RunFailed", "SteepleError"),
     "loading": ("load_policy",),
     "risk": ("HighRisk",),
     "web.start": ("ui",),

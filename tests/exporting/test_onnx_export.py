@@ -175,8 +175,8 @@ def test_bad_requests_are_refused_and_write_nothing(lone, source, out, options, 
     assert sorted(map(str, Path().iterdir())) == [lone, "marker.safetensors", "taken.onnx"]
 
 
-def test_only_the_missing_part_of_the_extra_is_asked_for(monkeypatch):
+def test_all_that_is_missing_of_the_extra_is_asked_for(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     monkeypatch.setitem(sys.modules, "fastapi", None)
-    with pytest.raises(InputError, match=r"needs the serve extra\. Run: pip install onnxruntime$"):
+    with pytest.raises(InputError, match=r"needs the serve extra\. Run: pip install fastapi onnxruntime$"):
         steeple.export("runs", "x.onnx")

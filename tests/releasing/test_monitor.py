@@ -70,6 +70,8 @@ def test_healthy_service_is_quiet_and_a_shift_is_named_once():
         assert list(found) == [("drift", "observation")]
         assert "the mean of observation.1 went from" in found["drift", "observation"]
         window(deployment, 250, weather=1.0)
+        drive(deployment, 2, 300)
+    assert "Version 1 has served 2 episode(s) towards" in command("releases", "crossing").stdout
     assert len(status().incidents) == 1
     assert status().monitors[1]["alarms"] == ["observation"]
     assert "off its baseline in: observation" in command("releases", "crossing").stdout

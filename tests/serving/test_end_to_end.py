@@ -1,9 +1,12 @@
 import itertools
+import re
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from crossing import TOKEN, actions_logged, register, release, serving, status
+from crossing import TOKEN, Client, actions_logged, policy_file, register, release, serving, status
 from helpers import wait_until
 from inputs.release_envs import Crossing
 
@@ -111,3 +114,19 @@ def test_a_high_risk_action_waits_for_a_person_while_other_requests_go_on():
     outcomes = [(each["outputs"][0]["data"], each["parameters"]["intervention"]) for each in replies]
     assert outcomes == [([1], "approved"), ([0], "high_risk"), ([0], "high_risk")]
     assert [each.get("by") for each in status().interventions] == ["foreman", "foreman", None]
+
+
+def test_it_serves_from_a_notebooks_running_loop_until_that_is_interrupted():
+    script = f"""
+import asyncio, steeple
+async def cell():
+    steeple.serve({str(policy_file(0.7))!r}, port=0)
+asyncio.new_event_loop().run_until_complete(cell())
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as kernel:
+        try:
+            address = next(found[1] for line in kernel.stderr if (found := re.search(r"http://([^/]+)", line)))
+            assert Client(address, None, None).ask("/v2/health/live")[0] == 200
+        finally:
+            kernel.send_signal(signal.SIGINT)
+        assert kernel.wait(30) == 0

@@ -123,7 +123,7 @@ def test_the_server_keeps_each_episodes_memory_with_images_and_masks(server, bin
         (INFER, {"inputs": [tensor([2**70, 1])]}, 400, "must be a list of numbers"),
         (INFER, {"inputs": [tensor([0.5, 1], datatype="INT32")]}, 400, "Is it FP32?"),
         (INFER, {"inputs": [tensor(datatype="FLOAT32")]}, 400, "cannot have the datatype"),
-        (INFER, {"inputs": [tensor(name="observations")]}, 400, "Did you mean 'observation'?"),
+        (INFER, {"inputs": [tensor(name="observations")]}, 400, "takes only observation"),
         (INFER, {"inputs": [tensor(name=["x"])]}, 400, "needs a name"),
         (INFER, {"inputs": [tensor(), tensor()]}, 400, "given twice"),
         (INFER, {"inputs": [tensor(shape=[10**30, 2])]}, 400, "from 1 to 1024"),

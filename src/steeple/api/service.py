@@ -33,7 +33,7 @@ def serve(
 
     Any other `host` than loopback needs a token in `STEEPLE_TOKEN`. With `port` 0 the system picks one.
     """
-    if problem := lacking("serve", "fastapi", "uvicorn", "prometheus_client"):
+    if problem := lacking("serve", "fastapi", "uvicorn", "httptools", "prometheus_client"):
         raise InputError(f"Serving {problem}")
     if not (sources := many(policies)):
         raise InputError("There is nothing to serve. Name a released model, or a policy file.")

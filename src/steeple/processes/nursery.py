@@ -78,7 +78,7 @@ class _Nursery:
         with theirs:
             self.process = subprocess.Popen(
                 [*serve.command(path, __name__), *imports],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env=variables,

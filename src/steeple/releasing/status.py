@@ -49,6 +49,8 @@ class ModelStatus(Result):
     versions: list[dict[str, Any]]
     monitors: dict[int, dict[str, Any]]
     """By version in service: the `baseline`, the latest window's `means`, and its `alarms`."""
+    pending: dict[int, int]
+    """By version in service, the episodes that have ended since that window."""
     incidents: list[Incident]
     """The latest, oldest first, as in the three lists below."""
     interventions: list[dict[str, Any]]
@@ -99,7 +101,8 @@ def model_status(registry: Registry, name: str, latest: int = LATEST) -> ModelSt
             own, champions = (service.episodes(number or 0) for number in (state.candidate, state.champion))
             unfinished = service.unfinished_of(state.candidate or 0)
             checks = StageJudge(candidate, step, state.stage, own, champions, unfinished).checks()
-        windows = {number: service.window(number)[1] for number in (state.champion, state.candidate) if number}
+        windows = {number: service.window(number) for number in (state.champion, state.candidate) if number}
+        pending = {number: len(service.episodes(number, through)) for number, (through, _) in windows.items()}
         logs = service.incidents(latest), service.events("intervention", latest), service.events("shadow", latest)
     roles = dict.fromkeys(known, "withdrawn") | dict.fromkeys(state.promoted, "rolled back")
     roles |= dict.fromkeys(state.earlier, "earlier champion") | {state.champion or 0: "champion"}
@@ -111,13 +114,14 @@ def model_status(registry: Registry, name: str, latest: int = LATEST) -> ModelSt
         for number, (about, checksum) in known.items()
     ]
     monitors = {
-        number: {"baseline": _baseline(known[number][0]), **window} for number, window in windows.items() if window
+        number: {"baseline": _baseline(known[number][0]), **window} for number, (_, window) in windows.items() if window
     }
     stages = [str(Step.model_validate(each)) for each in state.stages]
     now, coming = (str(each) if each else None for each in (step, rollout.stage_of(state, 1)))
     aliases = state.champion, state.candidate, stages, now, coming, state.waiting
     lines = [each._asdict() for each in audit]
-    return ModelStatus(name, rollout.standing(name, state), *aliases, checks, versions, monitors, *logs, lines, intact)
+    verdict = rollout.standing(name, state)
+    return ModelStatus(name, verdict, *aliases, checks, versions, monitors, pending, *logs, lines, intact)
 
 
 def version_card(registry: Registry, wanted: Wanted) -> tuple[VersionCard, Version]:

@@ -83,6 +83,11 @@ def _status(result: ModelStatus) -> str:
             f"Latest incidents (steeple incident {result.name} N)", ["N", "time", "version", "kind", ""], incidents
         ),
         *monitors,
+        "\n".join(
+            f"Version {version} has served {count:,} episode(s) towards its next window."
+            for version, count in result.pending.items()
+            if count
+        ),
         stage,
         warning_lines(
             ["The audit log or an alias has been changed behind Steeple's back."] * (not result.audit_intact)
@@ -161,7 +166,8 @@ def card_page(result: VersionCard) -> str:
             Table(
                 ["Gate", "Outcome", "Evidence"], [[each.name, each.status, each.evidence] for each in result.gates]
             ).markdown(),
-            "Means over episodes with the filter on, and their 95% intervals:\n",
+            "Means over episodes with the filter on, and their 95% intervals, which leave room for outcomes too rare "
+            "to have been seen:\n",
             Table(["Figure", *evidence], figures).markdown(),
             Table(
                 ["Scenario", "Conditions"], [[name, each["conditions"]] for name, each in evidence.items()]

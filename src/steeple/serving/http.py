@@ -1,8 +1,10 @@
 """Opening a port, and answering on it until a signal."""
 
+import asyncio
 import signal
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -25,7 +27,20 @@ def listen(host: str, port: int) -> socket.socket:
 
 def run_until_stopped(app: Any, listener: socket.socket, **options: Any) -> None:
     """Once it has stopped, uvicorn raises the signal again. Our caller still has things to close then."""
+    server = uvicorn.Server(uvicorn.Config(app, **UVICORN, **_WAITS, **options))
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-        uvicorn.Server(uvicorn.Config(app, **UVICORN, **_WAITS, **options)).run([listener])
+        if _has_a_loop():
+            beside = stack.enter_context(ThreadPoolExecutor(1))
+            stack.callback(setattr, server, "should_exit", True)
+            beside.submit(server.run, [listener]).result()
+        else:
+            server.run([listener])
+
+
+def _has_a_loop() -> bool:
+    """A notebook's thread has, and can run no second."""
+    with suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return False

@@ -69,7 +69,7 @@ class Codec:
                 raise InputError(
                     f"The input {name} is given twice."
                     if name in tensors
-                    else f"There is no input {name!r:.100}. {suggest(str(name)[:100], self._shapes)}"
+                    else f"There is no input {name!r:.100}. This policy takes only {', '.join(self._shapes)}."
                 )
             if shape == own:
                 count, batched = 1, batched and name == EPISODE

@@ -14,7 +14,7 @@ def ui(folder: Place = ".", *, port: int = 0, registry: Place | None = None, bro
 
     `registry` is as in `release`, but by default it is looked for in `folder`.
     """
-    if problem := lacking("web"):
+    if problem := lacking("web", "fastapi", "uvicorn"):
         raise InputError(f"The web page {problem}")
     if not (root := as_path(folder).resolve()).is_dir():
         raise InputError(f"There is no folder {root}. Make it, or name another.")

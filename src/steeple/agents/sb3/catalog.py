@@ -30,7 +30,7 @@ def classes() -> dict[str, Any]:
 
 def find_class(reference: str) -> Any:
     if problem := lacking("sb3", "stable_baselines3"):
-        raise InputError(f"{reference} {lacking('sb3') or problem}")
+        raise InputError(f"{reference} {problem}")
     name, known = reference.removeprefix(SB3).strip(), classes()
     if found := next((kind for key, kind in known.items() if key.lower() == name.lower()), None):
         return found

@@ -1,0 +1,21 @@
+import re
+import sys
+import tomllib
+
+import pytest
+
+from steeple.extras import _PACKAGES, lacking
+
+from helpers import ROOT
+
+EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+
+
+@pytest.mark.parametrize("extra", sorted(EXTRAS.keys() - {"dev"}))
+def test_the_advice_for_any_missing_part_installs_the_whole_extra(extra, monkeypatch):
+    assert lacking(extra) is None
+    for module in _PACKAGES[extra]:
+        monkeypatch.setitem(sys.modules, module, None)
+    advised = lacking(extra, module).partition("pip install ")[2].replace('"', "").split()
+    declared = {re.sub(r">=.*", "", each) for each in EXTRAS[extra]}
+    assert set(advised) == ({"minari", "h5py", "pillow"} if "minari[hdf5]" in declared else declared)
