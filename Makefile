@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tuners benchmark-aggregates benchmark-serve benchmark-ui
+.PHONY: demo test lint benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tune benchmark-tuners benchmark-aggregates benchmark-serve benchmark-ui
 
 demo: .venv/core
 	$(BIN)/steeple tune examples/forager.yaml
@@ -29,6 +29,9 @@ benchmark-channel: .venv/dev
 
 benchmark-runtime: .venv/dev .venv-rllib/ready
 	$(BIN)/python benchmarks/runtime.py --rllib .venv-rllib/bin/python $(ARGS)
+
+benchmark-tune: .venv/dev
+	$(BIN)/python benchmarks/tune.py $(ARGS)
 
 benchmark-tuners: .venv/dev .venv-peers/ready
 	$(BIN)/python benchmarks/tuners.py --peers .venv-peers/bin/python $(ARGS)
