@@ -1,4 +1,4 @@
-# A robot that fetches orders among other traffic. docs/warehouse.md is the tutorial.
+# A robot that fetches orders among other traffic. docs/warehouse.md goes through it.
 #   steeple train warehouse.yaml
 #   steeple ablate warehouse.yaml
 #   steeple release warehouse.yaml RESULTS
