@@ -1,23 +1,19 @@
-"""The manual says what the product does."""
+"""The manual says what the product does. Its commands and examples are run in tests/manual."""
 
 import re
-import shlex
 import shutil
 from pathlib import Path
 
 import pytest
+import typer
 
 from steeple.agents import ALGORITHMS
+from steeple.cli.main import app
 from steeple.spec.explain import SECTIONS, model_at
 from steeple.spec.load import load_tasks
 
-from helpers import ROOT, steeple_command, write
-
-PAGES = {path.relative_to(ROOT).as_posix(): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+from helpers import ROOT, write
+from pages import PAGES, blocks, fenced
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -29,32 +25,38 @@ def test_every_link_leads_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "text", [text for page in PAGES for text in blocks(page, "yaml") if "env:" in text], ids=lambda text: text[:40]
+    "text",  # The tutorial explains its warning, and is followed in tests/manual.
+    [text for page in PAGES for text in blocks(page, "yaml") if "env:" in text and page != "docs/tutorial.md"],
+    ids=lambda text: text[:40],
 )
 def test_every_experiment_shown_loads_without_a_warning(text):
     shutil.copy(ROOT / "examples/forager.py", Path.cwd())
     assert {each.warnings for each in load_tasks(write("experiment.yaml", text), ablating=True)} == {()}
 
 
-def test_the_python_examples_run():
-    exec("\n".join(blocks("docs/python.md", "python")), names := {})
-    assert names["result"].score.n == 3
-    assert names["likelihood"] < 0
+def test_every_page_can_be_reached_from_the_readme():
+    listed = PAGES["README.md"].read_text() + PAGES["docs/algorithms.md"].read_text().replace("](", "](docs/")
+    assert [page for page in PAGES if f"]({page})" not in listed] == ["README.md"]
 
 
-def test_the_release_example_runs_from_training_to_service():
-    write("experiment.yaml", blocks("docs/releasing.md", "yaml")[0])
-    for line in blocks("docs/releasing.md", "sh")[0].splitlines()[:-1]:
-        done = steeple_command(*shlex.split(line, comments=True)[1:])
-        assert done.returncode == 0, done.stdout + done.stderr
-    assert "The controls team" in done.stdout
-    exec(blocks("docs/serving.md", "python")[0], names := {})
-    assert names["policy"].version == 1
+def test_no_block_escapes_the_tests_by_its_language():
+    assert {language for page in PAGES for language, _ in fenced(page)} <= {"sh", "python", "yaml", "text"}
 
 
-def test_the_channel_example_runs():
-    exec("\n".join(blocks("docs/runtime.md", "python")), names := {})
-    assert names["total"] == 400
+def test_every_command_has_a_row_and_its_flags_are_there_or_on_the_page_that_it_links_to():
+    text, cli = PAGES["docs/commands.md"].read_text(), typer.main.get_command(app)
+    assert set(re.findall(r"(?m)^\| `steeple (\w+)", text)) == set(cli.commands)
+    missing = [flag for each in cli.params for flag in each.opts if flag not in text]
+    for name, command in cli.commands.items():
+        # Its own row, and those of the shared options that name it.
+        own = "".join(re.findall(rf"(?m)^\| `steeple {name}\b.*", text))
+        shared = re.findall(rf"(?m)^\| (`--[^|]*)\| (?:All but (?![^|]*`{name}`)|(?!All)[^|]*`{name}`)", text)
+        linked = [PAGES[f"docs/{page}"].read_text() for page in re.findall(r"\]\(([\w-]+\.md)", own)]
+        described = set(re.findall(r"--[\w-]+", " ".join([own, *shared, *linked])))
+        for each in command.params:
+            flags = {flag for flag in (*each.opts, *each.secondary_opts) if flag.startswith("--")}
+            missing += [f"{name} {flag}" for flag in flags if not flags & described]
+    assert missing == []
 
 
 def test_every_setting_is_described():

@@ -9,7 +9,6 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -18,9 +17,8 @@ from steeple import InputError
 from steeple.exporting.onnx import export as exporting
 from steeple.exporting.onnx.check import load_runtime
 from steeple.policy.file import marker_bytes
-from steeple.report.records_text import describe
 
-from helpers import ROOT, command_here, quick, write
+from helpers import command_here, quick, write
 
 CODE = """
 import os
@@ -66,21 +64,6 @@ def doors(tmp_path_factory):
 @pytest.fixture
 def lone(walked):
     return shutil.copy(walked.policy, "lone.safetensors")
-
-
-def test_the_example_in_the_manual_scores_as_the_policy_does():
-    load_runtime()
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/onnx.md").read_text(), re.DOTALL)[1], names := {})
-    policy, env = steeple.load_policy(names["trained"].policy), gym.make("CartPole-v1")
-    observation, state, score, done = env.reset(seed=0)[0], None, 0, False
-    while not done:
-        action, state = policy.predict(observation, state)
-        observation, _, *ended, _ = env.step(action)
-        score, done = score + 1, any(ended)
-    assert (names["score"], names["exported"].warnings) == (score, [])
-    text = describe(names["exported"])
-    assert "state: float32 [batch, 5]" in text
-    assert "on 512 real and 256 extreme observations, in batches of 1 and 7.\nEvery action is the policy's" in text
 
 
 def test_a_folder_of_results_gives_its_policy(walked):

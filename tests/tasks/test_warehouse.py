@@ -1,17 +1,12 @@
-import importlib
 import runpy
-import shutil
 import subprocess
 import sys
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from ruamel.yaml import YAML
 
-import steeple
 from steeple.spec.load import load_experiment
 from steeple.tasks import Warehouse, warehouse
 from steeple.tasks.warehouse import (
@@ -279,27 +274,3 @@ def test_the_example_loads_and_its_metrics_and_noise_fit_the_environment():
     assert experiment.warnings == ()
     assert set(settings.metrics) == set(info)
     assert len(settings.scenarios["sensor_noise"].observation_noise) == len(observation)
-
-
-def test_the_tutorial_runs_from_training_through_its_stages_to_a_rollback(monkeypatch):
-    """With fewer steps and episodes, and so with looser gates."""
-    monkeypatch.syspath_prepend(EXAMPLE)
-    shift, data = importlib.import_module("fleet").shift, YAML().load(EXAMPLE / "warehouse.yaml")
-    shutil.copy(EXAMPLE / "safety.py", ".")
-    del data["scenarios"], data["require"], data["release"]["gaps"]
-    data["train"]["seeds"], data["evaluate"]["episodes"] = 1, 10
-    data["release"] |= {"episodes": 60, "gates": {"collision": "< 5%"}, "regression": "50%", "timeout_ms": 10_000}
-    data["release"]["rollout"] = ["replay", "shadow", {"share": "50%", "episodes": 20}]
-    data["release"]["monitor"]["rules"] = {"success": {"require": ">= 80%", "window": 20}}
-    YAML().dump(data, file := Path("warehouse.yaml"))
-    policy = steeple.train(file, progress=False).policy
-
-    steeple.release(file, policy, progress=False)
-    assert shift(50, 0)[1]["collision"] == 0
-    steeple.release(file, policy, overrides={"release.card.owner": "The night shift"}, progress=False)
-    assert set(shift(250, 100)) == {1, 2}
-    assert steeple.list_releases("warehouse").champion == 2
-    shift(60, 1000, traffic=12, blocked=4)
-    status = steeple.list_releases("warehouse")
-    assert [each["action"] for each in status.audit[3:]] == [*["advanced"] * 3, "promoted", "rolled back to"]
-    assert status.champion == 1
