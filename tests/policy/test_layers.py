@@ -9,7 +9,7 @@ import torch
 from steeple.agents.compiled import native_convolve, perceive, unroll
 from steeple.policy.distributions import Categorical
 from steeple.policy.inputs import Inputs
-from steeple.policy.layers import convolve, gru
+from steeple.policy.layers import convolve, gru, orthonormal
 from steeple.policy.network import Network
 from steeple.spaces.images import Image, as_image
 from steeple.spaces.layout import Leaf
@@ -101,3 +101,9 @@ def test_a_stack_of_colour_images_becomes_channels_at_the_same_pixels():
     stack = normal(2, 7, 9, 3)
     (seen,) = Inputs(0, (image,)).split(stack.reshape(1, -1)).images
     np.testing.assert_array_equal(seen[0], np.concatenate(stack, axis=2))
+
+
+def test_a_very_tall_layer_is_drawn_as_any_other_is():
+    tall = np.random.default_rng(0).standard_normal((2**20 + 1, 4))
+    q, r = np.linalg.qr(tall)
+    assert np.allclose(orthonormal(tall), q * np.sign(np.diag(r)), rtol=0, atol=1e-12)

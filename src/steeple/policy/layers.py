@@ -76,6 +76,14 @@ def draw_layer(rng: np.random.Generator, shape: tuple[int, ...], gain: float | N
     if gain is None:
         drawn = rng.uniform(-1, 1, (rows + 1, columns)) / math.sqrt(rows)
         return drawn[:-1].reshape(shape), drawn[-1]
-    q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
-    q = q * np.sign(np.diag(r))
+    q = orthonormal(rng.standard_normal((max(rows, columns), min(rows, columns))))
     return gain * (q if rows >= columns else q.T).reshape(shape), np.zeros(columns)
+
+
+def orthonormal(tall: Array) -> Array:
+    """The Q of its QR decomposition, for an R with a positive diagonal."""
+    if tall.size > 2**22 and len(tall) >= 4 * tall.shape[1]:
+        # After a large image. Random columns this long are nearly orthogonal, so Cholesky's way is as exact, and quick.
+        return np.asarray(tall @ np.linalg.inv(np.linalg.cholesky(tall.T @ tall)).T)
+    q, r = np.linalg.qr(tall)
+    return np.asarray(q * np.sign(np.diag(r)))

@@ -21,6 +21,8 @@ from steeple.training.runtime.cargo import channel_sizes, shared_bytes
 from steeple.training.seeds import Stream
 
 _SECONDS = 0.3
+_PIXELS = 256 * 84 * 84 * 4
+"""In a rollout that is timed, so that large images take no longer than Atari's."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def measure(plain: dict[str, Any], code: Code, env_seconds_per_step: float) -> C
     others = 0 if not runtime.explorers else 1 if runtime.cluster else runtime.explorers + 1
     each_memory, each_seconds = _cost_of_a_process(settings.recipe(code)) if others else (0, 0.0)
     agent, envs = settings.agent, settings.train.envs
-    most = 256 if network.inputs.images else 4096
+    pixels = sum(image.size for image in network.inputs.images) * network.inputs.frames
+    most = min(max(_PIXELS // pixels, 64), 256) if pixels else 4096
     length = max(1, min(agent.rollout_length, most // envs, int(1 / (env_seconds_per_step * envs))))
     agent = agent.model_copy(
         update={"learning_starts": 0, "buffer_size": most} if agent.off_policy else {"n_steps": length}
