@@ -26,6 +26,7 @@ def test_a_run_that_is_ruined_late_hands_over_its_best_policy(algorithm, runtime
     *curve, last, test = (each["score"] for each in records(result.folder)[0]["evaluations"])
     assert last == max(curve) > 7 > 5 > curve[-1]
     step = 1024 * (len(curve) - curve[::-1].index(last))
+    assert [each["kept_step"] for each in records(result.folder)[0]["evaluations"] if each["kept_step"]] == [step]
     assert f"Kept the policy of step {step:,}. The last one scored" in records(result.folder)[0]["reason"]
     assert steeple.load_policy(result.policy).about["steps"] == step
     assert test == result.score.value > 7

@@ -137,6 +137,7 @@ evaluations = Table(
     Column("episodes", JSON, nullable=False),
     Column("objective", Text, nullable=False),
     Column("extra", JSON, nullable=False),
+    Column("kept_step", BigInteger),
 )
 
 log = Table(

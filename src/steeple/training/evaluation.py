@@ -46,14 +46,19 @@ class Evaluation:
     """The figure that is its score."""
     extra: dict[str, float] = field(default_factory=dict)
     """What the user's own objective returned."""
+    kept_step: int | None = None
+    """With `evaluate.keep: best`, the step of the earlier policy whose validation this repeats, if it does."""
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Evaluation":
         episodes = tuple(Episode(**each) for each in data["episodes"])
-        return cls(data["stream"], data["step"], data["actions"], episodes, data["objective"], data["extra"])
+        rest = data["objective"], data["extra"], data.get("kept_step")
+        return cls(data["stream"], data["step"], data["actions"], episodes, *rest)
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {name: getattr(self, name) for name in ("stream", "step", "actions", "objective", "extra")}
+        fields = {
+            name: getattr(self, name) for name in ("stream", "step", "actions", "objective", "extra", "kept_step")
+        }
         return fields | {"episodes": [vars(episode) for episode in self.episodes]}
 
     @cached_property

@@ -159,7 +159,8 @@ class Training:
         if not self._best or standing(new.figures) >= standing(self._best.figures):
             self._best = new
         self._kept = {step: kept for step, kept in self._kept.items() if step == self._best.step or step > new.step}
-        return replace(self._best, step=new.step) if new.step == self.settings.train.total_steps else new
+        earlier = self._best is not new and new.step == self.settings.train.total_steps
+        return replace(self._best, step=new.step, kept_step=self._best.step) if earlier else new
 
     def _scores(self, *, wait: bool) -> list[Scored]:
         with self.timing("evaluating") if wait else nullcontext():

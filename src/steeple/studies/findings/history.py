@@ -71,8 +71,7 @@ def logged(run: StoredRun, name: str) -> Series:
 
 def true_curve(run: StoredRun) -> list[Evaluation]:
     """Each point is of the policy at that step. With `keep: best`, the last may only repeat an earlier one."""
-    curve = run.record.curve
-    return curve[:-1] if "Kept the policy of step" in run.record.ending.reason else curve
+    return [point for point in run.record.curve if point.kept_step in (None, point.step)]
 
 
 def histories(runs: Sequence[StoredRun]) -> list["History"]:
