@@ -1,3 +1,6 @@
+import socket
+from pathlib import Path
+
 import pytest
 
 import steeple
@@ -116,3 +119,12 @@ def test_explorers_do_not_silently_thin_out_off_policy_updates():
     file = "env: CartPole-v1\nagent: {algorithm: dqn, gradient_steps: 8}\nruntime: {explorers: 4}"
     assert "agent.gradient_steps: 32" in load(file).warnings[0]
     assert load(file, "train.envs=4").warnings == ()
+
+
+def test_a_cluster_that_is_not_there_is_refused_once_and_before_any_run():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        runtime = {"explorers": 1, "cluster": f"127.0.0.1:{deaf.getsockname()[1]}"}
+        with pytest.raises(steeple.InputError, match="where nothing answers"):
+            steeple.train({"env": "CartPole-v1", "runtime": runtime}, out="out", progress=False)
+    assert not list(Path("out").glob("runs/*"))

@@ -14,6 +14,7 @@ from steeple.jobs.away import Away
 from steeple.jobs.pool import Home, News, Pool
 from steeple.jobs.watcher import Activity, Pace, Watcher
 from steeple.jobs.worker import Job, Outcome
+from steeple.processes.address import require_answer
 from steeple.spec.experiment import Changes, Experiment
 from steeple.spec.space import Params
 from steeple.store.archive import Archive
@@ -81,6 +82,8 @@ class Coordinator:
             self.archive.open(self.watcher.warn)
             cleanup.callback(self.archive.close)
             runtime = settings.runtime
+            if runtime.cluster and not runtime.trains_on_cluster:  # Or else every run would fail by itself.
+                require_answer(runtime.cluster)
             place = Away(runtime, self.experiment.code) if runtime.trains_on_cluster else Home(settings)
             self._pool = Pool(place, settings.search.timeout, lambda text: self.warn([text]))
             cleanup.callback(self._pool.close)

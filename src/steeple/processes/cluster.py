@@ -3,7 +3,6 @@
 import logging
 import math
 import signal
-import socket
 import textwrap
 import threading
 import time
@@ -16,11 +15,11 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from steeple.errors import InputError, SteepleError
+from steeple.processes.address import require_answer
 from steeple.processes.child import Lost
 from steeple.processes.keeper import Keeper, Word
 from steeple.version import __version__
 
-_CONNECT_SECONDS = 5.0
 _ANSWER_SECONDS = 3.5
 """A machine that is silent for this long counts as lost. Ray's own verdict takes several times as long."""
 
@@ -34,14 +33,7 @@ class Cluster:
     """This process's connection to Ray. Each remote object starts in a copy of `files`, a folder."""
 
     def __init__(self, address: str, files: Path) -> None:
-        host, _, port = address.rpartition(":")
-        try:  # Ray would go on trying for minutes.
-            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-        except OSError as error:
-            raise InputError(
-                f"runtime.cluster is {address}, where nothing answers ({error}). Give the address that "
-                "`ray start --head` printed."
-            ) from None
+        require_answer(address)
         ending = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(
