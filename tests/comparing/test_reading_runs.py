@@ -12,6 +12,8 @@ from stable_baselines3.common.monitor import Monitor
 
 import steeple
 from steeple import InputError
+from steeple.comparing.folders import _chosen
+from steeple.spec.scenarios import Scenario
 
 from helpers import awkward, quick, records
 
@@ -197,3 +199,8 @@ def test_an_ablations_variants_are_paired_and_keep_the_original_return():
     assert result.pairs[0].difference.value == pytest.approx(done.effects[0].difference.value)
     slow = result.methods["slow"]
     assert slow.metrics["original_return"].value == pytest.approx(2 * slow.mean.value)
+
+
+def test_a_setting_that_an_older_record_lacks_is_no_difference_while_it_has_its_default():
+    older = {"use": "validation", "action_noise": 0.1}
+    assert _chosen(Scenario(**older).model_dump(mode="json"), Scenario) == _chosen(older, Scenario) == older

@@ -11,7 +11,10 @@ import numpy as np
 from steeple.comparing.options import Options
 from steeple.comparing.runs import ENVIRONMENT, SCORED_BY, Runs, figure_named, stacked
 from steeple.errors import InputError
+from steeple.fields import Section
 from steeple.spec.goals import RETURN
+from steeple.spec.scenarios import Scenario
+from steeple.spec.sections import WrapperSettings
 from steeple.store.folder import Folder
 from steeple.store.reading import StoredRun, read_runs
 from steeple.studies.figures import figure_names, is_rate
@@ -87,16 +90,17 @@ def _runs(
 
 def _facts(run: StoredRun) -> Iterator[tuple[str, Any]]:
     env, evaluate = run.settings["env"], run.settings["evaluate"]
-    scenarios = run.settings.get("scenarios", {})
+    wrappers = [_chosen(each, WrapperSettings) for each in env["wrappers"]]
+    scenarios = {name: _chosen(each, Scenario) for name, each in run.settings.get("scenarios", {}).items()}
     yield ENVIRONMENT, env["id"]
     yield f"{ENVIRONMENT}'s arguments while scoring", env["args"] | evaluate["env_args"]
-    yield f"{ENVIRONMENT}'s wrappers", env["wrappers"] + ["atari"] * env["atari"]
+    yield f"{ENVIRONMENT}'s wrappers", wrappers + ["atari"] * env["atari"]
     yield "the time limit while scoring", evaluate["max_episode_steps"] or env["max_episode_steps"] or "the usual"
     yield "the number of evaluation episodes", evaluate["episodes"]
     yield "the choice of actions", evaluate["actions"]
     yield "the policy that is kept", f"the {evaluate['keep']}"
     yield "the objective", [evaluate["objective"], evaluate["objective_args"]]
-    yield "the validation scenarios", {name: each for name, each in scenarios.items() if each["use"] == "validation"}
+    yield "the validation scenarios", {k: each for k, each in scenarios.items() if each.get("use") == "validation"}
     if evaluate["keep"] == "best":
         yield "the steps between evaluations", f"{evaluate['every'] or run.settings['train']['steps'] // 10:,}"
     for file, checksum in run.provenance["files"].items():
@@ -104,3 +108,10 @@ def _facts(run: StoredRun) -> Iterator[tuple[str, Any]]:
     for package, version in run.provenance["packages"].items():
         if package.lower().replace("_", "-") in _SIMULATORS:
             yield f"the version of {package.lower()}", version
+
+
+def _chosen(recorded: dict[str, Any], section: type[Section]) -> dict[str, Any]:
+    """Less what is at its default, since a record from an earlier release lacks the settings that came later."""
+    usual = {key: field.get_default(call_default_factory=True) for key, field in section.model_fields.items()}
+    usual = {key: list(value) if isinstance(value, tuple) else value for key, value in usual.items()}
+    return {key: value for key, value in recorded.items() if key not in usual or value != usual[key]}
