@@ -95,15 +95,15 @@ class Interrupted(KeyboardInterrupt):
 
 
 def nearest(name: object, known: Iterable[str]) -> str | None:
-    """The known name that `name` is most likely a slip for."""
-    folded = {candidate.lower(): candidate for candidate in known}
+    """The known name that `name` is most likely a slip for. It is never `name` itself."""
+    folded = {candidate.lower(): candidate for candidate in known if candidate != name}
     close = difflib.get_close_matches(str(name).lower(), folded, n=1)
     return folded[close[0]] if close else None
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
     """A way out of an unknown name: the nearest known one, or failing that the whole list."""
-    names = list(known)
+    names = [each for each in known if each != name]
     if match := nearest(name, names):
         return f"Did you mean {match!r}?"
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."

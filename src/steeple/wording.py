@@ -3,10 +3,25 @@
 import json
 import os
 from collections.abc import Iterable
+from functools import singledispatch
 from pathlib import Path
 from typing import Any
 
 from steeple.stats import Interval
+
+
+@singledispatch
+def in_words(result: object) -> str:
+    """What its command prints. `steeple.api` registers that, since results lie below the code that describes them."""
+    return repr(result)
+
+
+class Shown:
+    """A result that a notebook shows in words."""
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        # IPython would prefer a dataclass's own `__repr__` to an inherited `_repr_pretty_`.
+        return {"text/plain": in_words(self)}
 
 
 def number(value: float, signed: bool = False) -> str:

@@ -12,7 +12,7 @@ import pytest
 
 import steeple
 
-from helpers import STEEPLE, awkward, faulty, is_gone, quick, steeple_command, wait_until, write
+from helpers import STEEPLE, awkward, command_here, faulty, is_gone, quick, steeple_command, wait_until, write
 
 INTERVAL = {"value", "low", "high", "n"}
 
@@ -176,3 +176,13 @@ def test_a_terminal_gets_a_live_display():
     assert b"s left" in shown
     assert "━".encode() in shown
     assert shown.rfind(b"\x1b[?25h") > shown.rfind(b"\x1b[?25l"), "the cursor was left hidden"
+
+
+@pytest.mark.parametrize("command", ["check", "train"])
+def test_only_a_command_that_can_continue_says_so_when_it_is_stopped(command, monkeypatch):
+    def stop(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(f"steeple.api.working.{command}", stop)
+    done = command_here(command, "experiment.yaml")
+    assert (done.returncode, "to continue" in done.stderr) == (130, command == "train")

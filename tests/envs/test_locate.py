@@ -87,6 +87,8 @@ def test_a_script_needs_no_guard_and_its_class_reaches_the_workers():
         print("started")
         result = steeple.train(Mine, overrides={TINY}, out="out")
         print(result.score.value, result.runs[0].id)
+        assert steeple.evaluate(result.policy).scores[0].score.value == 20
+        assert result._repr_mimebundle_()["text/plain"].startswith("Test score")
     """
     outputs = [
         subprocess.run([sys.executable, write("s.py", script)], capture_output=True, text=True, check=True).stdout

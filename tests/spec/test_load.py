@@ -320,7 +320,10 @@ def test_a_setting_without_effect_draws_a_warning_and_cannot_be_searched():
 
 def test_the_likely_slips_in_python_get_one_clear_problem_each():
     slips = {
-        "can only name an environment": lambda: steeple.init(gym.Env),
+        "steeple.tune({'env': Env})": lambda: steeple.init(gym.Env),
+        "put it in a file, and write file.py:load": lambda: load_experiment(
+            {"env": "CartPole-v1", "release": {"filter": load}}
+        ),
         "no policy to load": lambda: steeple.load_policy(None),
         "pass {'env': 'CartPole-v1'}": lambda: steeple.train("CartPole-v1"),
         "Give the environment as its class": lambda: steeple.train({"env": gym.make("CartPole-v1")}),

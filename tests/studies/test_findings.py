@@ -191,6 +191,10 @@ def test_identical_episodes_of_a_deterministic_environment(train):
     (found,) = findings(train(quick(built("Button")), seeds=2))
     assert found.kind == "identical_episodes"
     assert found.evidence.startswith("Seen in 2 of 2 seeds. In seed 0, all 8 test episodes have a return of 10")
+    assert "sampled" not in found.next_step, "it earns all that there is"
+    unpaid = [{"id": "ClipReward", "args": {"max_reward": 0}}]
+    (idle,) = train(quick(built("Button"), env__wrappers=unpaid, train__steps=256))
+    assert by_kind([idle])["identical_episodes"].next_step.startswith("The greedy policy goes round in circles")
 
 
 def test_sb3s_own_names_are_read(train):

@@ -77,7 +77,7 @@ def test_it_is_filmed_with_its_own_arguments_as_mp4_or_gif(red):
     assert np.array([each[0, 0] for each in shown[:4]]) == pytest.approx(
         np.array([(200, 0, 80 * t) for t in range(4)]), abs=5
     )
-    gif = Image.open(steeple.watch(red.policy, out="lamp.GIF", episodes=1).video)
+    gif = Image.open(steeple.watch(red.folder, out="lamp.GIF", episodes=1).video)
     assert (gif.n_frames, gif.info["duration"], gif.size) == (4, 200, (9 * 34, 7 * 34))
     assert gif.convert("RGB").getpixel((0, 0)) == (200, 0, 0)
 

@@ -60,7 +60,7 @@ def watch(
     seed: int | None = None,
     actions: str | None = None,
 ) -> WatchResult:
-    """Film a policy file, or `sb3:model.zip`, as MP4 or GIF.
+    """Film a policy file, `sb3:model.zip`, or the policy that a folder of results hands over, as MP4 or GIF.
 
     Args:
         env: An environment's id, or an experiment file. By default, what the policy was scored on.

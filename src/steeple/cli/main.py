@@ -83,7 +83,7 @@ def check(
 @app.command()
 def train(file: File, out: Out = None, overrides: Set = None, as_json: Json = False) -> None:
     """Train with the file's own values, on one seed or several."""
-    run(lambda: steeple.train(file, out=out, overrides=overrides or ()), as_json)
+    run(lambda: steeple.train(file, out=out, overrides=overrides or ()), as_json, resumable=True)
 
 
 @app.command()
@@ -98,15 +98,23 @@ def tune(
     """Search for better values, and confirm them on unseen seeds. An AgentForge file runs as it is."""
     only, methods, overrides = only or [], methods or [], overrides or []
     if len(only) > 1 or len(methods) > 1:
-        run(lambda: steeple.tune_each(file, only, methods=methods, out=out, overrides=overrides), as_json)
+        run(
+            lambda: steeple.tune_each(file, only, methods=methods, out=out, overrides=overrides),
+            as_json,
+            resumable=True,
+        )
     overrides += [f"search.method={method}" for method in methods]
-    run(lambda: steeple.tune(file, only=only[0] if only else None, out=out, overrides=overrides), as_json)
+    run(
+        lambda: steeple.tune(file, only=only[0] if only else None, out=out, overrides=overrides),
+        as_json,
+        resumable=True,
+    )
 
 
 @app.command()
 def ablate(file: File, out: Out = None, overrides: Set = None, as_json: Json = False) -> None:
     """Measure what each change under `ablate` does, on paired seeds."""
-    run(lambda: steeple.ablate(file, out=out, overrides=overrides or ()), as_json)
+    run(lambda: steeple.ablate(file, out=out, overrides=overrides or ()), as_json, resumable=True)
 
 
 @app.command()
@@ -132,7 +140,7 @@ def evaluate(
 
 @app.command()
 def watch(
-    policy: Annotated[str, typer.Argument(metavar="POLICY", help="A policy file, or sb3:model.zip.")],
+    policy: Annotated[str, typer.Argument(metavar="POLICY", help="A folder of results, a policy, or sb3:model.zip.")],
     env: Env = None,
     scenario: Annotated[str | None, typer.Option(metavar="NAME", help="The conditions; nominal by default.")] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .mp4 or .gif to write.")] = Path("video.mp4"),

@@ -23,9 +23,11 @@ Set = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 
 
-def run(call: Callable[[], Any], as_json: bool, describe: Callable[[Any], str] | None = None) -> NoReturn:
+def run(
+    call: Callable[[], Any], as_json: bool, describe: Callable[[Any], str] | None = None, *, resumable: bool = False
+) -> NoReturn:
     """Call the API, show its result, and exit."""
-    raise typer.Exit(run_command(call, describe or _describe, as_json))
+    raise typer.Exit(run_command(call, describe or _describe, as_json, resumable))
 
 
 def _describe(result: Any) -> str:

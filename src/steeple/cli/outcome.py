@@ -16,7 +16,7 @@ R = TypeVar("R")
 DONE, FAILED, BAD_INPUT, NOT_MET, STOPPED = 0, 1, 2, 3, 130
 
 
-def run_command(call: Callable[[], R], describe: Callable[[R], str], as_json: bool) -> int:
+def run_command(call: Callable[[], R], describe: Callable[[R], str], as_json: bool, resumable: bool = False) -> int:
     """Standard output gets the result and nothing else: with `as_json`, one object whatever happens."""
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         # Under nohup a hang-up is ignored, and must stay so.
@@ -45,7 +45,7 @@ def run_command(call: Callable[[], R], describe: Callable[[R], str], as_json: bo
         status = BAD_INPUT if error.errno == errno.ENAMETOOLONG else FAILED
         message = f"{error.filename} cannot be used ({error.strerror}). Check the path and its permissions."
     except KeyboardInterrupt as stop:
-        status, message = STOPPED, "Stopped. Finished runs are kept; run the same command to continue."
+        status, message = STOPPED, "Stopped." + " Finished runs are kept; run the same command to continue." * resumable
         payload = stop.result.to_dict() if isinstance(stop, Interrupted) else {}
     else:
         payload = result.to_dict() if hasattr(result, "to_dict") else {"file": str(result)}

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from steeple.stats import Band, Interval, Summary
+from steeple.wording import Shown
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Shown):
     verdict: str
     methods: dict[str, MethodResult]
     pairs: list[Pair]

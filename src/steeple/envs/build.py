@@ -11,6 +11,7 @@ from steeple.envs import atari
 from steeple.envs.faults import BrokenContract, EnvRaised, user_traceback
 from steeple.envs.locate import Creator, creator_of, locate_env, locate_wrapper
 from steeple.envs.mixture import Mixture
+from steeple.envs.packages import ATARI_PACKAGE
 from steeple.envs.recipe import Call, Recipe
 from steeple.envs.signature import arguments_of
 from steeple.envs.vec_wrapper import Unvectorized, is_vec_wrapper
@@ -51,7 +52,7 @@ def build_env(recipe: Recipe, seed: int) -> Env:
         raise
     except (Exception, SystemExit) as error:
         misuse = isinstance(error, TypeError) and any(
-            sign in str(error) for sign in ("unexpected keyword argument", "gymnasium.Env")
+            sign in str(error) for sign in ("unexpected keyword argument", "got multiple values for", "gymnasium.Env")
         )
         raise (BrokenContract if misuse else EnvRaised)(
             f"The environment {recipe.env.id} could not be built with the arguments "
@@ -72,7 +73,7 @@ def time_limit(env: Env) -> int | None:
 
 
 def is_atari(env: Env) -> bool:
-    return type(env.unwrapped).__module__.startswith("ale_py.")
+    return type(env.unwrapped).__module__.startswith(f"{ATARI_PACKAGE}.")
 
 
 def _as_game(env: Env, recipe: Recipe) -> Env:

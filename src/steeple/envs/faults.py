@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gymnasium.error import DependencyNotInstalled
+
 from steeple.errors import EnvFault, SteepleError
 from steeple.processes.child import Lost
 
@@ -35,6 +37,8 @@ class EnvRaised(EnvFault):
 
 def user_traceback(error: BaseException) -> str:
     """The exception as Python would print it, less the frames that only passed the call along."""
+    if isinstance(error, DependencyNotInstalled):  # Its message says what to install.
+        return str(error)
     report = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = report
     while link:

@@ -4,6 +4,7 @@ This imports the user's code and changes the working directory, so all but `loca
 """
 
 import importlib
+import importlib.metadata
 import importlib.util
 import os
 import pickle
@@ -19,8 +20,10 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_creator, parse_env_id
 
 from steeple.envs.faults import user_traceback
+from steeple.envs.packages import ATARI_PACKAGE, package_of
 from steeple.envs.recipe import Code
 from steeple.errors import InputError, nearest, suggest
+from steeple.extras import lacking
 from steeple.files import as_path, full_path
 from steeple.processes.child import is_child
 
@@ -41,10 +44,16 @@ def locate_env(reference: str, code: Code) -> EnvSpec | Creator:
     module = _import(where, code)
     if callable(creator := _member(module, name)):
         return creator  # type: ignore[no-any-return]
+    if not _registered(name):
+        _run_plug_ins(where)
     if spec := _registered(name):
         return spec
-    offered = [*_subclasses(module, gym.Env), *(set(gym.registry) - before)]
-    raise InputError(f"{where} has no environment called {name!r}. {suggest(name, sorted(offered))}")
+    offered = sorted([*_subclasses(module, gym.Env), *(set(gym.registry) - before)])
+    by_a_call = (
+        "Importing it registers none. If a call does, write a file such as register.py that makes that call, "
+        f"and name register.py:{name}."
+    )
+    raise InputError(f"{where} has no environment called {name!r}. {suggest(name, offered) if offered else by_a_call}")
 
 
 def locate_wrapper(reference: str, code: Code) -> Creator:
@@ -134,7 +143,22 @@ def _registered(name: str) -> EnvSpec | None:
     return max(versions, key=lambda spec: spec.version or 0, default=None)
 
 
+def _run_plug_ins(package: str) -> None:
+    """Some packages still leave their registering to an entry point, which Gymnasium called until its version 1.0."""
+    for plug_in in importlib.metadata.entry_points(group="gymnasium.envs"):
+        if f"{plug_in.module}.".startswith(f"{package}."):
+            with _importing(plug_in.value):
+                if callable(register := plug_in.load()):
+                    register()
+
+
 def _unknown_id(name: str) -> EnvSpec:
+    if package := package_of(name):
+        absent = lacking("atari") if package == ATARI_PACKAGE else None if _origin(package) else "must be installed."
+        raise InputError(
+            f"Gymnasium has no environment {name!r} by itself. Write {package}:{name}, since that package registers it."
+            + f" It {absent}" * bool(absent)
+        )
     try:
         namespace, stem, _ = parse_env_id(name)
     except gym.error.Error:
@@ -151,7 +175,7 @@ def _unknown_id(name: str) -> EnvSpec:
 def _import(where: str, code: Code) -> ModuleType:
     if where == "__main__":
         raise InputError(
-            "This class was defined in a notebook or script, so only that can run it: call steeple.train "
+            "This class was defined in a notebook or script, so only that can run it: define it and make this call "
             "there, or move the class to a file and write file.py:Class."
         )
     if where.endswith(".py"):
@@ -215,6 +239,8 @@ def _importing(what: str) -> Iterator[None]:
         if isinstance(error, gym.error.DependencyNotInstalled) and "box2d" in str(error).lower():
             raise InputError(f"{what} needs the box2d extra. Run: pip install box2d pygame-ce") from None
         if isinstance(error, ModuleNotFoundError) and f"{what}.".startswith(f"{error.name}."):
+            if error.name == ATARI_PACKAGE and (absent := lacking("atari")):
+                raise InputError(f"An Atari game {absent}") from None
             raise InputError(
                 f"There is no module {error.name!r}. Install it, or name a file as file.py:Class."
             ) from None

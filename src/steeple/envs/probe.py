@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from steeple.envs.batch import EnvBatch
+from steeple.envs.build import is_atari
 from steeple.envs.faults import BrokenContract
 from steeple.envs.randomness import global_states, seed_global_generators
 from steeple.envs.recipe import Recipe
@@ -80,9 +81,15 @@ def check_up(recipe: Recipe, steps: int, seconds: float) -> Checkup:
             envs.features()
             if time.perf_counter() > deadline:
                 break
+        raw_game = is_atari(envs.envs[0]) and bool(envs.observations.images) and not (recipe.atari or recipe.wrappers)
         shared = [name for name, state in global_states().items() if state != before.get(name, state)]
 
     warnings = space_warnings(envs)
+    if raw_game:
+        warnings.append(
+            "This Atari game would be learnt from its raw frames, which is slow and seldom works. Set env.atari: true "
+            "and env.frame_stack: 4, and leave out env.args.frameskip."
+        )
     if shared:
         warnings.append(
             f"The environment draws from the global generator of {' and '.join(shared)}. Steeple seeds that, "

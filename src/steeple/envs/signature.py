@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from steeple.envs.locate import Creator, creator_of, locate_env, locate_wrapper
+from steeple.envs.packages import ATARI_PACKAGE
 from steeple.envs.recipe import Code
 
 Kind = Literal["int", "float", "bool", "str", "tuple"]
@@ -31,6 +32,8 @@ class Argument:
     default: Any = None
     help: str = ""
     """Its line in the constructor's or the class's docstring."""
+    inherited: bool = False
+    """Whether only a base class lists it. The subclass may set it itself, or pass **kwargs to others too."""
 
     def part(self, key: str | int) -> "Argument":
         """An item of a list or a mapping, as far as the default tells of it."""
@@ -48,6 +51,8 @@ class Signature:
     """The reference, with a registered id spelt as Gymnasium does and with its version."""
     arguments: dict[str, Argument]
     open: bool
+    atari: bool = False
+    """Whether it is an Atari game that is seen as pictures."""
 
     @property
     def draws(self) -> bool:
@@ -62,9 +67,11 @@ def describe(reference: str, code: Code, wrapper: bool) -> Signature:
     if isinstance(found, EnvSpec):
         reference = "".join(reference.rpartition(":")[:2]) + found.id
         for name, value in found.kwargs.items():
-            arguments[name] = _with_default(arguments.get(name, Argument()), value)
+            arguments[name] = replace(_with_default(arguments.get(name, Argument()), value), inherited=False)
     docs = "\n".join(str(each.__doc__ or "") for each in (getattr(creator, "__init__", creator), creator))
-    return Signature(reference, {k: replace(v, help=_help(k, docs)) for k, v in arguments.items()}, is_open)
+    arguments = {name: replace(each, help=_help(name, docs)) for name, each in arguments.items()}
+    game = str(getattr(creator, "__module__", "")).startswith(f"{ATARI_PACKAGE}.")
+    return Signature(reference, arguments, is_open, game and arguments.get("obs_type", Argument()).default != "ram")
 
 
 def _help(name: str, docs: str) -> str:
@@ -79,18 +86,30 @@ def _help(name: str, docs: str) -> str:
 def arguments_of(creator: Creator, wrapper: bool) -> tuple[dict[str, Argument], bool]:
     """Keyword arguments by name, and whether others are taken too. A wrapper's first is left out."""
     arguments: dict[str, Argument] = {}
-    for depth, parameters in enumerate(_constructors(creator)):
+    mentioned: set[str] = set()
+    for depth, (function, parameters) in enumerate(_constructors(creator)):
         for parameter in parameters[wrapper:]:
             if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                arguments.setdefault(parameter.name, _argument(parameter, inherited=depth > 0))
+                argument = _argument(parameter, inherited=depth > 0)
+                if parameter.name in mentioned:  # A subclass may well give it another default.
+                    argument = replace(argument, has_default=False, default=None)
+                arguments.setdefault(parameter.name, argument)
+        mentioned |= _names_in(function)
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             # A subclass may take names out of **kwargs before it passes the rest on.
             return arguments, depth > 0
     return arguments, True
 
 
-def _constructors(creator: Creator) -> Iterator[list[inspect.Parameter]]:
-    """The creator's parameters, then those of each base class that **kwargs could be passed to."""
+def _names_in(creator: Creator) -> set[str]:
+    """The keywords and the texts in a constructor's code, as of `base(size=5)` and `kwargs.setdefault("size", 5)`."""
+    code = getattr(inspect.unwrap(getattr(creator, "__init__", creator)), "__code__", None)
+    groups = (each if isinstance(each, tuple) else (each,) for each in (code.co_consts if code else ()))
+    return {name for group in groups for name in group if isinstance(name, str)}
+
+
+def _constructors(creator: Creator) -> Iterator[tuple[Creator, list[inspect.Parameter]]]:
+    """The creator with its parameters, then each base class that **kwargs could be passed to."""
     bases = [base for base in getattr(creator, "__mro__", ())[:-1] if "__init__" in vars(base)]
     for function in [creator, *bases[1:]]:
         try:
@@ -100,12 +119,12 @@ def _constructors(creator: Creator) -> Iterator[list[inspect.Parameter]]:
                 signature = inspect.signature(function)
             except ValueError:  # Written in C.
                 return
-        yield list(signature.parameters.values())
+        yield function, list(signature.parameters.values())
 
 
 def _argument(parameter: inspect.Parameter, inherited: bool) -> Argument:
     kind = _annotated_kind(parameter.annotation)
-    argument = Argument(kind, annotated=kind is not None, required=not inherited)
+    argument = Argument(kind, annotated=kind is not None, required=not inherited, inherited=inherited)
     return argument if parameter.default is parameter.empty else _with_default(argument, parameter.default)
 
 

@@ -8,11 +8,11 @@ from steeple.errors import InputError
 from steeple.exporting.request import Request
 from steeple.exporting.restoring import restored
 from steeple.extras import lacking
-from steeple.policy.file import POLICY_FILE, SB3, model_paths
+from steeple.policy.file import SB3, model_paths
 from steeple.store.folder import code_folder
 from steeple.store.reading import RECORD, StoredRun
 from steeple.studies.listing import find_run
-from steeple.studies.staging import Named, Stage, stage_for
+from steeple.studies.staging import Named, Stage, policy_of, stage_for
 
 _PATIENCE = 600.0
 
@@ -26,7 +26,7 @@ def find_policy(request: Request) -> tuple[str, StoredRun | None]:
     if lone or request.env:
         why = "a policy that has no record" if lone else "--env"
         request.refuse(["code", "overrides", *["where"] * lone], f"with {why}")
-    return str(_policy_of(run)) if run else request.source, run
+    return str(policy_of(run)) if run else request.source, run
 
 
 @contextmanager
@@ -46,17 +46,3 @@ def staged(request: Request, policy: str, run: StoredRun | None) -> Iterator[tup
 def patience(run: StoredRun | None) -> float:
     """Seconds for which a child that plays the policy may be silent."""
     return max(_PATIENCE, run.settings["search"]["timeout"] if run else 0.0)
-
-
-def _policy_of(run: StoredRun) -> Path:
-    if (path := run.path / POLICY_FILE).is_file():
-        return path
-    record = run.record
-    if record.failed or record.status == "interrupted":
-        why = f"it is {record.status}. Name a run that has finished."
-    elif record.span.first:
-        why = "a search keeps none. Name the folder of results, for the winner's."
-    else:
-        lost = "a search keeps none" if record.purpose == "search" else f"{path} is gone"
-        why = f"{lost}. This trains it again, and keeps it: steeple reproduce {run.path}"
-    raise InputError(f"{record.id} has no policy to play, since {why}")

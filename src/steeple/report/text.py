@@ -60,11 +60,12 @@ def _watch(result: WatchResult) -> str:
 @describe.register
 def _check(result: CheckResult) -> str:
     searched = [f"{name}: {domain}" for name, domain in result.searched.items()]
+    unlimited = "none is set; the environment ends episodes itself" if result.random_score else "none"
     rows = [
         ("Environment", result.env),
         ("Observation", "\n".join(result.observation)),
         ("Action", result.action),
-        ("Time limit", f"{result.time_limit:,} steps" if result.time_limit else "none"),
+        ("Time limit", f"{result.time_limit:,} steps" if result.time_limit else unlimited),
         (
             "Random actions",
             f"{result.episode_figure} " * bool(result.random_score) + interval_text(result.random_score, "episode"),
@@ -179,9 +180,10 @@ def _comparison(result: SearchComparison) -> str:
 def _tuning(result: TuneResult) -> str:
     if not result.runs:
         return paragraphs(result.verdict or "", table([("Report", short(result.report))]))
-    scores = [("Tuned", interval_text(result.score)), ("Your values", interval_text(result.baseline))]
+    tuned = bool(result.winner)  # Trial 0 has the user's own values.
+    scores = [*[("Tuned", interval_text(result.score))] * tuned, ("Your values", interval_text(result.baseline))]
     scores += [
-        (name, f"{interval_text(each)}, against {number(own.value)}" if own else interval_text(each))
+        (name, f"{interval_text(each)}, against {number(own.value)}" if own and tuned else interval_text(each))
         for name, each in result.figures.items()
         for own in [result.baseline_figures.get(name)]
         if name != result.objective
@@ -197,7 +199,7 @@ def _tuning(result: TuneResult) -> str:
     return paragraphs(
         result.verdict or "",
         table(scores),
-        table(best),
+        f"{'The tuned values' if tuned else 'Your values, which stay'}:\n{table(best)}" if best else "",
         _scenarios(result.scenarios),
         _findings(result.findings),
         "\n".join(result.on_bounds),

@@ -29,6 +29,8 @@ def check_names(document: Document, path: KeyPath, signature: Signature, *, comp
 
 
 def not_taken(name: Any, signature: Signature) -> str:
+    if signature.arguments.get(name, Argument()).inherited:
+        return f"is an argument of a base class, but {signature.id} does not take it. Remove this line."
     hint = suggest(name, signature.arguments) if signature.arguments else "It takes none."
     if name == "max_episode_steps":
         hint = "Did you mean 'env.max_episode_steps'?"
@@ -50,6 +52,8 @@ def convert(value: Any, argument: Argument) -> Any:
         return None
     if isinstance(value, dict) and (argument.kind or len(value) == 1):
         for key in value:
+            if key in ("tune", "choose") and isinstance(value[key], list):
+                raise ValueError("cannot be searched here. Give one value.")
             if (marker := nearest(key, ("tune", "choose"))) and isinstance(value[key], list):
                 raise ValueError(f"has the key {key!r}. Did you mean {marker!r}?")
     if argument.kind == "bool" and isinstance(value, str):

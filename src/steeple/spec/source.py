@@ -172,6 +172,9 @@ def _plain(value: Any, path: KeyPath, draft: Draft) -> Any:
     hint = "Give a number, text, true, false, or a list or dict of those."
     if path[:1] == ("env",):
         hint = "Give the environment as its class, or as a function that builds it with this object."
+    elif callable(value) and path in (("release", "filter"), ("release", "fallback")):
+        name = name if (name := getattr(value, "__name__", "")).isidentifier() else "name"
+        hint = f"A server must be able to import it: put it in a file, and write file.py:{name}."
     path = ("env", "id") if path == ("env",) else path
     draft.document.report(path, f"is a {type(value).__name__}, which cannot be recorded or sent to workers. {hint}")
     return None

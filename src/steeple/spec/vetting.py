@@ -31,6 +31,7 @@ from steeple.spec.searching import sampler_reference
 from steeple.spec.settings import Settings, algorithm_name
 
 _ENV_ARGS, _PINNED_ARGS = ("env", "args"), ("evaluate", "env_args")
+_REFUSED_ARGUMENT = re.compile(r"(unexpected|multiple values for) (?:keyword )?argument '(\w+)'")
 
 
 def vet(document: Document, inspector: Inspector, *, searching: bool) -> tuple[Marked, Settings]:
@@ -171,10 +172,13 @@ def _try_out(settings: Settings, document: Document, inspector: Inspector, signa
         scored = spaces if training == scoring else inspector.try_out(scoring, timeout)
     except InputError as error:
         # Only calling a constructor shows what its **kwargs will not take.
-        name = next(iter(re.findall(r"unexpected keyword argument '(\w+)'", str(error))), None)
-        for path, signature in signatures.items():
-            if name in (get(document.data, path) or {}):
-                raise InputError(document.at((*path, str(name)), not_taken(name, signature))) from None
+        for why, name in _REFUSED_ARGUMENT.findall(str(error)):
+            for path, signature in signatures.items():
+                if name in (get(document.data, path) or {}):
+                    owner = "wrapper" if path[:2] == ("env", "wrappers") else "environment"
+                    twice = f"is set by the {owner} itself. Remove this line."
+                    problem = not_taken(name, signature) if why == "unexpected" else twice
+                    raise InputError(document.at((*path, name), problem)) from None
         raise InputError(document.at(("env", "id"), str(error))) from None
     if spaces and scored and (problem := pin_problem(spaces, scored)):
         document.report(_PINNED_ARGS, problem)

@@ -1,12 +1,15 @@
 """Confirming a winner: it and the user's own values are trained afresh, on seeds that chose nothing."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from steeple.errors import InputError
 from steeple.files import write
 from steeple.jobs.coordinator import Coordinator
 from steeple.spec.experiment import Experiment
+from steeple.spec.space import Dimension
 from steeple.spec.yaml_text import dump
 from steeple.stats import Interval, paired_difference
 from steeple.store.records import RunRecord, TrialRecord
@@ -78,7 +81,7 @@ def confirm(coordinator: Coordinator, winner: TrialRecord, searched: TuneResult)
         difference=difference,
         helped=helped,
         verdict=verdict,
-        on_bounds=() if winner.changes else tuple(_on_bounds(experiment, winner.params)),
+        on_bounds=() if winner.changes or winner is own else tuple(_on_bounds(experiment, winner.params)),
         runs=runs,
         baseline_runs=own_runs,
     )
@@ -127,11 +130,25 @@ def judge(difference: Interval | None, sign: int, *, same: bool) -> tuple[bool, 
 
 def _on_bounds(experiment: Experiment, params: dict[str, Any]) -> Iterator[str]:
     for dimension in experiment.space:
-        if dimension.applies(params) and (edge := dimension.domain.edge(value := params[dimension.name])):
+        edge = dimension.applies(params) and dimension.domain.edge(value := params[dimension.name])
+        if edge and _goes_further(experiment, params, dimension, edge):
             yield (
                 f"{dimension.name} = {number(value)} sits on the {edge} bound of its search ({dimension.domain}). "
                 "If it can go further, a better value may lie there."
             )
+
+
+def _goes_further(experiment: Experiment, params: dict[str, Any], dimension: Dimension, edge: str) -> bool:
+    """Whether the setting takes a value beyond that bound: one just past it or, as sizes go, half or twice it."""
+    values = dimension.domain.examples()
+    whole = getattr(dimension.domain, "integer", all(type(each) is int for each in values))
+    bound, way = (min(values), -1) if edge == "lower" else (max(values), 1)
+    step = 1 if whole else (max(values) - min(values)) / 1e6
+    for value in (bound + way * step, bound * 2, bound // 2 if whole else bound / 2):
+        with suppress(InputError):
+            if way * (value - bound) > 0 and experiment.with_params(params | {dimension.name: value}):
+                return True
+    return False
 
 
 def _best_file(experiment: Experiment, winner: TrialRecord, chosen: RunRecord) -> str:

@@ -14,6 +14,7 @@ from steeple.agents import ALGORITHMS
 from steeple.agents.sb3.catalog import describe_class
 from steeple.envs import hooks
 from steeple.envs.faults import summary
+from steeple.envs.packages import ATARI_PACKAGE, full_id
 from steeple.envs.recipe import live_object
 from steeple.errors import InputError, suggest
 from steeple.extras import lacking
@@ -24,7 +25,7 @@ from steeple.spec.document import Document, get
 from steeple.spec.explain import validate
 from steeple.spec.foreign.agentforge import is_agentforge, translate_agentforge, unused_keys
 from steeple.spec.foreign.translation import Translation
-from steeple.spec.foreign.zoo import ATARI_PACKAGE, CLASSES, full_id, is_zoo, translate_zoo
+from steeple.spec.foreign.zoo import CLASSES, is_zoo, translate_zoo
 from steeple.spec.inspector import Inspector
 from steeple.spec.load import load_experiment
 from steeple.spec.pairing import pairing_problems

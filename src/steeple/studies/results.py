@@ -13,10 +13,11 @@ from steeple.store.folder import Folder
 from steeple.store.records import RunRecord, Status, TrialRecord
 from steeple.studies.figures import figures_over_seeds
 from steeple.studies.findings import Finding
+from steeple.wording import Shown
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Shown):
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return dict(strict_json(asdict(self)))

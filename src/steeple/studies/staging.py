@@ -5,13 +5,13 @@
 
 import os
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from steeple.envs.locate import locate_inside
-from steeple.envs.recipe import Code
+from steeple.envs.recipe import Code, live_object, pack
 from steeple.errors import InputError, suggest
 from steeple.extras import lacking
 from steeple.files import as_path
@@ -59,7 +59,7 @@ class Named(NamedTuple):
     def read(cls, env: Source) -> "Named":
         if is_experiment(env):
             return cls.of(load_experiment(env))
-        return cls({"env": {"id": str(env)}}, Code(Path.cwd()), frozenset([str(env)]))
+        return cls({"env": {"id": str(env)}}, _with_live(Code(Path.cwd()), [str(env)]), frozenset([str(env)]))
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,23 @@ def stage_for(policy: str, named: Named | None) -> Stage:
     run = _run_of(path) if home else None
     only_its_own = named and run and named.plain == {"env": {"id": run.settings["env"]["id"]}}
     code = named.code if named and not only_its_own else Code(home or Path.cwd())
+    code = _with_live(code, run.provenance["files"]) if run else code
     return Stage(policy, code, present_settings(run) if run else None, named, bool(home), Path.cwd())
+
+
+def policy_of(run: StoredRun) -> Path:
+    """Its file, or an error that says why it has none."""
+    if (path := run.path / POLICY_FILE).is_file():
+        return path
+    record = run.record
+    if record.failed or record.status == "interrupted":
+        why = f"it is {record.status}. Name a run that has finished."
+    elif record.span.first:
+        why = "a search keeps none. Name the folder of results, for the winner's."
+    else:
+        lost = "a search keeps none" if record.purpose == "search" else f"{path} is gone"
+        why = f"{lost}. This trains it again, and keeps it: steeple reproduce {run.path}"
+    raise InputError(f"{record.id} has no policy to play, since {why}")
 
 
 def under(settings: Settings, scenario: str | None) -> Settings:
@@ -169,6 +185,12 @@ def episode_seeds(about: Mapping[str, Any], count: int, first: int | None = None
     """A policy's first test episodes, or else those that count on from `first`."""
     own = EpisodeSeeds(about.get("seed", 0), Stream.TEST)
     return [own[i] if first is None else first + i for i in range(count)]
+
+
+def _with_live(code: Code, references: Iterable[str]) -> Code:
+    """With those that this process has and a child may not, such as a notebook's class."""
+    found = {each: live for each in references if each not in code.objects and (live := live_object(each))}
+    return replace(code, objects={**code.objects, **{each: pack(each, live) for each, live in found.items()}})
 
 
 def _run_of(path: Path) -> StoredRun | None:

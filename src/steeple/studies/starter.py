@@ -2,12 +2,14 @@
 
 import math
 import os
+import re
 from pathlib import Path
 
 from steeple.envs.signature import Argument, Signature
 from steeple.errors import InputError
 from steeple.files import write
 from steeple.spec.inspector import Inspector
+from steeple.spec.release import usual_name
 from steeple.spec.space import find_markers
 from steeple.spec.yaml_text import dump
 
@@ -32,12 +34,34 @@ search:
   budget: 32  # trainings to spend, or a time such as 30m
   confirm_seeds: 5  # unseen seeds on which the winner must prove itself
 """
+_RELEASE = """\
+
+# What a policy must prove before `steeple release` registers it for serving:
+# release:
+#   name: {name}
+#   gates:
+#     return: "> 0"  # the least that you would accept
+"""
+_ATARI = """\
+  atari: true  # the usual preparation: 84 × 84 in grey, and 4 frames an action
+  frame_stack: 4
+"""
+_NOT_OF_THE_TASK = re.compile(
+    r"(^|_)(render|screen|window_size|tile_size|display|show|gui|headless|camera|fps|dpi|font|colou?rs?|highlight"
+    r"|audio|sound|debug|verbose|verbosity|logging|seed)(_|$)",
+    re.IGNORECASE,
+)
+"""Names of arguments that only change what a person sees or hears, or the luck."""
 
 
 def write_starter(env: str, path: Path) -> Path:
     """`env` is read relative to the working directory, and written relative to the new file."""
     if not isinstance(env, str):
-        raise InputError(f"A file can only name an environment. Write its id or file.py:Class, not {env!r:.100}.")
+        name = getattr(env, "__name__", "YourClass")
+        raise InputError(
+            f"A file can only name an environment, and cannot hold {env!r:.100}. Put the class in a file and call "
+            f"steeple.init('file.py:{name}'), or do without one, as in steeple.tune({{'env': {name}}})."
+        )
     if path.exists():
         raise InputError(f"{path} already exists. Remove it, or pass another name to --out.")
     with Inspector(Path.cwd(), {}) as inspector:
@@ -46,23 +70,39 @@ def write_starter(env: str, path: Path) -> Path:
     head: dict[str, str] = {"id": signature.id}
     if local and path.resolve().parent != Path.cwd().resolve():
         head["folder"] = Path(os.path.relpath(Path.cwd().resolve(), path.resolve().parent)).as_posix()
-    write(path, dump({"env": head}) + _arguments(signature) + _REST)
+    release = _RELEASE.format(name=_model_name(signature.id))
+    write(path, dump({"env": head}) + _ATARI * signature.atari + _arguments(signature) + _REST + release)
     return path
 
 
+def _model_name(env: str) -> str:
+    return dump({"name": usual_name(re.sub(r".*:|-v\d+$", "", env))}).removeprefix("name:").strip()
+
+
 def _arguments(signature: Signature) -> str:
-    lines = [_line(name, argument) for name, argument in signature.arguments.items() if name != "render_mode"]
+    """A game's are its rules, which are not for tuning, and `env.atari` decides on its frames."""
+    left_out = ("render_mode", *["frameskip", "obs_type"] * signature.atari)
+    lines = [
+        _line(name, argument, searchable=not (signature.atari or _NOT_OF_THE_TASK.search(name)))
+        for name, argument in signature.arguments.items()
+        if name not in left_out
+    ]
     return "".join(f"  {line}\n" for line in ["args:", *(f"  {line}" for line in lines)]) if lines else ""
 
 
-def _line(name: str, argument: Argument) -> str:
+def _line(name: str, argument: Argument, *, searchable: bool) -> str:
     """The argument at its default, with a way to search it."""
     default = argument.default
+    if argument.inherited:
+        shown = isinstance(default, int | float)
+        return f"# {dump({name: default}).strip() if shown else f'{name}:'}  # inherited, so it may not be yours to set"
     if default is None:
         return f"# {name}:  # {'required: uncomment it and give a value' if argument.required else 'optional'}"
     if any(find_markers([default])):
         return f"# {name}:  # its default would be read as a search"
     line = dump({name: default}).strip().replace("\n", "\n    ")
+    if not searchable:
+        return line
     if isinstance(default, bool):
         return f"{line}  # or {{choose: [false, true]}}"
     if isinstance(default, int | float) and default and math.isfinite(default):

@@ -21,8 +21,9 @@ from steeple.spec.experiment import Experiment
 from steeple.spec.settings import Settings
 from steeple.spec.source import Source
 from steeple.store.records import RunRecord
+from steeple.studies.listing import find_run
 from steeple.studies.results import WatchResult
-from steeple.studies.staging import Named, Stage, check_episodes, episode_seeds, stage_for, under
+from steeple.studies.staging import Named, Stage, check_episodes, episode_seeds, policy_of, stage_for, under
 from steeple.training import video
 from steeple.training.backend import collecting_warnings
 
@@ -46,6 +47,8 @@ def watch_policy(policy: str, env: Source | None, shoot: Shoot) -> WatchResult:
     check_episodes(shoot.episodes, shoot.seed, shoot.actions)
     if problem := lacking("video"):
         raise InputError(f"Filming {policy} {problem}")
+    if not policy.startswith(SB3) and (folder := as_path(policy)).is_dir():
+        policy = str(policy_of(find_run(folder, ())))
     stage = stage_for(policy, Named.read(env) if env else None)
     result: WatchResult = _in_a_child(_PATIENCE, _watch, stage, shoot._replace(out=as_path(shoot.out).absolute()))
     return result

@@ -1,5 +1,6 @@
 """Filming a policy at play. This needs no display."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -69,6 +70,7 @@ def photograph(recipe: Recipe, out: Path) -> None:
 @contextmanager
 def _drawable(recipe: Recipe, images: bool) -> Iterator[EnvBatch]:
     drawn = replace(recipe, env=Call(recipe.env.id, {**recipe.env.args, "render_mode": "rgb_array"}))
+    warnings.filterwarnings("ignore", ".*render.mode", UserWarning)  # Gymnasium's doubt, which `_frame` settles.
     try:
         envs = EnvBatch(drawn, 1, 0, images)
     except EnvFault as error:

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from steeple.agents import ALGORITHMS
+from steeple.envs.packages import ATARI_PACKAGE, full_id
 from steeple.errors import InputError, nearest, suggest
 from steeple.fields import as_flag
 from steeple.policy.file import SB3
@@ -16,17 +17,6 @@ from steeple.spec.foreign.zoo_engine import move_to_engine
 CLASSES = {name: name.upper() for name in ("a2c", "ars", "ddpg", "dqn", "ppo", "qrdqn", "sac", "td3", "tqc", "trpo")}
 CLASSES |= {"crossq": "CrossQ", "ppo_lstm": "RecurrentPPO"}
 """By the name of the Zoo's file."""
-ATARI_PACKAGE = "ale_py"
-_REGISTERED_BY = {
-    r"^ALE/|NoFrameskip-v\d": ATARI_PACKAGE,
-    r"^MiniGrid-": "minigrid",
-    r"Bullet\w*Env-v": "pybullet_envs_gymnasium",
-    r"^Fetch[A-Z]": "gymnasium_robotics",
-    r"^Panda[A-Z]": "panda_gym",
-    r"^parking-v": "highway_env",
-    r"^donkey-": "gym_donkeycar",
-}
-"""The Zoo imports these packages for its users."""
 _AS_THEY_ARE = {"n_timesteps": "train.steps", "n_envs": "train.envs", "frame_stack": "env.frame_stack"}
 _IN_PYTHON = (
     "policy_kwargs",
@@ -42,12 +32,6 @@ _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
 def is_zoo(data: Any) -> bool:
     entries = data.values() if isinstance(data, dict) and "env" not in data else ()
     return any(isinstance(entry, dict) and "n_timesteps" in entry for entry in entries)
-
-
-def full_id(env: str) -> str:
-    """With the package that registers it."""
-    package = next((name for pattern, name in _REGISTERED_BY.items() if re.search(pattern, env)), None)
-    return f"{package}:{env}" if package and ":" not in env else env
 
 
 def translate_zoo(source: Document, algorithm: str, env: str) -> Translation:

@@ -128,11 +128,16 @@ def _identical(run: History) -> Sign | None:
     if any(not np.array_equal(each[:1], seen[0][:1]) for other in run.seeds for each in other.traces("observation")):
         return None
     episode, count = test.episodes[0], len(test.episodes)
+    # Where nothing is random, a greedy policy that meets an observation again goes round for ever.
+    circles = test.actions == "greedy" and len({each.tobytes() for each in seen[0]}) < len(seen[0])
+    late = run.training.values[-3:]
+    stuck = circles and (episode.score <= 0 or (len(late) > 0 and late.mean() > episode.score))
+    sample = "The greedy policy goes round in circles: score it with evaluate.actions: sampled, or train for longer. "
     return Sign(
         f"all {count} test episodes have a return of {figure(episode.score)} and a length of {episode.length:,}, and "
         f"the {len(seen)} that were recorded are the same at every step. They are one episode, played {count} times.",
-        "If the task should vary, call super().reset(seed=seed) in reset and draw from self.np_random. If it should "
-        "not, the score says nothing of other starts: test those with scenarios.",
+        f"{sample if stuck else ''}If the task should vary, call super().reset(seed=seed) in reset and draw from "
+        "self.np_random. If it should not, the score says nothing of other starts: test those with scenarios.",
     )
 
 
