@@ -16,4 +16,6 @@ def _as_printed(result: Any) -> str:
 
     if isinstance(result, results.Comparison):
         return terminal.describe(result)
-    return (release_text if type(result) in release_text.describe.registry else records_text).describe(result)
+    if type(result) in release_text.describe.registry:
+        return release_text.describe(result)
+    return records_text.describe(result)

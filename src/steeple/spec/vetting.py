@@ -177,8 +177,8 @@ def _try_out(settings: Settings, document: Document, inspector: Inspector, signa
                 if name in (get(document.data, path) or {}):
                     owner = "wrapper" if path[:2] == ("env", "wrappers") else "environment"
                     twice = f"is set by the {owner} itself. Remove this line."
-                    problem = not_taken(name, signature) if why == "unexpected" else twice
-                    raise InputError(document.at((*path, name), problem)) from None
+                    refusal = not_taken(name, signature) if why == "unexpected" else twice
+                    raise InputError(document.at((*path, name), refusal)) from None
         raise InputError(document.at(("env", "id"), str(error))) from None
     if spaces and scored and (problem := pin_problem(spaces, scored)):
         document.report(_PINNED_ARGS, problem)

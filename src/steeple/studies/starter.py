@@ -13,11 +13,13 @@ from steeple.spec.release import usual_name
 from steeple.spec.space import find_markers
 from steeple.spec.yaml_text import dump
 
-_REST = """\
+_MARKS = """\
 
 # Mark any value under env, agent or policy to search it:
 #   {tune: [low, high]}   {tune: [low, high], log: true}   {choose: [a, b]}   tune (a built-in range)
 # With nothing marked, `steeple tune` searches the usual settings of the algorithm.
+"""
+_TRAINING = """\
 agent:
   algorithm: ppo
   # learning_rate: tune
@@ -29,6 +31,22 @@ policy:
 
 train:
   steps: 100k  # environment steps in one training
+"""
+_ATARI_TRAINING = """\
+agent:
+  algorithm: ppo
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 4
+  # learning_rate: tune
+
+policy:
+  layers: 0  # none after the convolutional network
+
+train:
+  steps: 100k  # environment steps in one training; most games take millions
+"""
+_SEARCH = """\
 
 search:
   budget: 32  # trainings to spend, or a time such as 30m
@@ -70,8 +88,9 @@ def write_starter(env: str, path: Path) -> Path:
     head: dict[str, str] = {"id": signature.id}
     if local and path.resolve().parent != Path.cwd().resolve():
         head["folder"] = Path(os.path.relpath(Path.cwd().resolve(), path.resolve().parent)).as_posix()
-    release = _RELEASE.format(name=_model_name(signature.id))
-    write(path, dump({"env": head}) + _ATARI * signature.atari + _arguments(signature) + _REST + release)
+    training = _ATARI_TRAINING if signature.atari else _TRAINING
+    rest = _MARKS + training + _SEARCH + _RELEASE.format(name=_model_name(signature.id))
+    write(path, dump({"env": head}) + _ATARI * signature.atari + _arguments(signature) + rest)
     return path
 
 
