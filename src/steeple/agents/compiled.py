@@ -32,7 +32,8 @@ def _product_gradient(inputs: tuple[Any, Any], gradient: Any) -> tuple[Any, Any]
     """On a CPU, XLA's fast kernel takes no transposed left side. For a small layer, a real transposition pays."""
     x, weight = inputs
     small = x.size <= _SMALL_LAYER and jax.default_backend() == "cpu"
-    return gradient.dot(weight.T), (jax.lax.optimization_barrier(x.T) if small else x.T).dot(gradient)
+    across = jax.lax.optimization_barrier(x.T) if small else x.T  # type: ignore[no-untyped-call]
+    return gradient.dot(weight.T), across.dot(gradient)
 
 
 _product.defvjp(lambda x, weight: (x.dot(weight), (x, weight)), _product_gradient)

@@ -139,7 +139,7 @@ def learn(
     given = coefficients(settings, _COEFFICIENTS, context.remaining, epsilon=plan.epsilon, **unlimited)
     order = _minibatches(settings, plan, rollout.reward.shape, int(length), context.rng)
     steps, seen, totals = 0, 0, np.zeros(len(_METRICS))
-    for table in _tables(settings, order, numbers, rollout.observation.reshape(size, -1)):
+    for table in _tables(settings, plan, order, numbers, rollout.observation.reshape(size, -1)):
         state, outcome = _steps(network, plan.clipped, plan.rms_prop, int(length), state, *table, given)
         *sums, tried, stopped = np.asarray(outcome).tolist()
         steps, seen, totals = steps + int(tried - stopped), seen + tried, totals + sums
@@ -178,9 +178,11 @@ def _minibatches(
     return order.reshape(-1, batch * length)
 
 
-def _tables(settings: OnPolicy, order: Array, numbers: Array, rows: Array) -> Iterator[tuple[Array, Array, int]]:
+def _tables(
+    settings: OnPolicy, plan: Plan, order: Array, numbers: Array, rows: Array
+) -> Iterator[tuple[Array, Array, int]]:
     """Tables of numbers and of input rows, each with how many minibatches it really holds."""
-    capacity = table_capacity(order.shape[1], numbers[0].nbytes + rows[0].nbytes)
+    capacity = table_capacity(order.shape[1], numbers[0].nbytes + rows[0].nbytes) if plan.batch_size else 1
     for start in range(0, len(order), capacity):
         picks = order[start : start + capacity]
         tables = [np.empty((capacity, order.shape[1], source.shape[1]), source.dtype) for source in (numbers, rows)]

@@ -122,7 +122,7 @@ class EnvBatch:
                 else:
                     self.observations.copy(observation, raw[i])
                 if type(reward) is not float:
-                    reward = _as_reward(reward)
+                    reward = float(reward) if type(reward) is np.float64 else _as_reward(reward)
                 if not -_LARGEST_REWARD < reward < _LARGEST_REWARD:
                     raise Mismatch(f"the reward is {reward}, but must be a finite number that fits in float32")
                 rewards.append(reward)

@@ -15,7 +15,7 @@ from steeple.envs.recipe import Recipe
 from steeple.errors import EnvFault, InputError
 from steeple.spaces.layout import Array, Leaf, Spaces
 
-_LARGE = 100.0
+_LARGE = 20.0
 _REPLAY_STEPS = 50
 _TRY_OUT_STEPS, _TRY_OUT_SECONDS = 200, 1.0
 

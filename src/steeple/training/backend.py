@@ -25,7 +25,6 @@ def learner_variables(threads: int, device: str = "auto") -> dict[str, str]:
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         # Otherwise the first worker takes three quarters of a GPU's memory.
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false",  # Every result is needed at once, so a thread only adds delay.
         "XLA_FLAGS": "--xla_gpu_deterministic_ops=true",
     }
     fixed = thread_limits(threads) | {"PYTHONHASHSEED": "0", "JAX_ENABLE_X64": "0"}
@@ -41,8 +40,11 @@ def learner_imports(sb3: bool) -> tuple[str, ...]:
 
 
 def device_name() -> str:
+    """Starts JAX, if it has not been."""
     import jax
 
+    # Every result is needed at once, so a thread only adds delay. No variable of the environment sets this.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     return str(jax.devices()[0].device_kind)
 
 
