@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-manual lint benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tune benchmark-tuners benchmark-aggregates benchmark-serve benchmark-ui
+.PHONY: demo test test-system test-manual lint benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tune benchmark-tuners benchmark-aggregates benchmark-serve benchmark-ui
 
 demo: .venv/core
 	$(BIN)/steeple tune examples/forager.yaml
@@ -10,7 +10,12 @@ demo: .venv/core
 # The tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile the source again.
 test: .venv/dev
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --ignore tests/manual $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/manual --ignore tests/system $(ARGS)
+
+# Installs the wheel in a clean environment, and starts Ray clusters in network namespaces.
+test-system: .venv/dev
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest tests/system $(ARGS)
 
 # Runs the commands and examples of README.md and docs/.
 test-manual: .venv/dev

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -32,6 +33,10 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome, report.longrepr = "failed", f"Skipped, with --no-skips: {report.longrepr}"
     return report
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would go through PyTorch, JAX and the rest.
 
 
 def pytest_fixture_setup():

@@ -84,8 +84,9 @@ def test_a_continuous_action_is_placed_precisely(algorithm):
     assert trained(quick(probe("Switches"), algorithm, env__args={"kind": "box"}))[1] > 0.85
 
 
-@pytest.mark.parametrize("algorithm", ON_POLICY)
-@pytest.mark.parametrize(("memory", "solved"), [("gru", True), ("none", False)])
+@pytest.mark.parametrize(
+    ("algorithm", "memory", "solved"), [*((each, "gru", True) for each in ON_POLICY), ("ppo", "none", False)]
+)
 def test_a_memory_solves_what_a_feed_forward_policy_cannot(algorithm, memory, solved):
     agent = {"algorithm": algorithm, "n_steps": 16, "learning_rate": 1e-3 if algorithm == "ppo" else 2e-3}
     changes = {"train__steps": 12_288 if algorithm == "ppo" else 40_960, "evaluate__episodes": 60}

@@ -28,9 +28,8 @@ def normal(*shape):
 def test_a_convolution_is_pytorchs(size, stride, xp, function):
     x, kernel = normal(2, 19, 22, 3), normal(size, size, 3, 5)
     theirs = torch.conv2d(torch.tensor(x).permute(0, 3, 1, 2), torch.tensor(kernel).permute(3, 2, 0, 1), stride=stride)
-    np.testing.assert_allclose(
-        function(xp, xp.asarray(x), xp.asarray(kernel), stride), theirs.permute(0, 2, 3, 1), atol=1e-4
-    )
+    ours = (function if xp is np else jax.jit(function, static_argnums=(0, 3)))(xp, x, kernel, stride)
+    np.testing.assert_allclose(ours, theirs.permute(0, 2, 3, 1), atol=1e-4)
 
 
 def test_the_gru_is_pytorchs():
@@ -69,8 +68,8 @@ def test_a_gradient_taken_a_few_images_at_a_time_is_that_of_all_at_once():
     network = Network(inputs, (), (), "tanh", Categorical((2,)), image_features=4)
     weights = network.unflatten(network.initial_weights(RNG, orthogonal=True, log_std=0))
     rows = jnp.asarray(RNG.integers(256, size=(13, 3600), dtype=np.uint8))
-    in_parts = jax.grad(lambda w: (perceive(network, w, rows).values ** 2).sum())(weights)
-    at_once = jax.grad(lambda w: (network.perceive(jnp, w, rows).values ** 2).sum())(weights)
+    in_parts = jax.jit(jax.grad(lambda w, x: (perceive(network, w, x).values ** 2).sum()))(weights, rows)
+    at_once = jax.jit(jax.grad(lambda w, x: (network.perceive(jnp, w, x).values ** 2).sum()))(weights, rows)
     assert np.abs(at_once["cnn0.0.weight"]).max() > 0.01
     for name in weights:
         np.testing.assert_allclose(in_parts[name], at_once[name], atol=1e-4)
@@ -88,11 +87,10 @@ def test_the_learner_sees_a_sequence_as_the_actor_did_step_by_step():
         acted.append((features := network.features(np, weights, row)).values)
         inputs.memories(row)[:] = features.memory
     rows = np.concatenate(rows)
-    np.testing.assert_allclose(
-        perceive(network, weights, jnp.asarray(rows)).values, np.concatenate(acted)[:, :-3], atol=1e-5
-    )
+    seen = jax.jit(perceive, static_argnums=0)(network, weights, rows).values
+    np.testing.assert_allclose(seen, np.concatenate(acted)[:, :-3], atol=1e-5)
     inputs.memories(rows)[:] = 0  # So they can only come from the unrolling.
-    unrolled = unroll(network, weights, jnp.asarray(rows), jnp.asarray(fresh), 10).values
+    unrolled = jax.jit(unroll, static_argnums=(0, 4))(network, weights, rows, fresh, 10).values
     np.testing.assert_allclose(unrolled, np.concatenate(acted), atol=1e-5)
 
 

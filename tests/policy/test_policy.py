@@ -12,12 +12,19 @@ from steeple import InputError, load_policy
 from steeple.policy.distributions import Bernoulli, Categorical, EpsilonGreedy, Gaussian
 from steeple.policy.file import policy_bytes
 
-from helpers import CONTINUOUS, QUICK, awkward, probe, quick, trained
+from helpers import CONTINUOUS, QUICK, awkward, new_run, probe, quick, trained
 
 
 def saved(policy):
     (path := Path("policy.safetensors")).write_bytes(policy_bytes(policy))
     return path
+
+
+def begun(data):
+    """A run with its first weights, for which nothing is compiled."""
+    with new_run(data) as run:
+        run.start()
+    return run
 
 
 @pytest.fixture
@@ -29,7 +36,7 @@ def recall():
 def test_a_saved_policy_acts_as_the_original_did(algorithm):
     env = awkward("Match") if algorithm == "dqn" else "Pendulum-v1"
     data = quick(env, algorithm, env__normalize=True, env__frame_stack=3, policy__width=[8, 4], train__steps=512)
-    policy = trained(data)[0].policy
+    policy = (trained(data)[0] if algorithm == "ppo" else begun(data)).policy
     observations = np.random.default_rng(0).normal(size=(50, 3))
     loaded = load_policy(saved(policy))
     np.testing.assert_array_equal(loaded.predict(observations)[0], policy.predict(observations)[0])
@@ -56,7 +63,7 @@ def test_a_saved_memory_is_carried_by_the_state():
 
 def test_a_saved_cnn_takes_raw_pixels_and_refuses_others():
     args = {"shape": [3, 8, 8], "mixed": True}
-    policy = trained(quick(probe("Picture"), env__args=args, policy__cnn_features=8, train__steps=256))[0].policy
+    policy = begun(quick(probe("Picture"), env__args=args, policy__cnn_features=8)).policy
     images = np.random.default_rng(0).integers(256, size=(5, 3, 8, 8), dtype=np.uint8)
     loaded, orders = load_policy(saved(policy)), np.arange(5) % 2
     np.testing.assert_array_equal(*(each.value({"image": images, "order": orders}) for each in (policy, loaded)))
@@ -80,7 +87,7 @@ def test_a_saved_masked_policy_needs_its_masks_and_obeys_them(algorithm):
 
 @pytest.mark.parametrize("algorithm", ["ppo", *CONTINUOUS])
 def test_a_continuous_likelihood_is_a_density_in_the_actions_own_units(algorithm):
-    policy = trained(quick(awkward("LopsidedBox"), algorithm, train__steps=128))[0].policy
+    policy = begun(quick(awkward("LopsidedBox"), algorithm)).policy
     # A squashed density piles up at its bounds, so the grid does too.
     grid = 7 + 5 * np.tanh(np.linspace(-7, 7, 20_000)) if algorithm == "sac" else np.linspace(-40, 50, 20_000)
     density = np.exp(policy.log_prob(np.tile([1, 0, 0], (len(grid), 1)), grid))

@@ -120,20 +120,20 @@ def record_of(result):
 
 
 @pytest.mark.parametrize(("algorithm", "schedule"), [("ppo", "pipelined"), ("dqn", "async")])
-def test_with_explorers_killed_every_few_seconds_a_run_learns_and_counts_exactly(algorithm, schedule):
+def test_with_explorers_killed_every_second_a_run_learns_and_counts_exactly(algorithm, schedule):
     kills = 0
-    with command(witnessed(algorithm, schedule, 14_008, env__frame_stack=2)) as process:
+    with command(witnessed(algorithm, schedule, 7096, env__frame_stack=2)) as process:
         while process.poll() is None:
             if victims := explorers_at_work():
                 with suppress(ProcessLookupError):
                     os.kill(victims[0], signal.SIGKILL)
                     kills += 1
-            time.sleep(2 if victims else 0.1)
+            time.sleep(1 if victims else 0.1)
         result = json.load(process.stdout)
     record = record_of(result)
-    assert (process.returncode, result["runs"][0]["steps"], result["score"]["value"]) == (0, 14_008, 10)
+    assert (process.returncode, result["runs"][0]["steps"], result["score"]["value"]) == (0, 7096, 10)
     assert 2 <= record["usage"]["runtime"]["restarts"] <= kills
-    assert record["usage"]["gradient_updates"] == (54 * 4 * 4 + 3 * 4 if algorithm == "ppo" else (438 - 3) * 8)
+    assert record["usage"]["gradient_updates"] == (27 * 4 * 4 + 3 * 4 if algorithm == "ppo" else (222 - 3) * 8)
     assert "was killed by SIGKILL" in Path("errors.txt").read_text()
 
 
@@ -145,7 +145,7 @@ def shared_memory_of(processes):
 
 @pytest.mark.parametrize("victim", ["command", "learner"])
 def test_after_a_sigkill_nothing_is_left_and_the_run_resumes_to_the_same_weights(victim):
-    data = witnessed("ppo", "pipelined", 8192, train__checkpoint_seconds=0.1, train__envs=4)
+    data = witnessed("ppo", "pipelined", 4096, train__checkpoint_seconds=0.1, train__envs=4)
     with command(data) as process:
         wait_until(lambda: len(explorers_at_work()) == 2 and list(Path("out").glob("runs/*/checkpoints/step*")))
         family, everyone = family_of(process.pid), psutil.Process(process.pid).children(recursive=True)

@@ -2,6 +2,7 @@
 
 import re
 
+import gymnasium
 import pytest
 
 import steeple
@@ -71,7 +72,8 @@ def test_its_release_section_only_needs_uncommenting():
     assert (release.name, list(release.gates)) == ("smallroom", ["return"])
 
 
-def test_an_atari_game_is_prepared_and_its_package_is_named():
+def test_an_atari_game_is_prepared_and_its_package_is_named(monkeypatch):
+    monkeypatch.delitem(gymnasium.registry, "ALE/Breakout-v5", raising=False)  # Another test may have imported it.
     with pytest.raises(steeple.InputError, match="Write ale_py:ALE/Breakout-v5"):
         steeple.init("ALE/Breakout-v5")
     env = load_experiment(steeple.init("ale_py:ALE/Breakout-v5")).settings.env

@@ -191,7 +191,8 @@ def test_every_algorithm_can_be_checked_and_tuned_in_its_built_in_space(name):
     env = "CartPole-v1" if name == "dqn" else "Pendulum-v1"
     data = {"env": env, "agent": name, "policy": {"width": 8}, "train": {"steps": 256}, "evaluate": {"episodes": 1}}
     assert steeple.check(data).train_seconds > 0
-    result = steeple.tune(data, overrides={"search.budget": 2, "search.confirm_seeds": 1}, progress=False)
+    small = {"search.budget": 2, "search.confirm_seeds": 1, "runtime.workers": 1}
+    result = steeple.tune(data, overrides=small, progress=False)
     assert [trial.error for trial in result.trials if trial.error] == []
     assert (len(result.trials) >= 2, result.score.n) == (True, 1)
     assert len(result.best) >= 5

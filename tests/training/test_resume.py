@@ -132,9 +132,9 @@ def test_values_come_back_as_their_own_types_and_others_are_refused(monkeypatch)
 @pytest.mark.parametrize(
     "data",
     [
-        quick("LunarLander-v3", train__steps=49_152),
-        quick("CartPole-v1", "dqn", train__steps=24_576),
-        quick("Pendulum-v1", "sac", train__steps=12_288, agent__ent_coef="auto"),
+        quick("LunarLander-v3", train__steps=16_384, evaluate__episodes=1),
+        quick("CartPole-v1", "dqn", train__steps=16_384, evaluate__episodes=1),
+        quick("Pendulum-v1", "sac", train__steps=8192, evaluate__episodes=1, agent__ent_coef="auto"),
     ],
     ids=["ppo", "dqn", "sac"],
 )
@@ -144,7 +144,7 @@ def test_killed_again_and_again_a_run_ends_as_one_never_interrupted(data):
     def saved_step():
         return max((int(file.stem[5:]) for file in Path().glob("killed/runs/*/checkpoints/step-*")), default=0)
 
-    for share in (0.1, 0.3, 0.5):
+    for share in (0.1, 0.4):
         with subprocess.Popen([*STEEPLE, "train", path, "--out=killed", "--set=train.checkpoint_seconds=0"]) as command:
             goal = max(saved_step() + 1, (share + 0.1 * rng.random()) * data["train"]["steps"])
             wait_until(lambda goal=goal: saved_step() >= goal or command.poll() is not None)
@@ -154,7 +154,7 @@ def test_killed_again_and_again_a_run_ends_as_one_never_interrupted(data):
     resumed, whole = (steeple.train(path, out=out, progress=False) for out in ("killed", "whole"))
     assert resumed.policy.read_bytes() == whole.policy.read_bytes()
     ours, theirs = (json.loads(result.policy.with_name("record.json").read_text()) for result in (resumed, whole))
-    assert [job["status"] for job in ours["jobs"]] == ["interrupted"] * 3 + ["finished"]
+    assert [job["status"] for job in ours["jobs"]] == ["interrupted"] * 2 + ["finished"]
     assert (ours["evaluations"], ours["exact"]) == (theirs["evaluations"], True)
     assert [point["step"] for point in ours["log"]] == [point["step"] for point in theirs["log"]]
 

@@ -1,5 +1,7 @@
 """The commands. Nothing heavy is imported until one of them runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -54,6 +56,9 @@ def main(
 
     To begin: steeple init CartPole-v1, then steeple tune experiment.yaml
     """
+    # Or a short command spends much of its time searching the imported libraries for garbage.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 @app.command()

@@ -23,7 +23,7 @@ def digest(content: bytes) -> str:
 
 
 def provenance(experiment: Experiment, command: str) -> dict[str, Any]:
-    packages = {each.name: each.version for each in importlib.metadata.distributions() if each.name}
+    packages = dict(filter(None, map(_name_and_version, importlib.metadata.distributions())))
     return {
         "command": command,
         "started": now(),
@@ -40,6 +40,13 @@ def provenance(experiment: Experiment, command: str) -> dict[str, Any]:
             "memory": usable_memory(),
         },
     }
+
+
+def _name_and_version(package: importlib.metadata.Distribution) -> tuple[str, str] | None:
+    """Its own `name` and `version` each parse the whole description, which adds up to a fifth of a second."""
+    text = package.read_text("METADATA") or package.read_text("PKG-INFO") or package.read_text("") or ""
+    name, version = (re.search(rf"(?mi)^{key}: *(\S+)", text) for key in ("Name", "Version"))
+    return (name[1], version[1]) if name and version else None
 
 
 def _revision(folder: Path) -> dict[str, Any] | None:

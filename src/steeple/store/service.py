@@ -69,6 +69,10 @@ class Service:
         found = self._rows(tables.episodes, *columns, version=version, **having).where(tables.episodes.c.id > after)
         return [Ended(**row._asdict()) for row in self._db.execute(found.order_by("id"))]
 
+    def count_episodes(self, version: int, after: int) -> int:
+        found = self._rows(tables.episodes, sql.func.count(), version=version).where(tables.episodes.c.id > after)
+        return int(self._db.scalar(found))
+
     def set_unfinished(self, process: str, episodes: Mapping[str, Unfinished], *, closing: bool) -> None:
         table = tables.unfinished
         gone = (table.c.process == process) | (table.c.heard < time.time() - _REMEMBERED_SECONDS)
