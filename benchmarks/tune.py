@@ -18,9 +18,10 @@ from tables import row, table
 from steeple.processes.resources import usable_cores
 
 COLUMNS = {
-    "Stepping": ("exploring",),
+    "Training's steps": ("exploring",),
     "Updates": ("learning",),
-    "Scoring": ("evaluating",),
+    "Scoring's steps": ("playing",),
+    "Scoring's overhead": ("evaluating",),
     "Compiling": ("compiling",),
     "Building, saving, resuming": ("building", "preparing", "saving", "resuming"),
 }
@@ -35,19 +36,25 @@ def profile(env, scratch, out, overrides):
     subprocess.run(command, env=variables, check=True, capture_output=True)
     seconds, phases = time.perf_counter() - started, Counter()
     for path in out.glob("runs/*/record.json"):
-        phases.update(json.loads(path.read_text())["usage"]["phase_seconds"])
+        record = json.loads(path.read_text())
+        own = Counter(record["usage"]["phase_seconds"])
+        # A scored step is worth what one of the run's training steps took. The rest of scoring is overhead.
+        played = sum(episode["length"] for each in record["evaluations"] for episode in each["episodes"])
+        own["playing"] = min(own["evaluating"], played * own["exploring"] / record["usage"]["steps"])
+        own["evaluating"] -= own["playing"]
+        phases.update(own)
     return seconds, phases
 
 
 def main(options):
-    header = "Environment", "Compiled code", "Seconds", "Stepping and updates", *COLUMNS, "Imports, waiting, report"
+    header = "Environment", "Compiled code", "Seconds", *COLUMNS, "Imports, waiting, report"
     table(f"Shares of {usable_cores()} cores' time", *header)
     for env in options.envs:
         with tempfile.TemporaryDirectory() as scratch:
             for cache in ("cold", "warm"):
                 seconds, phases = profile(env, Path(scratch), Path(scratch, cache), options.set)
                 shares = [sum(map(phases.__getitem__, each)) / (seconds * usable_cores()) for each in COLUMNS.values()]
-                row(env, cache, f"{seconds:.0f}", *(f"{s:.1%}" for s in (sum(shares[:2]), *shares, 1 - sum(shares))))
+                row(env, cache, f"{seconds:.0f}", *(f"{s:.1%}" for s in (*shares, 1 - sum(shares))))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """What all learners' compiled code shares."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -23,22 +23,28 @@ _PIXELS_AT_ONCE = 2**14
 _SMALL_LAYER = 2**14
 
 
+_apart: Callable[[Any], Any] = jax.lax.optimization_barrier
+
+
 @jax.custom_vjp
 def _product(x: Any, weight: Any) -> Any:
     return x.dot(weight)
 
 
 def _product_gradient(inputs: tuple[Any, Any], gradient: Any) -> tuple[Any, Any]:
-    """On a CPU, XLA's fast kernel takes no transposed left side. For a small layer, a real transposition pays."""
+    """On a CPU, XLA's fast kernel takes no transposed left side. Really transposing a small side pays."""
     x, weight = inputs
-    small = x.size <= _SMALL_LAYER and jax.default_backend() == "cpu"
-    across = jax.lax.optimization_barrier(x.T) if small else x.T  # type: ignore[no-untyped-call]
-    return gradient.dot(weight.T), across.dot(gradient)
+    back, cpu = gradient.dot(weight.T), jax.default_backend() == "cpu"
+    if cpu and x.size <= _SMALL_LAYER:
+        return back, _apart(x.T).dot(gradient)
+    if cpu and x.size >= 4 * gradient.size:  # As a convolution's patches are.
+        return back, _apart(_apart(gradient.T).dot(x)).T
+    return back, x.T.dot(gradient)
 
 
 _product.defvjp(lambda x, weight: (x.dot(weight), (x, weight)), _product_gradient)
-dense = SimpleNamespace(**vars(jnp) | {"dot": _product})
-"""Stands for `jax.numpy` in the perceptrons of a loss."""
+learning = SimpleNamespace(**vars(jnp) | {"dot": _product})
+"""Stands for `jax.numpy` in the layers that a loss is differentiated through."""
 
 
 def table_capacity(batch: int, row_bytes: int) -> int:
@@ -85,7 +91,7 @@ def _scan_image(network: Network, xp: Any, weights: Weights, i: int, pixels: Any
     """On a CPU, a few images at a time: their patches then stay in its cache, and are remade for the gradient."""
     if jax.default_backend() != "cpu":
         return network.scan_image(xp, weights, i, pixels, native_convolve)
-    scan = partial(network.scan_image, xp, weights, i)
+    scan = partial(network.scan_image, learning, weights, i)
     rows, few = len(pixels), max(1, _PIXELS_AT_ONCE // math.prod(pixels.shape[1:3]))
     if rows <= 2 * few:
         return scan(pixels)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from steeple.agents.compiled import coefficients, compile_with, dense, perceive, table_capacity, unroll
+from steeple.agents.compiled import coefficients, compile_with, learning, perceive, table_capacity, unroll
 from steeple.agents.descent import Blocks, Trained, gradient_of, named, to_blocks
 from steeple.agents.families import OnPolicy
 from steeple.agents.protocol import Context, Progress, Rollout
@@ -212,7 +212,7 @@ def _loss(
 ) -> tuple[Any, Any]:
     """The objective on one minibatch, and all metrics but the gradient's norm."""
     features, advantage = unroll(network, weights, rows, batch[:, _FRESH], length), batch[:, _ADVANTAGE]
-    outputs = network.outputs(dense, weights, features, jax.lax.stop_gradient)
+    outputs = network.outputs(learning, weights, features, jax.lax.stop_gradient)
     log_prob, entropy = network.distribution.assess(jnp, outputs, weights["log_std"], batch[:, _CHOICE:])
     log_ratio = log_prob - batch[:, _LOG_PROB]
     ratio, clip = jnp.exp(log_ratio if clipped else jnp.minimum(log_ratio, 20)), given["clip_range"]
@@ -220,7 +220,7 @@ def _loss(
     policy_loss = -advantage * (limited if clipped else log_prob)
 
     old, reach = batch[:, _VALUE], given["clip_range_vf"]
-    value = jnp.clip(network.value(dense, weights, features), old - reach, old + reach)
+    value = jnp.clip(network.value(learning, weights, features), old - reach, old + reach)
     error = batch[:, _TARGET] - value
 
     share = batch[:, _SHARE]

@@ -44,7 +44,7 @@ def convolve(xp: Any, x: Any, kernel: Any, stride: int) -> Any:
     slices = [blocks[:, i : i + height, j : j + width] for i in range(reach) for j in range(reach)]
     patches = xp.concatenate(slices, axis=3).reshape(rows * height * width, size * size * channels)
     matrix = kernel.reshape(reach, stride, reach, stride * channels, filters).transpose(0, 2, 1, 3, 4)
-    return patches.astype(np.float32).dot(matrix.reshape(-1, filters)).reshape(rows, height, width, filters)
+    return xp.dot(patches.astype(np.float32), matrix.reshape(-1, filters)).reshape(rows, height, width, filters)
 
 
 def on_differences(xp: Any, kernel: Any, bias: Any, frames: int, gain: float) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 
 from steeple.agents import off_policy
-from steeple.agents.compiled import coefficients, dense, perceive
+from steeple.agents.compiled import coefficients, learning, perceive
 from steeple.agents.descent import Blocks, Trained, follow, gradient_of, named, to_blocks
 from steeple.agents.dqn.settings import DQN
 from steeple.agents.off_policy import Batch, Method, State
@@ -58,7 +58,7 @@ def update(settings: DQN, network: Network, state: State, rollout: Rollout, cont
 
 def _step(double: bool, network: Network, learnt: Learnt, batch: Batch, given: dict[str, Any]) -> tuple[Any, ...]:
     def q_values(weights: Weights, rows: Any) -> Any:
-        return network.outputs(dense, weights, perceive(network, weights, rows))
+        return network.outputs(learning, weights, perceive(network, weights, rows))
 
     def pick(q: Any, action: Any) -> Any:
         return jnp.where(action == jnp.arange(q.shape[1]), q, 0).sum(axis=1)
