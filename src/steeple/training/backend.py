@@ -44,7 +44,7 @@ def device_name() -> str:
     import jax
 
     # Every result is needed at once, so a thread only adds delay. No variable of the environment sets this.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # type: ignore[no-untyped-call]
     return str(jax.devices()[0].device_kind)
 
 
