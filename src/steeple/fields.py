@@ -56,13 +56,17 @@ def as_number(value: object) -> int | float:
     raise ValueError(f"must be a number, not {value!r}. {hint}")
 
 
+def refuse_thousands_point(value: object) -> None:
+    """For wherever a whole number may be meant."""
+    if isinstance(value, _Ambiguous):
+        raise ValueError(f"is {value:.3f}, which could be {1000 * int(value):_} or {value:g}. Write one of those.")
+
+
 def as_whole(value: object) -> int:
     """`value` as an integer. `1e6` is one; `2.5` is not."""
     if isinstance(value, str) and re.fullmatch(r"[A-Za-z ]+", value):
         raise ValueError(f"must be a whole number, not {value!r}. Write it like 4, 5_000 or 200k.")
-    number = as_number(value)
-    if isinstance(number, _Ambiguous):
-        raise ValueError(f"is {number:.3f}, which could be {1000 * int(number):_} or {number:g}. Write one of those.")
+    refuse_thousands_point(number := as_number(value))
     if abs(number) >= _LARGEST_WHOLE:
         raise ValueError(f"must be a whole number under {_LARGEST_WHOLE:g}, not {number:g}. Write a smaller one.")
     if number != int(number):

@@ -33,6 +33,14 @@ def test_a_child_answers_calls_whatever_they_print(capfd, imports):
     assert (out, err.count("noise"), err.count("the rest is not shown")) == ("", 200, 1)
 
 
+def test_a_childs_streams_can_be_reconfigured(capfd, imports):
+    with Child({}, imports=imports) as child:
+        for name in ("stdout", "stderr"):
+            code = f"import sys; sys.{name}.reconfigure(encoding='utf-8'); print('{name} é', file=sys.{name})"
+            child.call(exec, code, {}, timeout=30)
+    assert capfd.readouterr().err.split("\n") == ["stdout é", "stderr é", ""]
+
+
 def test_a_child_that_takes_too_long_is_killed(imports):
     with Child({}, imports=imports) as child:
         child.call(os.getpid, timeout=30)
@@ -99,14 +107,25 @@ def test_a_nursery_that_is_killed_takes_its_children_along_and_stops_no_other():
 
 
 @on_linux
+def test_a_fork_that_fails_costs_no_other_child(monkeypatch):
+    source = "import os; real, os.fork = os.fork, lambda: (setattr(os, 'fork', lambda: os.close(-1)), real())[1]"
+    monkeypatch.syspath_prepend(write("once_only.py", source).parent.absolute())
+    with Child({}, imports=["once_only"]) as first, Child({}, imports=["once_only"]) as second:
+        assert first.call(os.getppid, timeout=30) != second.call(os.getppid, timeout=30) == os.getpid()
+
+
+@on_linux
 def test_an_idle_nursery_ends_and_another_takes_its_place(monkeypatch):
     source = "import steeple.processes.nursery as nursery; nursery.IDLE_SECONDS = 1"
     monkeypatch.syspath_prepend(write("impatient.py", source).parent.absolute())
+    before = cpu_seconds()
     for _ in range(2):
         with Child({}, imports=["impatient"]) as child:
             nursery = child.call(os.getppid, timeout=30)
+            ask(child, "any(__import__('time').process_time() > 1 for _ in iter(int, 1))")
         assert nursery != os.getpid()
         wait_until(lambda: not psutil.pid_exists(nursery), 10)  # noqa: B023
+    wait_until(lambda: 1.9 < cpu_seconds() - before < 3.9, 5)  # Each child's second counts once.
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import pytest
 
 import steeple
 from steeple import InputError
+from steeple.agents import Algorithm
+from steeple.fields import read_number
 from steeple.spec.load import load_experiment
 from steeple.spec.space import Choice, Range
 from steeple.spec.yaml_text import dump
@@ -256,9 +258,15 @@ def test_a_thousands_point_is_refused_wherever_a_whole_number_goes_and_is_a_deci
         train: {steps: 10.000}
         release: {monitor: {window: 20.000}}
     """
-    found = problems(typed("{count: 5.000}") + textwrap.dedent(text))
+    found = problems(typed("{count: 5.000, anything: 5.000}") + textwrap.dedent(text))
     whole = "env.args.count agent.batch_size agent.n_epochs policy.width train.steps release.monitor.window"
-    assert set(found) == set(whole.split())
+    assert set(found) == {*whole.split(), "env.args.anything"}
+
+    class Mine(Algorithm):
+        warmup: int = 0
+
+    with pytest.raises(ValueError, match="could be 10_000 or 10"):
+        Mine(warmup=read_number("10.000"))
     assert found["train.steps"].message == "is 10.000, which could be 10_000 or 10. Write one of those."
 
     args = "{rate: 2.000, anything: {steps: 3.000, b: {choose: [1.000, 0.5]}}}"

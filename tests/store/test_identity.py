@@ -60,6 +60,18 @@ def test_an_empty_mapping_is_a_value():
     assert with_none.differences(usual, extendable=True) == ["env.args.weights was not set, and is now {}"]
 
 
+def test_requirements_count_in_a_training_only_if_they_choose_its_policy():
+    for keep, count in (("last", 0), ("best", 1)):
+        loose, tight = (identity_of(evaluate={"keep": keep}, require={"return": f">= {n}"}) for n in (1, 2))
+        assert len(tight.differences(loose, extendable=True)) == count
+
+
+def test_a_written_default_counts_where_two_searched_values_together_would_move_it():
+    given = {"env": "Pendulum-v1", "agent": {"algorithm": {"choose": ["ppo", "sac"]}, "use_sde": "tune"}}
+    held, free = (identity_of("tune", **given, policy=policy) for policy in ({"log_std_init": 0}, {}))
+    assert held.differences(free, extendable=True) == ["policy.log_std_init in every trial was not set, and is now 0.0"]
+
+
 def test_a_default_that_has_changed_is_a_difference_and_one_that_has_come_or_gone_is_not():
     old = Identity("train", {}, {"agent.tau": "1", "agent.gone": "1"})
     upgraded = Identity("train", {}, {"agent.tau": "2", "agent.new": "1"})

@@ -6,9 +6,9 @@ from importlib import import_module
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 
-from steeple.fields import AnyCase, Count, Fraction, Section
+from steeple.fields import AnyCase, Count, Fraction, Section, refuse_thousands_point
 from steeple.policy.distributions import Distribution, distribution_for
 from steeple.policy.network import Critic, Network
 from steeple.spaces.layout import Array, Kind, Leaf
@@ -160,6 +160,14 @@ class Algorithm(Section):
         if value is None:
             return float("inf")
         return float(value * remaining if vars(self).get(f"{name}_schedule") == "linear" else value)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _mind_the_point(cls, value: Any, info: ValidationInfo) -> Any:
+        """A user's own setting may be a plain `int`, which would take 10.000 for 10."""
+        if cls.model_fields[str(info.field_name)].annotation in (int, int | None):
+            refuse_thousands_point(value)
+        return value
 
     @model_validator(mode="before")
     @classmethod

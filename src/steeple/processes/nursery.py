@@ -7,6 +7,7 @@ runs the user's code, so a fork of it is as safe and as clean as a fresh process
 import contextlib
 import gc
 import importlib
+import io
 import os
 import pickle
 import select
@@ -14,9 +15,11 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import threading
-from collections.abc import Mapping, Sequence
-from typing import IO, Any
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, TextIO
 
 from steeple.processes import serve
 from steeple.processes.resources import count_cpu_seconds
@@ -33,8 +36,10 @@ _lock = threading.Lock()
 class Forked:
     """As much of `subprocess.Popen` as a `Child` uses. Its nursery tells of its birth and its end on `news`."""
 
-    def __init__(self, pid: int, stdin: int, stdout: int, stderr: int, news: IO[bytes]) -> None:
-        self.pid, self._news = pid, news
+    def __init__(
+        self, pid: int, stdin: int, stdout: int, stderr: int, news: IO[bytes], count: Callable[[float], None]
+    ) -> None:
+        self.pid, self._news, self._count = pid, news, count
         self.stdin, self.stdout, self.stderr = os.fdopen(stdin, "wb"), os.fdopen(stdout, "rb"), os.fdopen(stderr, "rb")
         self.returncode: int | None = None
 
@@ -45,7 +50,7 @@ class Forked:
                 code, seconds = pickle.load(self._news)
             except EOFError:
                 code, seconds = -signal.SIGKILL, 0.0
-        count_cpu_seconds(seconds)
+        self._count(seconds)
         self.returncode = code
         return int(code)
 
@@ -60,7 +65,11 @@ class Forked:
 
 def fork(imports: Sequence[str], variables: Mapping[str, str], path: list[str], lifeline: int) -> Forked | None:
     """A process that runs `serve.main`, with those variables and that `sys.path`. None if it has to start afresh."""
-    key = os.getpid(), tuple(imports), frozenset(variables.items()), frozenset(os.sched_getaffinity(0))
+    if variables.get("OPENBLAS_NUM_THREADS") != "1":  # Importing NumPy would start threads.
+        return None
+    packages = Path(sysconfig.get_path("purelib"))
+    installed = packages.stat().st_mtime_ns if packages.exists() else None
+    key = os.getpid(), tuple(imports), frozenset(variables.items()), frozenset(os.sched_getaffinity(0)), installed
     with _lock:
         for ended in [each for each, nursery in _nurseries.items() if nursery.process.poll() == 0]:
             _nurseries.pop(ended).requests.close()
@@ -84,7 +93,16 @@ class _Nursery:
                 env=variables,
                 start_new_session=True,
             )
-        threading.Thread(target=self.process.wait, daemon=True).start()
+        self._counted = 0.0
+        threading.Thread(target=self._await_end, daemon=True).start()
+
+    def _count(self, seconds: float) -> None:
+        self._counted += seconds
+        count_cpu_seconds(seconds)
+
+    def _await_end(self) -> None:
+        self.process.wait()
+        count_cpu_seconds(-self._counted)  # The system now counts its children's time as ours.
 
     def fork(self, path: list[str], lifeline: int) -> Forked | None:
         (its_in, stdin), (stdout, its_out), (stderr, its_err), (heard, told) = (os.pipe() for _ in range(4))
@@ -104,7 +122,7 @@ class _Nursery:
             if not birth.poll(1000 * _IMPORT_SECONDS):
                 self.process.kill()
             try:
-                born = Forked(pickle.load(news), stdin, stdout, stderr, news)
+                born = Forked(pickle.load(news), stdin, stdout, stderr, news, self._count)
             except EOFError:
                 return None
             unless_born.pop_all()
@@ -116,6 +134,7 @@ class _Nursery:
 
 def main() -> None:
     os.close(os.pidfd_open(os.getpid()))  # Before Linux 5.3, and in some sandboxes, this raises.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A host that ignores it would leave no status to wait for.
     gc.disable()
     for name in sys.argv[1:]:
         importlib.import_module(name)
@@ -129,6 +148,8 @@ def main() -> None:
     for number, end in enumerate(streams):
         os.dup2(end, number)
         os.close(end)
+    sys.stdout = sys.__stdout__ = _reopened(sys.stdout)  # type: ignore[misc]
+    sys.stderr = sys.__stderr__ = _reopened(sys.stderr)  # type: ignore[misc]
     os.set_inheritable(lifeline, False)
     os.chdir(folder)
     sys.path[:], sys.argv[1:] = path, [str(lifeline)]
@@ -136,6 +157,12 @@ def main() -> None:
     if numpy_random := sys.modules.get("numpy.random"):  # Python seeds its own generator anew by itself.
         numpy_random.seed()
     serve.main()
+
+
+def _reopened(stream: TextIO) -> io.TextIOWrapper:
+    """The old one remembers that it could seek, which a pipe cannot."""
+    raw = io.FileIO(stream.fileno(), "w", closefd=False)
+    return io.TextIOWrapper(raw, stream.encoding, stream.errors, write_through=True)
 
 
 def _await_birth() -> tuple[Any, ...]:
@@ -153,7 +180,13 @@ def _await_birth() -> tuple[Any, ...]:
                 events.unregister(requests)
                 continue
             *its_own, news = ends
-            if not (pid := os.fork()):
+            try:
+                pid = os.fork()
+            except OSError:  # The others go on, and this one's parent starts it afresh or hears why it cannot.
+                for end in ends:
+                    os.close(end)
+                continue
+            if not pid:
                 for end in (requests.detach(), news, *children, *(told for _, told in children.values())):
                     os.close(end)
                 return *its_own, *pickle.loads(request)

@@ -5,7 +5,7 @@ from typing import Any
 
 from steeple.envs.signature import Argument, Signature
 from steeple.errors import nearest, suggest
-from steeple.fields import as_flag, as_number, as_whole, is_number, read_number
+from steeple.fields import as_flag, as_number, as_whole, is_number, read_number, refuse_thousands_point
 from steeple.spec.document import Document, KeyPath, entries, get
 
 # Text that can only be a mistyped number: 0,5 or 1 000 or 5%.
@@ -61,6 +61,8 @@ def convert(value: Any, argument: Argument) -> Any:
         return as_flag(value) if argument.annotated or yes_or_no else value
     if argument.kind == "str" and argument.annotated and not isinstance(value, str):
         raise ValueError(f"must be text, not {value!r}. Put it in quotes.")
+    if argument.kind is None:
+        refuse_thousands_point(value)
     if argument.kind not in ("int", "float"):
         return value
     if isinstance(value, float) and abs(value) == float("inf"):

@@ -1,5 +1,6 @@
 """What makes two experiments the same one, so that stored runs count towards both."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from contextlib import suppress
@@ -31,7 +32,7 @@ _ADJUSTABLE = (
     "train.checkpoint_seconds",
     "train.tensorboard",
 )
-_NOT_OF_TRAINING = ("search.", "require.", "train.seeds")
+_NOT_OF_TRAINING = ("search.", "train.seeds")
 _CODE = "code "
 
 
@@ -85,11 +86,13 @@ def _facts(settings: Settings, command: str) -> tuple[dict[str, str], dict[str, 
     # Test scenarios decide nothing, so they may come and go.
     used = {name: each for name, each in settings.scenarios.items() if each.use != "test"}
     changed = settings.model_copy(update={"scenarios": used}).changed()
+    # Requirements also choose which policy is the best.
+    idle = () if command == "tune" else _NOT_OF_TRAINING + ("require.",) * (settings.evaluate.keep != "best")
     chosen, every = (
         {
             key: json.dumps(value)
             for key, value in flatten(data, keep_empty=True).items()
-            if key not in _ADJUSTABLE and (command == "tune" or not key.startswith(_NOT_OF_TRAINING))
+            if key not in _ADJUSTABLE and not key.startswith(idle)
         }
         for data in (changed, Settings.model_validate(changed).plain())
     )
@@ -107,8 +110,10 @@ def _held(experiment: Experiment, defaults: dict[str, str]) -> Iterator[str]:
     """Defaults that are written out, and for that reason do not follow a searched value, as `value_width` would."""
     space = experiment.space
     written = defaults.keys() & flatten(experiment.template).keys() - {each.name for each in space}
-    for each in space if written else ():
+    # A default may follow the algorithm and one other setting together.
+    algorithms = [{each: name} for each in space if each.name == "agent.algorithm" for name in each.domain.examples()]
+    for each, algorithm in itertools.product(space if written else (), algorithms or [{}]):
         for value in each.domain.examples():
             with suppress(InputError):
-                trial = experiment.with_params(own_params(space, {**each.conditions(), each: value}))
+                trial = experiment.with_params(own_params(space, {**algorithm, **each.conditions(), each: value}))
                 yield from sorted(written & flatten(trial.changed()).keys())
