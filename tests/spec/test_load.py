@@ -269,12 +269,12 @@ def test_a_thousands_point_is_refused_wherever_a_whole_number_goes_and_is_a_deci
         Mine(warmup=read_number("10.000"))
     assert found["train.steps"].message == "is 10.000, which could be 10_000 or 10. Write one of those."
 
-    args = "{rate: 2.000, anything: {steps: 3.000, b: {choose: [1.000, 0.5]}}}"
+    args = "{rate: {choose: [2.000, 0.5], default: 2.000}, anything: {a: 3.000, b: 1.000}}"
     experiment = load(typed(args) + "agent: {gamma: 1.000}")
     plain = experiment.settings.plain()
     values = plain["agent"]["gamma"], plain["env"]["args"]["rate"], *plain["env"]["args"]["anything"].values()
     assert (values, set(map(type, values))) == ((1, 2, 3, 1), {float})
-    assert (experiment.space[0].domain.numeric, dump(experiment.own_params)) == (True, "env.args.anything.b: 1.0\n")
+    assert (experiment.space[0].domain.numeric, dump(experiment.own_params)) == (True, "env.args.rate: 2.0\n")
 
 
 def test_a_dict_is_read_as_a_file_is():
