@@ -16,7 +16,7 @@ from steeple.processes.keeper import STARTUP_SECONDS
 from steeple.spec.settings import Settings
 from steeple.store.records import Ending, Status, Usage
 from steeple.training import checkpoint
-from steeple.training.backend import learner_imports, learner_variables
+from steeple.training.backend import learner_variables
 from steeple.training.diagnostics import LogPoint
 from steeple.training.evaluation import Evaluation
 
@@ -28,17 +28,23 @@ _MOST_JOBS = 500
 """For one worker, in case it leaks something other than memory."""
 
 
+def new_worker(settings: Settings, inbox: "queue.Queue[Event] | None" = None) -> Child:
+    """A process on this machine that can train with these settings."""
+    engine = ("training.sb3.run",) if settings.sb3 else ("agents.on_policy", "agents.off_policy")
+    imports = tuple(f"steeple.{module}" for module in ("jobs.worker", *engine))
+    return Child(learner_variables(settings.runtime.threads, settings.runtime.device), inbox, imports=imports)
+
+
 class Home:
     """Where a pool gets its workers if they are on this machine."""
 
     ready_at_once = True
 
     def __init__(self, settings: Settings) -> None:
-        runtime, self._imports = settings.runtime, learner_imports(bool(settings.sb3))
-        self.size, self._variables = runtime.worker_count, learner_variables(runtime.threads, runtime.device)
+        self.size, self._settings = settings.runtime.worker_count, settings
 
     def start(self, inbox: "queue.Queue[Event]") -> Worker:
-        return Child(self._variables, inbox, imports=self._imports)
+        return new_worker(self._settings, inbox)
 
     def send(self, worker: Worker, job: Job) -> None:
         worker.submit(perform, job)

@@ -11,7 +11,8 @@ from steeple.envs.faults import describe_loss, summary
 from steeple.envs.probe import Checkup, check_up
 from steeple.envs.recipe import Recipe
 from steeple.errors import InputError, SteepleError
-from steeple.processes.child import Child, Lost
+from steeple.jobs.pool import new_worker
+from steeple.processes.child import Lost
 from steeple.processes.resources import usable_cores, usable_memory
 from steeple.spaces.images import as_image
 from steeple.spaces.layout import Leaf
@@ -23,7 +24,6 @@ from steeple.spec.settings import Settings
 from steeple.spec.space import own_params
 from steeple.stats import mean_interval
 from steeple.studies.results import CheckResult, episode_figure
-from steeple.training.backend import learner_imports, learner_variables
 from steeple.training.estimate import Cost, measure
 from steeple.training.evaluation import EPISODE_CAP
 
@@ -38,7 +38,7 @@ def check_experiment(experiment: Experiment) -> CheckResult:
     patience = settings.search.timeout + 2 * _SECONDS
     scoring = settings.under(NOMINAL).recipe(code, scoring=True)
     training = replace(settings.recipe(code), metrics=scoring.metrics, original=scoring.original)
-    with _new_child(settings) as child:
+    with new_worker(settings) as child:
         try:
             checkup = scored = child.call(_check_up(settings), training, _STEPS, _SECONDS, timeout=patience)
             if scoring != training and not settings.env.hooked:
@@ -101,11 +101,6 @@ def check_experiment(experiment: Experiment) -> CheckResult:
     )
 
 
-def _new_child(settings: Settings) -> Child:
-    variables = learner_variables(settings.runtime.threads, settings.runtime.device)
-    return Child(variables, imports=learner_imports(bool(settings.sb3)))
-
-
 def _in_words(leaf: Leaf, *, image: bool) -> str:
     low, high, many = min(leaf.low), max(leaf.high), leaf.size > 1
     if image and (found := as_image(leaf)):
@@ -156,7 +151,7 @@ def _try_searched_values(experiment: Experiment) -> Iterator[str]:
                 yield f"Trials with {dimension.name} = {value} will fail beside your other values. {error}"
                 continue
             if recipe != experiment.settings.recipe(experiment.code):
-                with _new_child(experiment.settings) as child:
+                with new_worker(experiment.settings) as child:
                     try:
                         child.call(_check_up(experiment.settings), recipe, 100, 0.5, timeout=timeout + 2)
                     except SteepleError as error:

@@ -33,12 +33,6 @@ def learner_variables(threads: int, device: str = "auto") -> dict[str, str]:
     return {name: os.environ.get(name, value) for name, value in unless_set.items()} | fixed
 
 
-def learner_imports(sb3: bool) -> tuple[str, ...]:
-    """What that process is slow to import."""
-    engine = ("training.sb3.run",) if sb3 else ("agents.on_policy", "agents.off_policy")
-    return tuple(f"steeple.{module}" for module in ("jobs.worker", *engine))
-
-
 def device_name() -> str:
     """Starts JAX, if it has not been."""
     import jax
