@@ -26,12 +26,14 @@ _POLL_SECONDS = 0.2
 _QUIET_SECONDS = 30.0
 _MOST_JOBS = 500
 """For one worker, in case it leaks something other than memory."""
+_OWN_IMPORTS = "steeple.agents.on_policy", "steeple.agents.off_policy"
+_SB3_IMPORTS = "steeple.training.sb3.run", "torch._dynamo"
+"""PyTorch imports the second on making its first optimiser, which takes over a second."""
 
 
 def new_worker(settings: Settings, inbox: "queue.Queue[Event] | None" = None) -> Child:
     """A process on this machine that can train with these settings."""
-    engine = ("training.sb3.run",) if settings.sb3 else ("agents.on_policy", "agents.off_policy")
-    imports = tuple(f"steeple.{module}" for module in ("jobs.worker", *engine))
+    imports = "steeple.jobs.worker", *(_SB3_IMPORTS if settings.sb3 else _OWN_IMPORTS)
     return Child(learner_variables(settings.runtime.threads, settings.runtime.device), inbox, imports=imports)
 
 

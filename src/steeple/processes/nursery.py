@@ -24,7 +24,7 @@ from typing import IO, Any, TextIO
 from steeple.processes import serve
 from steeple.processes.resources import count_cpu_seconds
 
-IDLE_SECONDS = 30.0
+IDLE_SECONDS = 300.0
 """A nursery ends when it has had no child for this long, or with the process that started it."""
 _IMPORT_SECONDS = 120.0
 _LARGEST_REQUEST = 2**17
