@@ -25,6 +25,7 @@ STEPS = {
     "td3-pendulum-zoo": 20_000,
 }
 EPISODES = 100
+LIBRARIES = ("Steeple", "SB3")
 
 
 def main(options):
@@ -43,7 +44,7 @@ def main(options):
         finally:
             free.put(core)
 
-    arms = [(name, library) for name in options.cases for library in CASES[name].libraries[:2]]
+    arms = [(name, each) for name in options.cases for each in options.libraries if each in CASES[name].libraries]
     with ThreadPoolExecutor(len(CORES)) as pool:
         pending = {arm: pool.map(partial(score, *arm), range(options.seeds)) for arm in arms}
         for (name, library), results in pending.items():
@@ -56,5 +57,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="the Python that has benchmarks/peers.txt installed")
     parser.add_argument("--cases", nargs="+", choices=STEPS, default=list(STEPS))
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
     parser.add_argument("--seeds", type=int, default=5, choices=range(2, 1000), metavar="N")
     main(parser.parse_args())
