@@ -1,25 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-system test-manual lint benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tune benchmark-tuners benchmark-aggregates benchmark-serve benchmark-ui
 
 demo: .venv/core
 	$(BIN)/steeple tune examples/forager.yaml
 
-# The tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile the source again.
 test: .venv/dev
-	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/manual --ignore tests/system $(ARGS)
 
-# Installs the wheel in a clean environment, and starts Ray clusters in network namespaces.
+# The wheel in a clean environment, Ray clusters, database servers, and the web page in a browser.
 test-system: .venv/dev
-	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest tests/system $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/system $(ARGS)
 
 # Runs the commands and examples of README.md and docs/.
 test-manual: .venv/dev
-	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal tests/manual $(ARGS)
 
 lint: .venv/dev

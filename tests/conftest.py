@@ -12,6 +12,7 @@ from playwright.sync_api import sync_playwright
 from steeple.spec.inspector import Inspector
 from steeple.training.backend import learner_variables
 
+gc.set_threshold(20_000)  # As the command has it.
 # Some tests train in this process, which must then be set up as a worker is, before JAX is imported.
 os.environ.update(learner_variables(1), ORT_DISABLE_TELEMETRY="1")
 
