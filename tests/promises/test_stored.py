@@ -66,6 +66,12 @@ def test_a_registry_keeps_its_log_its_incident_and_its_rollout(expected):
     assert steeple.rollback("gate", by="test").champion == 1
 
 
+def test_a_registered_policy_is_known_again(expected):
+    runs = steeple.tune("search.yaml", out="search", progress=False).runs
+    again = steeple.release("search.yaml", runs[0].policy, by="test", progress=False)
+    assert (again.version, again.verdict.partition(".")[0]) == (1, "This is already version 1 of gate")
+
+
 def in_metadata(path):
     with safe_open(path, "numpy") as file:
         metadata = file.metadata()
