@@ -13,8 +13,9 @@ test: .venv/dev
 	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/manual --ignore tests/system $(ARGS)
 
 # The wheel in a clean environment, Ray clusters, database servers, and the web page in a browser.
+# One at a time, since Ray's workers have a low priority and starve beside other work.
 test-system: .venv/dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/system $(ARGS)
+	$(BIN)/pytest tests/system $(ARGS)
 
 # Runs the commands and examples of README.md and docs/.
 test-manual: .venv/dev

@@ -142,7 +142,10 @@ class Pool:
     def _mind_the_wait(self, waited: float) -> None:
         """A cluster may grow, or get a machine back, so a full one is waited for."""
         self._unserved = self._unserved + waited if self._waiting and not self._busy else 0
-        lack = "Ray has no room for a training, which takes runtime.threads CPUs. Add a machine, or free one."
+        lack = (
+            "Ray has not started a training, which takes runtime.threads CPUs: it has no room, or a machine is "
+            "overloaded. Add a machine, or free one."
+        )
         if self._unserved > max(self._timeout, _QUIET_SECONDS):
             raise InputError(f"{lack} None came in {self._unserved:.0f} s (search.timeout).")
         if self._unserved > _QUIET_SECONDS:

@@ -119,9 +119,9 @@ class OnCluster:
             raise Stopped
         if waited > min(_QUIET_SECONDS, patience := self._settings.search.timeout):
             lack = (
-                f"Ray has no free CPU for an explorer: the cluster has {self._cluster.count('CPU'):g}, and each run "
-                f"needs {self._settings.runtime.explorers}. Add a machine, or lower runtime.explorers or "
-                "runtime.workers."
+                "Ray has not started an explorer: it has no free CPU, or a machine is overloaded. The cluster has "
+                f"{self._cluster.count('CPU'):g}, and each run needs {self._settings.runtime.explorers}. Add a "
+                "machine, or lower runtime.explorers or runtime.workers."
             )
             if waited > patience:
                 raise InputError(f"{lack} None came in {patience:g} s (search.timeout).")
