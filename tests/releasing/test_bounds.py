@@ -24,6 +24,8 @@ def test_under_one_percent_takes_299_clean_episodes():
         ([500.0] * 9, "> 400", "unproven", "too few for a bound"),
         ([500.0] * 10, "> 400", "unproven", "at least 370.6"),  # 500 * 0.05 ** (1 / 10)
         ([500.0] * 300, "> 490", "passed", "at least 495"),
+        ([1] * 9, "< 3", "unproven", "too few for a bound; must be < 3. More episodes"),
+        ([0] * 9, "> -3", "unproven", "too few for a bound"),
         ([0] * 10, "> -0.001", "unproven", "at least -0.2589"),
         (list(range(365, 465, 10)), "> 400", "unproven", "at least 392.4"),  # 410 - 1.833 * 30.28 / sqrt(10)
     ],
@@ -38,3 +40,11 @@ def test_a_rare_count_is_covered_as_often_as_it_says():
     draws = np.random.default_rng(0).binomial(1, 0.01, (2000, 300)) * 3.0
     assert np.mean([estimate(each, 0.95).high >= 0.03 for each in draws if each.any()]) > 0.95
     assert np.mean([estimate(500 - each, 0.95).low <= 499.97 for each in draws]) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("possible", "low", "high"),
+    [([0, 0.5], 0.025, 1), ([0, 4], 0.025, np.inf), ([-4, 1], -np.inf, 1), ([-4, 4], -np.inf, np.inf)],
+)
+def test_zeros_and_ones_are_bounded_as_a_rate_only_on_a_side_that_the_figure_never_passes(possible, low, high):
+    assert estimate([1], 0.975, possible=possible)[1:3] == pytest.approx((low, high))

@@ -59,7 +59,26 @@ def window(deployment, first, **args):
 )
 def test_a_rule_is_broken_by_any_window_or_once_that_is_certain(values, bound, first, broken):
     episodes = [Ended(1, "champion", None, None, {"x": each}) for each in values]
-    assert bool(broken_rule("x", Rule(require=bound, window=10), episodes, first=first)) == broken
+    assert bool(broken_rule("x", Rule(require=bound, window=10), episodes, [], first=first)) == broken
+
+
+@pytest.mark.parametrize(
+    ("value", "bound", "possible"), [(0, ">= 0.9", [0, 5]), (3, "<= 0.2", [-4, 4]), (0, "< -1", [])]
+)
+def test_a_rule_is_not_broken_early_if_later_episodes_could_make_it_good(value, bound, possible):
+    episodes, rule = [Ended(1, "champion", None, None, {"x": value})] * 10, Rule(require=bound, window=10)
+    assert not broken_rule("x", rule, episodes[:3], possible, first=True)
+    assert broken_rule("x", rule, episodes, possible, first=True)
+
+
+def test_a_rule_on_the_return_knows_from_the_gates_that_it_is_no_rate():
+    register(0.7, monitor={"rules": {"return": {"require": "> 0.95", "window": 10}}})
+    with steeple.deploy("crossing") as deployment:
+        deployment.act([0.9, 0])
+        deployment.feedback(0.0, True)
+        deployment.sync()
+    assert "Version 1 has served 1 episode(s)" in command("releases", "crossing").stdout
+    assert not status().incidents
 
 
 def test_healthy_service_is_quiet_and_a_shift_is_named_once():

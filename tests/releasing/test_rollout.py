@@ -149,3 +149,28 @@ def test_looking_again_and_again_seldom_fails_an_equal_candidate_or_passes_one_a
         outcomes.append(outcome)
     assert passes[0] <= outcomes.count("passed") / 60 <= passes[1]
     assert fails[0] <= outcomes.count("failed") / 60 <= fails[1]
+
+
+def judged(own, champions, **step):
+    """By check, for a canary whose episodes differ from clean ones by these figures."""
+    register(0.7)
+    with Registry() as registry:
+        version = Version.of(registry.version("crossing", 1))
+    clean = {"length": 5, "errors": 0, "timeouts": 0, "resets": 0, "collision": 0, "return": 3}
+    both = (
+        [Ended(0, role, 2, 0, clean | each, i) for i, each in enumerate(row)]
+        for role, row in (("candidate", own), ("champion", champions))
+    )
+    return {each.name: each.status for each in StageJudge(version, Step(share=0.5, **step), 0, *both).checks()}
+
+
+@pytest.mark.parametrize("first", [[0], [1], [1, 0, 1]])
+@pytest.mark.parametrize("bound", ["> 2", "> 0.95"])
+def test_a_few_returns_of_zero_or_one_are_not_taken_for_a_rate(first, bound):
+    champions = [{"return": each} for each in [2, 3, 4] * 10]
+    found = judged([{"return": each} for each in first * 3], champions, require={"return": bound})
+    assert (found["return"], found["regression"]) == ("unproven", "unproven")
+
+
+def test_a_true_rate_is_ruled_out_after_a_few_episodes():
+    assert judged([{"collision": 1}] * 2, [])["collision"] == "failed"

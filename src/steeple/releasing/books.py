@@ -144,7 +144,7 @@ class Books:
         for figure, rule in monitor.rules.items():
             last = service.rule_broken_through(number, figure)
             fresh = [each for each in episodes if each.id > (last or 0)]
-            alarms.append(broken_rule(figure, rule, fresh, first=last is None))
+            alarms.append(broken_rule(figure, rule, fresh, running.version.extremes(figure), first=last is None))
         through, before = service.window(number)
         if len(window := [each for each in episodes[-monitor.window :] if each.id > through]) == monitor.window:
             sketches = [np.frombuffer(each, "<f4") for each in service.sketches(number, window[0].id, window[-1].id)]

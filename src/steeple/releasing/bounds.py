@@ -10,6 +10,7 @@ import numpy as np
 
 from steeple.spec.goals import Bound
 from steeple.stats import exact_interval, mean_interval
+from steeple.stats.strata import Floats
 
 _FEWEST = 10
 """Episodes from which a t bound is believed."""
@@ -60,15 +61,32 @@ class Estimate(NamedTuple):
         return (self.high, self.low) if "<" in bound.relation else (self.low, self.high)
 
 
-def estimate(values: Sequence[float], confidence: float, *, signed: bool = False, spread: float = 0.0) -> Estimate:
+def estimate(
+    values: Sequence[float],
+    confidence: float,
+    *,
+    signed: bool = False,
+    spread: float = 0.0,
+    possible: Sequence[float] = (),
+) -> Estimate:
     """From one value an episode. Unless they are `signed`, as differences are, zeros and ones are taken for a rate.
 
-    `spread` is a standard deviation that they are known to have, even if these few do not show it.
+    `spread` is a standard deviation that they are known to have, and `possible` are values that they are known to
+    take, even if these few do not show it.
     """
-    x, n, both = np.asarray(values, float), len(values), 2 * confidence - 1
-    if not signed and ((x == 0) | (x == 1)).all():
-        rate = exact_interval(int(x.sum()), n, confidence=both)
-        return Estimate(rate.value, rate.low or 0.0, rate.high or 0.0, n)
+    x = np.asarray(values, float)
+    found = _of_any_size(x, confidence, signed, spread)
+    if signed or not ((x == 0) | (x == 1)).all():
+        return found
+    rate = exact_interval(int(x.sum()), len(x), confidence=2 * confidence - 1)
+    return found._replace(
+        low=found.low if min(possible, default=0) < 0 else rate.low or 0.0,
+        high=found.high if max(possible, default=1) > 1 else rate.high or 0.0,
+    )
+
+
+def _of_any_size(x: Floats, confidence: float, signed: bool, spread: float) -> Estimate:
+    n, both = len(x), 2 * confidence - 1
     if n < _FEWEST:
         return Estimate(float(x.mean()), -math.inf, math.inf, n)
     plain = mean_interval(x, confidence=both)
@@ -94,13 +112,11 @@ def no_worse_by(margin: float) -> Bound:
     return Bound(">=", float(f"{0 - margin:.4g}"))
 
 
-def prove(name: str, values: Sequence[float], bound: Bound, confidence: float) -> Check:
+def prove(name: str, values: Sequence[float], bound: Bound, confidence: float, possible: Sequence[float] = ()) -> Check:
     """It passes only if the confidence bound meets `bound`, and has failed if even the mean does not."""
     if not len(values):
         return Check(name, "unproven", f"must be {bound}, and no episode has reported it")
-    found = estimate(values, confidence)
-    if bound.limit < 0 and not any(values):  # That is no rate, but a penalty which has not come yet.
-        found = found._replace(low=-found.high)
+    found = estimate(values, confidence, possible=[*possible, bound.limit])
     return judge(name, found, bound, confidence, _advice(values, found, bound, confidence))
 
 
@@ -123,7 +139,7 @@ def disproof(name: str, found: Estimate, bound: Bound) -> Check | None:
 
 
 def _advice(values: Sequence[float], found: Estimate, bound: Bound, confidence: float) -> str:
-    if not set(values) <= {0, 1} or bound.limit < 0:
+    if not set(values) <= {0, 1} or not 0 <= bound.limit <= 1:
         return "More episodes would narrow the bound"
     rate, limit = (found.value, bound.limit) if "<" in bound.relation else (1 - found.value, 1 - bound.limit)
     if not 0 < limit < 1:

@@ -19,16 +19,21 @@ _FEWEST, _NAMED = 10, 3
 _SLOWER, _NOTICED_MS = 20, 5.0
 
 
-def broken_rule(figure: str, rule: Rule, episodes: Sequence[Ended], *, first: bool) -> Alarm | None:
-    """In any run of `window` episodes. The `first` time, also in fewer that already make it certain."""
+def broken_rule(
+    figure: str, rule: Rule, episodes: Sequence[Ended], possible: Sequence[float], *, first: bool
+) -> Alarm | None:
+    """In any run of `window` episodes. The `first` time, also in fewer that already make it certain.
+
+    `possible` are values that the figure is known to take, and with which the rest of a window might make it good.
+    """
     found, bound, window = np.array(values(episodes, figure)), Bound.read(rule.require), rule.window
-    upper = "<" in bound.relation
+    upper, known = "<" in bound.relation, np.array([*found, *possible, bound.limit])
     if len(found) >= window:
         sums = np.concatenate([[0], np.cumsum(found)])
         means = (sums[window:] - sums[:-window]) / window
         worst = float(means.max() if upper else means.min())
         told = f"{figure} was {worst:.4g} over {window} episodes"
-    elif first and len(found) and ((found >= 0).all() if upper else np.isin(found, (0, 1)).all() and bound.limit <= 1):
+    elif first and len(found) and (known.min() >= 0 if upper else np.isin(found, (0, 1)).all() and known.max() <= 1):
         worst = float(found.sum() + (0 if upper else window - len(found))) / window
         told = f"{figure} was {found.mean():.4g} over {len(found)} episodes, which {window} cannot make good"
     else:

@@ -108,16 +108,15 @@ class StageJudge:
         mean = float(np.mean(found))
         told = f"{mean:.4g} in {len(found):,} episodes; must be {bound}"
         undecided = Check(figure, "unproven" if bound.excess(mean) else "passed", told, mean, n=len(found))
-        return disproof(figure, self._estimate(found, figure, DISPROOF), bound) or undecided
+        return disproof(figure, self._estimate(found, figure, DISPROOF, bound.limit), bound) or undecided
 
     def _required(self, figure: str, bound: Bound) -> Check:
         """Its confidence bound has to."""
         found = self._values(self._own, figure, bound)
-        if found and (failed := disproof(figure, self._estimate(found, figure, DISPROOF), bound)):
+        if found and (failed := disproof(figure, self._estimate(found, figure, DISPROOF, bound.limit), bound)):
             return failed
-        return _undecided(
-            prove(figure, self._values(self._looked_at(self._own), figure, bound), bound, self._confidence)
-        )
+        looked = self._values(self._looked_at(self._own), figure, bound)
+        return _undecided(prove(figure, looked, bound, self._confidence, self._extremes(figure)))
 
     def _regression(self) -> Check:
         """Against the champion's episodes of the same rollout, which have met the same world."""
@@ -142,8 +141,14 @@ class StageJudge:
     def _looked_at(self, episodes: Sequence[Ended]) -> list[Ended]:
         return [each for each in episodes if each.id <= self._until]
 
-    def _estimate(self, found: list[float], figure: str, confidence: float) -> Estimate:
-        return estimate(found, confidence, spread=float(np.std(self._version.figures.get(figure, 0.0))))
+    def _estimate(self, found: list[float], figure: str, confidence: float, *possible: float) -> Estimate:
+        spread = float(np.std(self._version.figures.get(figure, 0.0)))
+        return estimate(found, confidence, spread=spread, possible=[*self._extremes(figure), *possible])
+
+    def _extremes(self, figure: str) -> list[float]:
+        """In the gates, and in either version's episodes of this rollout."""
+        seen = [*self._version.extremes(figure), *values(self._own, figure), *values(self._champions, figure)]
+        return [min(seen), max(seen)] if seen else []
 
 
 def _undecided(check: Check) -> Check:

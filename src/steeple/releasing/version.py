@@ -61,6 +61,11 @@ class Version:
         own = {each.name: each._replace(lenient=each.name not in named) for each in _UNDECLARED}
         return tuple((own | {each[0]: Metric(*each) for each in self.about.get("metrics", ())}).values())
 
+    def extremes(self, figure: str) -> list[float]:
+        """Its least and greatest value in the baseline, if that has any."""
+        found = self.figures.get(figure, ())
+        return [float(np.min(found)), float(np.max(found))] if len(found) else []
+
     def stored(self) -> Stored:
         arrays = {f"file/{name}": np.frombuffer(content, np.uint8) for name, content in self.files.items()}
         arrays |= {f"figure/{name}": values for name, values in self.figures.items()}
