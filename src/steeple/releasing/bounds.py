@@ -75,14 +75,15 @@ def estimate(
     take, even if these few do not show it.
     """
     x = np.asarray(values, float)
-    found = _of_any_size(x, confidence, signed, spread)
     if signed or not ((x == 0) | (x == 1)).all():
-        return found
+        return _of_any_size(x, confidence, signed, spread)
     rate = exact_interval(int(x.sum()), len(x), confidence=2 * confidence - 1)
-    return found._replace(
-        low=found.low if min(possible, default=0) < 0 else rate.low or 0.0,
-        high=found.high if max(possible, default=1) > 1 else rate.high or 0.0,
-    )
+    low, high = rate.low or 0.0, rate.high or 0.0
+    if min(possible, default=0) < 0:
+        low = _of_any_size(x, confidence, signed, spread).low
+    if max(possible, default=1) > 1:
+        high = _of_any_size(x, confidence, signed, spread).high
+    return Estimate(rate.value, low, high, len(x))
 
 
 def _of_any_size(x: Floats, confidence: float, signed: bool, spread: float) -> Estimate:

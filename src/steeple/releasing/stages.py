@@ -52,6 +52,7 @@ class StageJudge:
         looks = max(1, len(self._here) // step.episodes)
         self._until = self._here[: looks * step.episodes][-1].id if self._here else np.inf
         self._confidence = 1 - (1 - version.settings.confidence) / (looks * (looks + 1))
+        self._known_extremes: dict[str, list[float]] = {}
 
     def checks(self) -> list[Check]:
         errors = int(sum(values(self._own, ERRORS)))
@@ -108,12 +109,12 @@ class StageJudge:
         mean = float(np.mean(found))
         told = f"{mean:.4g} in {len(found):,} episodes; must be {bound}"
         undecided = Check(figure, "unproven" if bound.excess(mean) else "passed", told, mean, n=len(found))
-        return disproof(figure, self._estimate(found, figure, DISPROOF, bound.limit), bound) or undecided
+        return self._disproof(found, figure, bound) or undecided
 
     def _required(self, figure: str, bound: Bound) -> Check:
         """Its confidence bound has to."""
         found = self._values(self._own, figure, bound)
-        if found and (failed := disproof(figure, self._estimate(found, figure, DISPROOF, bound.limit), bound)):
+        if found and (failed := self._disproof(found, figure, bound)):
             return failed
         looked = self._values(self._looked_at(self._own), figure, bound)
         return _undecided(prove(figure, looked, bound, self._confidence, self._extremes(figure)))
@@ -141,14 +142,19 @@ class StageJudge:
     def _looked_at(self, episodes: Sequence[Ended]) -> list[Ended]:
         return [each for each in episodes if each.id <= self._until]
 
+    def _disproof(self, found: list[float], figure: str, bound: Bound) -> Check | None:
+        return disproof(figure, self._estimate(found, figure, DISPROOF, bound.limit), bound)
+
     def _estimate(self, found: list[float], figure: str, confidence: float, *possible: float) -> Estimate:
         spread = float(np.std(self._version.figures.get(figure, 0.0)))
         return estimate(found, confidence, spread=spread, possible=[*self._extremes(figure), *possible])
 
     def _extremes(self, figure: str) -> list[float]:
         """In the gates, and in either version's episodes of this rollout."""
-        seen = [*self._version.extremes(figure), *values(self._own, figure), *values(self._champions, figure)]
-        return [min(seen), max(seen)] if seen else []
+        if figure not in self._known_extremes:
+            seen = [*self._version.extremes(figure), *values(self._own, figure), *values(self._champions, figure)]
+            self._known_extremes[figure] = [min(seen), max(seen)] if seen else []
+        return self._known_extremes[figure]
 
 
 def _undecided(check: Check) -> Check:
