@@ -8,6 +8,7 @@ import math
 import time
 import zlib
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from steeple.envs.config import EnvConfig
 from steeple.envs.seeding import seed_global_generators
 from steeple.envs.single_env import SingleEnv
 from steeple.errors import SteepleError
+from steeple.spaces.layout import Array
 
 BEHAVIOUR_ASPECTS = {"reward": "rewards", "ended": "endings", "observation": "observations", "metrics": "metrics"}
 """The fields of a `RecordedStep` that are compared, each with its name in messages."""
@@ -113,9 +115,15 @@ def _summarize_observation(env: SingleEnv) -> tuple[float, float]:
 
     Each element has a weight of its own, so that numbers which trade places change the sum.
     """
-    values = np.nan_to_num(np.asarray(env.raw_observation, np.float64), posinf=0, neginf=0)
-    weighted = values * np.linspace(1, 2, values.size)
+    values = env.raw_observation.astype(np.float64)
+    values[~np.isfinite(values)] = 0
+    weighted = values * _element_weights(values.size)
     return float(weighted.sum()), float(np.abs(weighted).sum())
+
+
+@cache
+def _element_weights(size: int) -> Array:
+    return np.linspace(1, 2, size)
 
 
 def _compare_passes(old: RecordedPass, new: RecordedPass) -> set[str]:
