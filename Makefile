@@ -1,20 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+PARALLEL_PYTEST := $(BIN)/pytest --dist worksteal --ignore tests/manual --ignore tests/system
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-system test-manual lint docs benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tune benchmark-tuners benchmark-aggregates benchmark-claims benchmark-serve benchmark-ui
+.PHONY: demo test test-fast test-e2e test-system test-manual lint docs benchmark benchmark-learning benchmark-channel benchmark-runtime benchmark-tune benchmark-tuners benchmark-aggregates benchmark-claims benchmark-serve benchmark-ui
 
 demo: .venv/core
 	$(BIN)/steeple tune examples/forager.yaml
 
 test: .venv/dev
-	$(BIN)/pytest --numprocesses 3 --dist worksteal --ignore tests/manual --ignore tests/system $(ARGS)
+	$(PARALLEL_PYTEST) --numprocesses 3 -m "not e2e" $(ARGS)
 
 # The tests that neither train nor start a process.
 test-fast: .venv/dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/manual --ignore tests/system -m "not slow" $(ARGS)
+	$(PARALLEL_PYTEST) --numprocesses 2 -m "not slow and not e2e" $(ARGS)
+
+# The long tests that go through whole commands, servers or a browser, and kill and resume them.
+test-e2e: .venv/dev
+	$(PARALLEL_PYTEST) --numprocesses 3 -m e2e $(ARGS)
 
 # The wheel in a clean environment, Ray clusters, database servers, and the web page in a browser.
 # One at a time, since Ray's workers have a low priority and starve beside other work.

@@ -60,6 +60,7 @@ def test_a_new_users_path_from_init_to_a_report():
     assert Path(result["report"]).is_file()
 
 
+@pytest.mark.e2e
 def test_json_is_alone_on_standard_output_whatever_the_environment_prints():
     done = steeple_command("train", write("e.yaml", quick(faulty("Chatty"))), "--json")
 
@@ -72,6 +73,7 @@ def test_json_is_alone_on_standard_output_whatever_the_environment_prints():
     assert "\x1b" not in done.stderr
 
 
+@pytest.mark.e2e
 def test_the_same_experiment_gives_identical_files_in_another_process_on_other_cores():
     sizes = {"train": {"steps": 512, "seeds": 2}, "evaluate": {"episodes": 1, "every": 512}}
     file = write("e.yaml", quick("Pendulum-v1", policy__width=512, agent__batch_size=256, **sizes))
@@ -134,6 +136,7 @@ def test_one_failed_seed_exits_with_1_and_is_not_hidden():
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
+@pytest.mark.e2e
 def test_stopping_leaves_no_process_even_with_the_gil_held(stop, tmp_path):
     if stop == signal.SIGKILL and sys.platform != "linux":
         pytest.skip("Only Linux can end a stuck worker after its parent has been killed")

@@ -90,6 +90,7 @@ def test_the_search_finds_a_secret_in_each_kind_of_file():
     assert {path for path, _ in leaks([PASSWORD], ".")} == {"plain", "wide", "nested", "zip", "parquet", "sqlite"}
 
 
+@pytest.mark.e2e
 def test_no_command_writes_or_shows_a_secret(project):
     run("init", "remote.py:Service", "--out", "starter.yaml")
     assert "Connecting to postgresql://ada:***@" in run("check", "experiment.yaml", "--json").stderr
@@ -119,6 +120,7 @@ def test_no_command_writes_or_shows_a_secret(project):
     assert_no_leak()
 
 
+@pytest.mark.e2e
 def test_nor_does_a_failure_or_an_option(project):
     other = "planted-by-option-5772"
     refused = run("train", "experiment.yaml", f"--set=env.args.api_key={other}", "--json", status=1)
@@ -139,6 +141,7 @@ def test_nor_does_an_import(project):
     assert_no_leak()
 
 
+@pytest.mark.e2e
 def test_nor_does_a_job_of_the_web_page(project):
     with site_of(".") as site:
         form = {"do": "train", "yaml": EXPERIMENT, "shown": EXPERIMENT}

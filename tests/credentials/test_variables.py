@@ -98,7 +98,7 @@ def test_steeples_own_settings_take_the_value_and_an_argument_keeps_the_referenc
     assert (loaded.settings.storage, loaded.settings.env.args["url"]) == ("${DB}", "${DB}")
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 def test_a_new_credential_is_the_same_experiment_and_a_new_price_or_host_is_not(monkeypatch, one_inspector):
     def chosen(args, **values):
         for name, value in values.items():
@@ -115,7 +115,7 @@ def test_a_new_credential_is_the_same_experiment_and_a_new_price_or_host_is_not(
     assert whole != chosen("url: ${A}, price: ${B}", A="db://ada:first@host/lab", B="100")
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 def test_an_objective_gets_its_values_and_a_run_goes_on_under_a_new_key(monkeypatch):
     def text(key):
         graded = f"token: ${{GRADER}}, expects: {fingerprint('made-up-token-9', 'made-up-key-1')}"
@@ -129,7 +129,7 @@ def test_an_objective_gets_its_values_and_a_run_goes_on_under_a_new_key(monkeypa
     assert (record["status"], len(record["jobs"]), record["exact"]) == ("finished", 2, True)
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 def test_a_credential_that_no_file_has_any_more_is_asked_for_by_name(monkeypatch):
     key = "made-up-key-3"
     write("remote.py", Path("remote.py").read_text() + f"\nFALLBACK_PASSWORD = {key!r}\n")
@@ -155,7 +155,7 @@ def test_a_policy_from_elsewhere_cannot_ask_for_a_variable(monkeypatch):
     steeple.evaluate("lone.safetensors", env="experiment.yaml")
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 def test_a_folder_that_has_literal_credentials_goes_on_and_spreads_them_no_further(capsys):
     with zipfile.ZipFile(OLD_FOLDER) as archive:
         archive.extractall()

@@ -135,6 +135,7 @@ def test_the_old_api_is_refused_when_the_experiment_is_loaded():
     assert problems(experiment(awkward("OldApi")))["env.id"].kind == "bad_step_result"
 
 
+@pytest.mark.e2e
 def test_a_search_survives_a_treacherous_environment():
     modes = {"choose": ["raise", "die", "hang", "fine"]}
     search = {"budget": 6, "timeout": 3, "confirm_seeds": 2}
@@ -177,6 +178,7 @@ def test_a_crash_in_c_names_the_signal_and_the_users_line():
     assert set(re.findall(r'File ".*/(.*)", line', error)) <= {"awkward_envs.py", "faulty_envs.py", "__init__.py"}
 
 
+@pytest.mark.e2e
 def test_a_slow_environment_is_not_taken_for_a_stuck_one():
     """Its one rollout takes 3.2 s, which is longer than the timeout."""
     data = experiment(faulty("Slow"), steps=64, train__envs=1, agent__n_steps=64, evaluate__episodes=1)

@@ -30,6 +30,7 @@ def load_ablation(changes, other_sections=""):
     return experiment
 
 
+@pytest.mark.e2e
 def test_a_planted_interaction_is_found_and_more_seeds_go_on_from_there():
     result = steeple.ablate(recipe_ablation(["salt", "sugar"], design="factorial", seeds=3), progress=False)
 
@@ -59,6 +60,7 @@ def test_a_planted_interaction_is_found_and_more_seeds_go_on_from_there():
         steeple.ablate(other_metric, out=extended.folder, progress=False)
 
 
+@pytest.mark.e2e
 def test_one_at_a_time_tells_an_effect_from_none_and_shows_a_variant_and_a_scenario_that_fail():
     experiment = recipe_ablation(["sugar", "water", "burnt"], seeds=3)
     experiment["scenarios"] = {"fire": {"env_args": {"burnt": True}}}

@@ -68,7 +68,7 @@ def test_every_mistake_in_the_goals_is_named():
         load("env: CartPole-v1\nrequire:\n  return: > 100\n")
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 def test_the_winner_meets_the_requirement_though_others_score_more():
     experiment = road(
         {"choose": [1, 3, 7, 9], "default": 9},
@@ -87,7 +87,7 @@ def test_the_winner_meets_the_requirement_though_others_score_more():
     assert result.pinned == {}
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 def test_if_nothing_meets_the_requirements_it_says_so_and_exits_with_3():
     speeds = {"choose": [7, 9], "default": 9}
     file = write("e.yaml", road(speeds, metrics=CRASH_RATE, require={"crash_rate": "< 0.01"}, search={"budget": 2}))

@@ -185,6 +185,7 @@ def test_each_scenario_reaches_only_the_stream_that_it_is_marked_for():
     assert same_weights(run.policy, without_others.policy)
 
 
+@pytest.mark.e2e
 def test_nothing_that_chooses_reads_a_test_scenario_so_one_can_be_added_afterwards():
     search = {"method": "random", "budget": 2, "confirm_seeds": 2}
     experiment = with_diary(train__steps=512, agent__gamma="tune", runtime__workers=1, search=search)

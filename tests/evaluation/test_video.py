@@ -70,6 +70,7 @@ def red_lamp(tmp_path_factory):
     return train_lamp(tmp_path_factory.mktemp("lamp"), red=200, caps={1: float("inf")})
 
 
+@pytest.mark.e2e
 def test_a_policy_is_recorded_on_its_test_episodes_with_no_display(monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     trained = steeple.train(quick("CartPole-v1", train__steps=256, evaluate__actions="sampled"), progress=False)
@@ -126,6 +127,7 @@ def test_naming_the_environment_does_not_let_it_run_its_wrappers():
     assert steeple.watch("alone.safetensors", env=write("mine.yaml", experiment), episodes=1).frames > 5
 
 
+@pytest.mark.e2e
 def test_a_zip_of_the_users_is_recorded_with_its_frames_stacked_or_is_refused(monkeypatch):
     from stable_baselines3 import A2C
     from stable_baselines3.common.env_util import make_vec_env

@@ -32,6 +32,7 @@ def refusal(source, out, **options):
     return caught.value
 
 
+@pytest.mark.e2e
 def test_the_table_has_each_test_episode_of_the_records(walked):
     done = command_here("export", walked.folder, "episodes.csv")
     assert done.returncode == 0

@@ -60,6 +60,7 @@ def assert_run_is_whole(client, run, record, folder):
     assert policy.read_bytes() == (folder / "runs" / record["id"] / "policy.safetensors").read_bytes()
 
 
+@pytest.mark.e2e
 def test_runs_arrive_whole_and_only_once(walked, open_store):
     folder = shutil.copytree(walked.folder, Path("walk"))
     assert len(steeple.export(folder, "store/mlflow.db").exported) == 2

@@ -98,6 +98,7 @@ def test_a_lone_file_runs_only_named_code_and_gives_the_same_bytes(walked, lone,
     assert out.read_bytes() == first
 
 
+@pytest.mark.e2e
 def test_a_feature_network_is_traced_in_a_child(doors):
     result = steeple.export(doors.policy, "doors.onnx")
     assert result.check.observations == {"real": 512, "extreme": 256}

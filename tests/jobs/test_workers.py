@@ -34,6 +34,7 @@ def test_a_worker_that_has_grown_is_replaced():
     assert len(list(notes.iterdir())) == 2, "each worker leaves one note"
 
 
+@pytest.mark.e2e
 def test_slow_constructors_are_not_taken_for_a_hang():
     data = quick(faulty("SlowToBuild"), train={"steps": 48, "envs": 6}, search={"timeout": 3}, evaluate__episodes=1)
     assert steeple.train(data, progress=False).runs[0].status == "finished"
@@ -47,6 +48,7 @@ def test_the_environments_warnings_are_in_every_record_and_are_shown_once():
 
 
 @pytest.mark.parametrize("isolate", [False, True], ids=["worker", "simulator in a process of its own"])
+@pytest.mark.e2e
 def test_a_run_that_is_killed_is_tried_again_and_gives_the_same_policy(isolate):
     write("project/stale_envs.py", (INPUTS / "stale_envs.py").read_text())
     data = quick("stale_envs.py:Mortal", env__isolate=isolate, train={"steps": 320, "envs": 1}, evaluate__episodes=1)

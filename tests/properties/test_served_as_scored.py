@@ -39,7 +39,7 @@ from wrapped_policies import (
     write_untrained_policy,
 )
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = [pytest.mark.e2e, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 NUM_SAMPLES = 100
 SAMPLED_EPISODE_SEED = 7

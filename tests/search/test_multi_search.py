@@ -11,7 +11,7 @@ import steeple
 from helpers import awkward, command_here, quick, records, searchable, write
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 def test_searches_of_different_sections_are_compared_seed_by_seed():
     data = quick(
         searchable("Road"),
@@ -37,7 +37,7 @@ def test_searches_of_different_sections_are_compared_seed_by_seed():
     assert caught.value.kind == "repeated_search"
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 def test_methods_are_compared_on_one_page():
     data = quick(
         awkward("Match"),

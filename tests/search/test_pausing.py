@@ -14,7 +14,7 @@ import steeple
 
 from helpers import STEEPLE, awkward, quick, records, wait_until, write
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.e2e
 STEPS = 2000
 BUDGET = 5
 

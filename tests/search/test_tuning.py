@@ -84,6 +84,7 @@ def test_best_yaml_trains_the_same_policy_again(tuned):
     assert again.score.value == tuned.policy_score.value
 
 
+@pytest.mark.e2e
 def test_a_raised_budget_continues_a_search_and_pruning_pays_for_more_trials():
     def search(out, budget):
         return tune(

@@ -49,6 +49,7 @@ def tuned(original):
     return result
 
 
+@pytest.mark.e2e
 def test_a_search_whose_trial_was_given_up_after_kills_ends_the_same_in_the_next_command(original, monkeypatch):
     home, undisturbed = original
     shutil.copytree(home / "project", "project")
@@ -85,6 +86,7 @@ def test_a_damaged_final_policy_is_restored(tuned):
     assert tune().policy.read_bytes() == tuned.policy.read_bytes()
 
 
+@pytest.mark.e2e
 def test_sb3s_damaged_model_is_noticed_with_or_without_its_checksum_on_record():
     data = tiny_sb3("A2C", "CartPole-v1", steps=32)
     model = steeple.train(data, out="out", progress=False).model

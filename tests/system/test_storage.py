@@ -208,7 +208,7 @@ def test_a_command_that_has_nothing_to_write_keeps_its_lock(server, monkeypatch)
 
 def test_after_a_reconnect_nothing_is_done_without_the_lock(server, monkeypatch):
     with closing(lock(server, "cut")) as connection:
-        # The client has given this session up, and the server has not noticed.
+        # The client has given this connection up, and the server has not noticed.
         lingering_session = connection._connection
         connection._connection = None
         with ThreadPoolExecutor(1) as thread:

@@ -19,6 +19,7 @@ def record_of(result):
     return json.loads(result.policy.with_name("record.json").read_text())
 
 
+@pytest.mark.e2e
 def test_a_full_disk_stops_a_search_and_the_same_command_then_finishes_it():
     agent = {"n_steps": 32, "n_epochs": 1, "learning_rate": "tune"}
     data = quick(awkward("Match"), agent=agent, policy={"width": 512}, search={"budget": 2, "confirm_seeds": 1})

@@ -42,6 +42,7 @@ def test_one_explorer_in_step_with_the_learner_gives_the_same_weights(uninterrup
     assert weights_of(result) == uninterrupted_weights
 
 
+@pytest.mark.e2e
 def test_explorers_that_run_ahead_resume_exactly():
     pipelined = SHORT | {"runtime.explorers": 2, "runtime.schedule": "pipelined"}
     halfway = weights_of(train("resumed", **pipelined | {"train.steps": 640}))

@@ -29,6 +29,7 @@ def refusal(function, *args, **kwargs):
     return caught.value
 
 
+@pytest.mark.e2e
 def test_the_example_algorithm_learns_is_tuned_and_is_extended():
     source = EXAMPLES / "reinforce.yaml"
     overrides = {"env": awkward("Match"), "agent.gamma": 0.5, "train.steps": 8192}
@@ -55,6 +56,7 @@ def test_an_algorithm_from_a_notebook_runs_and_its_faults_are_its_own():
     assert "loop.py" not in str(caught.value)
 
 
+@pytest.mark.e2e
 def test_the_example_features_are_trained_and_need_their_class_to_load():
     result = steeple.train(EXAMPLES / "fourier.yaml", overrides={"train.steps": 400}, progress=False)
     error = refusal(steeple.load_policy, result.policy)
@@ -163,6 +165,7 @@ def test_asking_for_a_gpu_either_gets_one_or_says_that_there_is_none():
         assert refusal(steeple.check, data).kind == "no_gpu"
 
 
+@pytest.mark.e2e
 def test_check_says_when_a_replay_will_not_fit():
     data = quick(
         probe("Picture"), "dqn", env__args={"shape": [200, 200, 3]}, agent__buffer_size=10**8, train__steps=10**8
@@ -176,6 +179,7 @@ def test_check_says_when_a_replay_will_not_fit():
 # SAC's space mixes text with numbers, and TD3's starts from a setting that is None.
 # tests/agents checks that every algorithm's ranges hold only valid values.
 @pytest.mark.parametrize("name", ["ppo", "dqn", "sac", "td3"])
+@pytest.mark.e2e
 def test_an_algorithm_can_be_checked_and_tuned_in_its_built_in_space(name):
     env = "CartPole-v1" if name == "dqn" else "Pendulum-v1"
     data = {"env": env, "agent": name, "policy": {"width": 8}, "train": {"steps": 256}, "evaluate": {"episodes": 1}}

@@ -94,7 +94,7 @@ def test_a_policy_that_has_become_unsafe_is_clearly_worse_whatever_it_scores():
     assert not may_be_better(reckless, safe, goal)
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 @pytest.mark.parametrize(("algorithm", "runtime"), [("ppo", PIPELINED), ("sb3:PPO", {})], ids=["explorer", "sb3"])
 def test_with_keep_best_a_run_that_is_ruined_late_publishes_its_best_policy(algorithm, runtime):
     result, record = train_and_ruin(algorithm, runtime, keep="best", episodes=8)

@@ -117,6 +117,7 @@ def test_a_run_goes_on_from_the_checkpoint_before_a_damaged_one():
     assert same_weights(run.policy, trained(data)[0].policy)
 
 
+@pytest.mark.e2e
 def test_killed_again_and_again_a_run_ends_as_one_never_interrupted():
     """DQN has the most to save. That each algorithm's state comes back whole is tested above."""
     total_steps = 8192
@@ -146,6 +147,7 @@ def test_killed_again_and_again_a_run_ends_as_one_never_interrupted():
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "sac"])
+@pytest.mark.e2e
 def test_raising_the_steps_extends_a_run_and_lowering_them_is_refused(algorithm):
     def train(out, steps):
         data = quick("Pendulum-v1", algorithm, train__steps=steps, evaluate={"episodes": 1, "every": 256})

@@ -102,6 +102,7 @@ def test_files_with_a_slip_are_still_listed(site):
     assert "slip.py. Line 2 cannot be read" in site.ask("/new").body
 
 
+@pytest.mark.e2e
 def test_an_environment_that_hangs_holds_up_no_other_and_is_tried_again_once_it_is_changed(site):
     source = "from gymnasium.envs.classic_control import CartPoleEnv\nclass E(CartPoleEnv):\n  def step(self, a): {}"
     for name, step in (("stuck", "__import__('time').sleep(999)"), ("broken", "1 / 0")):

@@ -16,7 +16,7 @@ from steeple.web.advice import PAGE_ADVICE
 from browsing import site_from_command, site_of
 from helpers import STEEPLE, is_gone, quick, records, wait_until, write
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.e2e
 # Past 9,000 steps in one process it crawls until a file named `open` exists, so a test can catch its search under way.
 GATED = """
     import os, time

@@ -14,7 +14,7 @@ from steeple.report.terminal.summary import describe
 
 from helpers import INPUTS, command_here, quick, records, tiny_sb3, write
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.e2e
 
 AIM = """
 import gymnasium as gym

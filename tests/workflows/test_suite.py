@@ -22,6 +22,7 @@ def suite_of(tasks, **changes):
     return experiment
 
 
+@pytest.mark.e2e
 def test_every_task_is_trained_and_evaluated(monkeypatch):
     monkeypatch.setattr("steeple.evaluation.scenarios.sources.usable_cores", lambda: 1)
     tasks = {"calm": WEATHER, "windy": {"env": {"id": WEATHER, "args": {"wind": 2}}, "train": {"steps": 512}}}

@@ -33,6 +33,7 @@ def test_each_other_optimiser_is_one_of_our_methods_with_as_many_trials(optimise
     assert (settings.train.steps, settings.evaluate.every) == (4096, 4 * 128 * 4)
 
 
+@pytest.mark.e2e
 def test_the_sample_runs():
     cheaper = ["search.confirm_seeds=1", "runtime.workers=1", "train.steps=1024", "evaluate.every=512"]
     done = command_here("tune", "config.yaml", "--json", *(f"--set={override}" for override in cheaper))
@@ -98,6 +99,7 @@ def user_record_video(seed, model_path, video_folder, environment_kwargs, num_ep
 """
 
 
+@pytest.mark.e2e
 def test_all_three_hooks_get_the_environments_arguments_and_seeds_that_do_not_overlap():
     write("run/my-spy.py", LOGGING_HOOKS)
     write("out/steeple.db", "")

@@ -30,6 +30,7 @@ def test_an_isolated_environment_trains_to_the_very_weights_of_a_clean_one():
     assert not same_weights(policy_for("SharedState"), clean_policy)
 
 
+@pytest.mark.e2e
 def test_one_per_process_scores_10_with_no_settings_and_is_evaluated_alike():
     data = quick(misleading("OnePerProcess"), train__steps=1536, train__envs=2, evaluate__episodes=2)
     result = steeple.train(data, progress=False)

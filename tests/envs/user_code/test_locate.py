@@ -105,7 +105,7 @@ def test_the_users_code_is_found_beside_the_experiment_file(reference, file, hea
     assert file in record["provenance"]["files"]
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 def test_a_script_needs_no_guard_and_its_class_reaches_the_workers():
     script = f"""
         import sys; sys.path.append({str(INPUTS)!r})

@@ -252,7 +252,7 @@ def record_game_in_test(policy, settings):
     return zip(*steps, strict=True)
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 @pytest.mark.filterwarnings("ignore::steeple.policy.wrapped.WrappersIncludedWarning")
 def test_a_game_is_played_on_its_own_frames_as_it_was_scored():
     settings = settings_for({"id": "ale_py:ALE/Breakout-v5", "atari": True, "max_episode_steps": 36})

@@ -15,7 +15,7 @@ from crossing import TOKEN, Client, actions_logged, policy_file, register, servi
 from helpers import wait_until
 from inputs.release_envs import Crossing
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.e2e
 
 MODEL = "/v2/models/crossing"
 CONTROL = "/control/crossing"

@@ -19,7 +19,7 @@ from steeple.training.seeds import EpisodeSeeds, SeedStream
 from helpers import INPUTS, awkward, quick, records, write
 from report_helpers import editing_json
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.e2e
 
 MARKUP = "</script><img src=x onerror='window.ran=1'><b>_50%"
 PHONE = {"width": 375, "height": 700}

@@ -118,6 +118,7 @@ def test_the_verdict_and_the_gates_are_about_the_users_own_radius():
     assert gate.value < 0.2
 
 
+@pytest.mark.e2e
 def test_an_objective_gets_the_trials_value_while_a_requirement_is_judged_at_the_users_own():
     experiment = quick(
         CUE,

@@ -74,6 +74,7 @@ def test_a_copied_project_is_evaluated_with_its_own_data():
 
 
 @slow
+@pytest.mark.e2e
 def test_parquet_is_tracked_though_no_early_step_shows_the_change():
     experiment = project("FromParquet")
     write_parquet("older", price=[100.0])
@@ -234,6 +235,7 @@ def test_rounding_that_grows_along_an_episode_is_no_change_and_a_jump_is():
 
 
 @slow
+@pytest.mark.e2e
 def test_files_that_only_a_run_opens_count_unless_it_writes_to_them():
     experiment = project("Latecomer")
     write("data/visits.txt", "")

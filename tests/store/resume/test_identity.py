@@ -126,7 +126,7 @@ def test_a_written_default_counts_where_it_keeps_a_value_from_following_another(
     assert difference.startswith(new_fact)
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 def test_a_later_steeple_with_more_settings_continues_the_same_default_folder():
     data = quick(
         "CartPole-v1",
@@ -157,7 +157,7 @@ def test_a_later_steeple_with_more_settings_continues_the_same_default_folder():
     assert "(agent.novelty was 7, and is now 8)" in refusal
 
 
-@pytest.mark.slow
+@pytest.mark.e2e
 def test_a_class_in_a_script_is_the_same_whatever_order_its_sets_are_in():
     script = """
         import sys, steeple

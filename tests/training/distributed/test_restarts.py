@@ -20,7 +20,7 @@ from steeple.training.episodes.results import Evaluation
 
 from helpers import STEEPLE, advance_to, family_of, is_gone, new_run, quick, simulator, trained, wait_until, write
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.e2e
 
 
 def with_mishap(how, runtime, **env_args):

@@ -121,6 +121,7 @@ def test_episodes_that_cannot_be_replayed_begin_anew_and_the_run_says_so():
     assert run.model.replay_buffer.dones[last_row_before_the_stop].all()
 
 
+@pytest.mark.e2e
 def test_a_race_between_both_engines_is_recorded_and_confirmed():
     agent = {
         "algorithm": {"choose": ["a2c", "sb3:A2C"], "default": "sb3:A2C"},
@@ -254,6 +255,7 @@ def test_sb3s_own_defaults_hold_where_the_policy_section_is_silent(
     assert run.model.policy.net_arch == net_arch
 
 
+@pytest.mark.e2e
 def test_classes_can_be_given_from_python_and_a_custom_network_is_marked():
     experiment = tiny_sb3(
         "PPO",
