@@ -53,7 +53,8 @@ def train(library, name, steps, *, peers, core, seed=0, episodes=0, cache=None, 
 
     policy = {"width": case.widths}
     if case.pixels:
-        policy |= {"activation": "relu", "cnn_features": case.features}
+        # SB3 does not pad images, and padding would make the network larger than its.
+        policy |= {"activation": "relu", "cnn_features": case.features, "cnn_padding": False}
     # Without `episodes`, scoring is kept to the least that the command allows, as the peers do none.
     experiment = {
         "seed": seed,
