@@ -153,8 +153,7 @@ def _play_neighbour(neighbour_env: SingleEnv, step: int) -> None:
 
 def _summarize_observation(env: SingleEnv) -> Array:
     """Return the latest observation. A large one is given as the sums of `_MAX_COLUMNS` stretches of it."""
-    values = env.raw_observation.astype(float)
-    values[~np.isfinite(values)] = 0
+    values = np.nan_to_num(env.raw_observation.astype(float))
     stretch_length = math.ceil(values.size / _MAX_COLUMNS)
     return np.add.reduceat(values, np.arange(0, values.size, stretch_length))
 
