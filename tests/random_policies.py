@@ -10,6 +10,7 @@ from steeple.policy.network import Network, custom_input_size
 from steeple.policy.policy import Policy
 from steeple.spaces.actions import ActionCodec
 from steeple.spaces.conversion import action_leaf, observation_leaves
+from steeple.spaces.images import ImageReading
 from steeple.spaces.observations import ObservationEncoder
 
 VECTOR = spaces.Box(-3, 3, (4,))
@@ -27,6 +28,7 @@ def random_policy(
     normalize=False,
     masked=False,
     frames=1,
+    thumbnail=None,
     memory=0,
     features=None,
     **network_fields,
@@ -34,7 +36,7 @@ def random_policy(
     """The weights are large enough for the actions to vary with the observation."""
     rng = np.random.default_rng(0)
     action = action_leaf(action_space)
-    observations = ObservationEncoder(observation_leaves(observation_space)[0], cnn)
+    observations = ObservationEncoder(observation_leaves(observation_space)[0], ImageReading(cnn, thumbnail))
     inputs = InputLayout(observations.size, observations.images, action.flat_dim if masked else 0, frames, memory)
     network = Network(
         inputs,

@@ -14,7 +14,7 @@ from steeple.config.sections.settings import Settings
 from steeple.search.auto.candidates import TrialFactory
 from steeple.store.resume.identity import experiment_identity
 
-from helpers import misleading
+from helpers import INPUTS, misleading, probe
 
 FAST = Situation(action_kind="Box", num_features=4, horizon=200, step_seconds=1e-4, update_seconds=1e-3, seconds=600)
 
@@ -56,10 +56,24 @@ def test_what_the_profile_finds_decides_the_first_choice_and_its_opposite_is_rac
         assert any(recipe.values.get(key) == value for recipe in others)
 
 
+def test_an_offset_and_thumbnails_are_raced_against_whole_rewards_and_a_cnn():
+    recipes = list_recipes(replace(FAST, reward_offset=7.0, num_pixels=7056, thumbnail=28), {})
+    settings = {recipe.name: settings_of(recipe) for recipe in recipes}
+    assert [name for name in settings if settings[name].env.reward_offset != 7] == ["PPO on whole rewards"]
+    assert [name for name in settings if settings[name].policy.image_reading != (False, 28)] == ["convolutional PPO"]
+
+
 @pytest.mark.parametrize("action_kind", ["Box", "Discrete", "MultiBinary", None])
 @pytest.mark.parametrize(
     "facts",
-    [{}, {"num_pixels": 147}, {"num_pixels": 7056}, {"step_seconds": 5.0}, {"explorers": 8}, {"build_seconds": 30.0}],
+    [
+        {},
+        {"num_pixels": 147},
+        {"num_pixels": 7056, "thumbnail": 28, "uses_cnn": True},
+        {"step_seconds": 5.0},
+        {"explorers": 8},
+        {"build_seconds": 30.0},
+    ],
 )
 def test_every_recipe_is_valid_and_normalises(action_kind, facts):
     recipes = list_recipes(replace(FAST, action_kind=action_kind, **facts), {})
@@ -128,6 +142,32 @@ class TestLoading:
         (low,), (high,) = load("WideBounds").settings.policy.action_range
         assert -10 < low <= 0
         assert 2 <= high < 10
+
+    def test_an_offset_is_taken_out_unless_the_search_may_change_it(self):
+        def offset(wage):
+            env = {"id": f"{INPUTS / 'profile_envs.py'}:Plant", "args": {"wage": wage}}
+            return load_experiment({"env": env}).settings.env.reward_offset
+
+        assert offset(1000) == pytest.approx(1000.5, abs=0.05)
+        assert offset({"choose": [1000, 0], "default": 1000}) == 0
+
+    @pytest.mark.parametrize(
+        ("sections", "reading"),
+        [
+            ({}, (False, 16)),
+            ({"search": {"time": "10h"}}, (True, None)),
+            ({"policy": {"cnn_features": 32}}, (True, None)),
+            ({"policy": {"cnn": False}}, (False, None)),
+        ],
+    )
+    def test_large_images_are_shrunk_unless_there_is_time_for_a_cnn_or_the_user_has_chosen(self, sections, reading):
+        env = {"id": probe("Picture"), "args": {"shape": [64, 64, 3]}}
+        assert load_experiment({"env": env, **sections}).settings.policy.image_reading == reading
+
+    def test_evaluators_cannot_share_a_list_of_cases(self):
+        with pytest.raises(InputError) as refusal:
+            load("Playlist", agent="ppo", train={"envs": 2}, runtime={"explorers": 2, "evaluators": 2})
+        assert [problem.kind for problem in refusal.value.problems] == ["episodes_cannot_be_shared"]
 
     def test_fine_tuning_keeps_the_policys_form_and_adds_no_bonus(self, tmp_path):
         earlier = {"env": {"id": "MountainCar-v0", "normalize": "observations"}, "agent": {"n_steps": 8}}

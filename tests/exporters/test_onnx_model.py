@@ -137,6 +137,8 @@ CASES = {
     "stack of colour": {"observation_space": Box(0, 1, (2, 9, 9, 3)), "frames": 2, "differences": 2.0},
     "signed image": {"observation_space": Box(-1, 1, (8, 8, 2), np.float64)},
     "pixels without a cnn": {"observation_space": Box(0, 255, (8, 8), np.uint8), "cnn": False},
+    "thumbnail": {"observation_space": Box(0, 255, (2, 11, 9, 3), np.uint8), "cnn": False, "thumbnail": 4, "frames": 2},
+    "thumbnail among others": {"observation_space": MIXED, "cnn": False, "thumbnail": 3, "normalize": True},
     "all at once": {
         "observation_space": MIXED,
         "frames": 2,

@@ -164,3 +164,27 @@ class Costly(gym.Env):
     def close(self):
         if hasattr(self, "child"):
             self.child.communicate()
+
+
+class Plant(gym.Env):
+    """Pays `wage` at each of `length` steps, and 1 more for naming the cue. With `quits`, a wrong answer ends it."""
+
+    observation_space = spaces.Discrete(2)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, wage=0.0, length=10, quits=False):
+        self.wage = wage
+        self.length = length
+        self.quits = quits
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        self.cue = int(self.np_random.integers(2))
+        return self.cue, {}
+
+    def step(self, action):
+        is_right = action == self.cue
+        self.t += 1
+        self.cue = int(self.np_random.integers(2))
+        return self.cue, self.wage + is_right, bool(self.t == self.length or (self.quits and not is_right)), False, {}

@@ -101,8 +101,9 @@ def test_the_folder_stands_for_the_published_policy_even_if_that_was_not_retrain
     assert (again.recorded.id, again.same, again.weights.same) == (final_run.name, True, True)
 
 
-def test_a_likely_cause_advises_time_and_no_setting(tuned):
+def test_a_likely_cause_leaves_the_advice_on_time_to_auto(tuned):
     (history,) = build_run_histories([find_run(tuned.folder)])
     worse = ReferenceResult(**vars(tuned.references["random"]) | {"outcome": "worse"})
     cause = explain_shortfall(tuned.references | {"random": worse}, history, ())
-    assert "a longer --time" in cause
+    assert "training was short" in cause
+    assert "longer" not in cause

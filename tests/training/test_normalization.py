@@ -24,7 +24,7 @@ def new_normalization(env, num_envs=1, **changes):
     """Statistics for an experiment with a discount of 0.5."""
     settings = Settings.model_validate(quick(env, env__normalize=True, train__envs=num_envs, **changes))
     code = UserCode(Path.cwd())
-    with build_env_batch(settings.env_config(code), 1, 0, images=True) as envs:
+    with build_env_batch(settings.env_config(code), 1, 0, images=settings.policy.image_reading) as envs:
         return RunningNormalization(settings, build_policy_template(settings, code, envs))
 
 

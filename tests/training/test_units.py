@@ -70,3 +70,14 @@ def test_tiny_and_huge_units_give_the_same_weights(algorithm):
 def test_rewards_far_from_zero_are_not_all_clipped_to_the_same_value():
     score, _ = train_gauge("ppo", wage=100, length=1)
     assert score == 101
+
+
+@pytest.mark.slow
+def test_a_huge_constant_in_the_rewards_stops_learning_unless_it_is_the_offset():
+    def right_answers(offset):
+        changes = {"env__args": {"wage": 1e9}, "env__normalize": True, "env__reward_offset": offset}
+        _, score = trained(quick(f"{INPUTS / 'profile_envs.py'}:Plant", **changes))
+        return score - 1e10
+
+    assert right_answers(1e9) == 10
+    assert right_answers(0) < 7

@@ -63,7 +63,7 @@ from steeple.errors import InputError, Problem
 DefaultsByTask = Mapping[str | None, Mapping[str, Any]]
 """Default values by the name of a task (None outside a suite), and then by dotted key."""
 
-_KEYS_OF_THE_TASK = ("agent.gamma", "policy.action_range", "policy.cnn")
+_KEYS_OF_THE_TASK = ("agent.gamma", "policy.action_range", "policy.cnn", "policy.thumbnail")
 """Auto's values for these follow from the environment, and suit any algorithm."""
 
 

@@ -36,6 +36,7 @@ from steeple.envs.wrappers.case_selector import active_case_selector, case_selec
 from steeple.envs.wrappers.original_return import ORIGINAL_RETURN, OriginalReturnRecorder
 from steeple.errors import EnvFault
 from steeple.spaces.conversion import action_leaf, observation_leaves
+from steeple.spaces.images import BY_CNN, ImageReading
 from steeple.spaces.layout import Array
 from steeple.spaces.observations import ObservationEncoder, SpaceMismatch
 
@@ -49,13 +50,13 @@ _batch_step_from_fields = partial(tuple.__new__, BatchStep)
 class EnvList(EnvBatch):
     """`num_envs` copies of the environment that `env_config` describes.
 
-    Without `images`, pixels are encoded as plain numbers. Beside the batch interface, the list has `reset_env` and
+    `images` says how the policy is to read any pictures. Beside the batch interface, the list has `reset_env` and
     `step_envs`, for code that examines one environment closely.
     """
 
     _newest_lists: ClassVar["deque[weakref.ref[EnvList]]"] = deque(maxlen=2)
 
-    def __init__(self, env_config: EnvConfig, num_envs: int, seed: int, images: bool = True) -> None:
+    def __init__(self, env_config: EnvConfig, num_envs: int, seed: int, images: ImageReading = BY_CNN) -> None:
         envs: list[Env] = []
         try:
             for index in range(num_envs):

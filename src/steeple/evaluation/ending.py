@@ -19,7 +19,7 @@ from steeple.jobs.segment import Segment
 from steeple.store.records import RunRecord
 from steeple.training.pace import Pace, TimeReserve, measure_pace
 
-_LARGEST_SHARE = 0.35
+_LARGEST_SHARE = 0.28
 """A good policy comes first, so no more of the limit than this is set aside for scoring, if less can do."""
 _REPORT_SECONDS = 2.5
 """For starting the processes of the ending, and for writing the report."""
@@ -66,6 +66,7 @@ def ending_reserve(coordinator: Coordinator, *, num_policies: int = 1, num_turns
         shared_episodes += min(evaluate.max_episodes, _REQUIREMENT_EPISODES)
     if evaluate.save_videos:
         shared_episodes += _VIDEO_EPISODES
+    shared_episodes *= settings.runtime.evaluator_count  # A run's evaluators take no part in those.
 
     return TimeReserve(
         episodes=_SCORINGS_TO_END_RUN * evaluate.episodes + shared_episodes / num_turns,

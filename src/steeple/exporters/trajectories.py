@@ -15,6 +15,7 @@ from steeple.envs.config import EnvConfig
 from steeple.envs.env_list import EnvList
 from steeple.errors import EnvFault, InputError
 from steeple.policy.policy import Actor
+from steeple.spaces.images import ImageReading
 from steeple.spaces.layout import Array, format_subscripts
 from steeple.training.episodes.results import Episode
 from steeple.training.episodes.runner import run_episodes
@@ -91,12 +92,12 @@ def split_space(space: gym.Space[Any], path: SpacePath = ()) -> dict[SpacePath, 
 class RecordingEnvBatch(EnvList):
     """A batch of environments that keeps all that goes into and comes out of each of them.
 
-    Observations and actions are copied at once, since an environment may write over them. `as_images` says whether the
-    policy reads image observations with a CNN.
+    Observations and actions are copied at once, since an environment may write over them. `images` says how the policy
+    reads image observations.
     """
 
-    def __init__(self, env_config: EnvConfig, num_envs: int, *, as_images: bool) -> None:
-        super().__init__(env_config, num_envs, seed=0, images=as_images)
+    def __init__(self, env_config: EnvConfig, num_envs: int, *, images: ImageReading) -> None:
+        super().__init__(env_config, num_envs, seed=0, images=images)
         self._step_functions = [
             partial(self._step_and_capture, index, step) for index, step in enumerate(self._step_functions)
         ]

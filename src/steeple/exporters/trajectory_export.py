@@ -144,7 +144,7 @@ def _record_episodes(task: _RecordingTask) -> _RecordingResult:
         actions = task.actions or settings.evaluate.actions
         with temporary_global_seed(0):
             # As many environments at once as in the policy's test, so that even the rounding is the same.
-            envs = RecordingEnvBatch(env_config, num_scoring_envs(settings), as_images=settings.policy.cnn)
+            envs = RecordingEnvBatch(env_config, num_scoring_envs(settings), images=settings.policy.image_reading)
 
         with envs, sending_heartbeats(envs.progress_marker, lambda: True):
             policy = adapt_policy_to_envs(policy, envs)

@@ -20,6 +20,7 @@ from steeple.policy.network import CriticKind, Network, custom_input_size
 from steeple.policy.policy import Policy
 from steeple.spaces.action_range import ActionRange
 from steeple.spaces.actions import ActionCodec
+from steeple.spaces.images import ImageReading
 from steeple.spaces.layout import Array, EnvSpaces, SpaceLeaf
 from steeple.spaces.observations import ObservationEncoder
 
@@ -40,7 +41,7 @@ _NETWORK_FIELDS = (
 _ALLOWED_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("about", "distribution"), (dict,)),
     **dict.fromkeys(("cnn", "action_mask", "scale_actions", "pooling", "padding", "squashed"), (bool,)),
-    **dict.fromkeys(("frames", "memory", "critics", "image_features", "size", "latent", "hold"), (int,)),
+    **dict.fromkeys(("frames", "memory", "critics", "image_features", "thumbnail", "size", "latent", "hold"), (int,)),
     **dict.fromkeys(("differences", "value_scale", "epsilon", "std"), (int, float)),
 }
 """The JSON types that each key of a description, or of its distribution, may have."""
@@ -67,6 +68,8 @@ def describe_architecture(policy: Policy) -> PolicyDescription:
     }
     if not network.padding:  # Format 1 has no such key.
         del description["padding"]
+    if policy.observations.thumbnails:
+        description["thumbnail"] = policy.observations.reading.thumbnail
     if policy.actions.action_range:
         description["action_range"] = policy.actions.action_range
     return description
@@ -91,7 +94,9 @@ def rebuild_policy(
     spaces = EnvSpaces.from_json(description)
     _check_feature_network(description["needs_code"], features)
 
-    observations = ObservationEncoder(spaces.observation, description["cnn"])
+    observations = ObservationEncoder(
+        spaces.observation, ImageReading(description["cnn"], description.get("thumbnail"))
+    )
     inputs = InputLayout(
         vector_size=observations.size,
         images=observations.images,

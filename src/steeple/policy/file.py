@@ -26,8 +26,8 @@ from steeple.policy.wrappers.pipeline import WrapperPipeline
 from steeple.policy.wrappers.user_wrapper import UserWrapperRunner, UserWrapperStep
 
 FORMAT = 2
-"""The newest version of the file format. It adds wrappers, sampled actions and the action range. A file with none of
-those is written as 1."""
+"""The newest version of the file format. It adds wrappers, sampled actions, the action range and thumbnails. A file
+with none of those is written as 1."""
 WRAPPING_KEY = "wrapping"
 """The key of the wrappers' description. A run passes the wrappers inside `about`, and the file stores them apart."""
 
@@ -46,8 +46,9 @@ _SIGNS_OF_DAMAGE = (SafetensorError, OSError, ValueError, LookupError, TypeError
 def serialize_policy(policy: Policy) -> bytes:
     """Return the contents of a policy's file. The same policy always gives the same bytes."""
     arrays = stored_arrays(policy)
+    needs_newest_format = policy.actions.action_range or policy.observations.thumbnails
     description = {
-        "format": FORMAT if policy.actions.action_range else _oldest_format(policy.about),
+        "format": FORMAT if needs_newest_format else _oldest_format(policy.about),
         **describe_architecture(policy),
         **_split_about(policy.about),
     }

@@ -148,7 +148,7 @@ class TimedSearchRunner(SearchRunner):
             if run.status == "finished":
                 self._keep_checkpoint_if_best(run)
                 self._is_plan_stale = True
-            is_scored = run.status in ("paused", "finished")
+            is_scored = run.is_at_rest
             if is_scored and (not self._leader or self._rank(run) >= self._rank(self._leader)):
                 self._leader = run
                 self._is_plan_stale = True

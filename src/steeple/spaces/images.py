@@ -4,6 +4,7 @@ Each part is a *leaf* of the observation space: one array-valued space, such as 
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from steeple.spaces.layout import SpaceLeaf
 
@@ -11,6 +12,19 @@ SMALLEST_SIDE = 7
 _LARGEST_TABLE_SIDE = 35
 """A matrix that is not of bytes, with a side no longer than this, is taken for a table of features."""
 _LARGEST_PIXEL_VALUE = 2**16
+
+
+class ImageReading(NamedTuple):
+    """How a policy reads the images in its observations."""
+
+    cnn: bool
+    """Whether they are kept apart for a convolutional network. Otherwise they join the feature vector."""
+    thumbnail: int | None = None
+    """Without a CNN, the length that an image's shorter side is shrunk to, if it is longer."""
+
+
+BY_CNN = ImageReading(cnn=True)
+FLATTENED = ImageReading(cnn=False)
 
 
 @dataclass(frozen=True)

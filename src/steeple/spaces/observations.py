@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from steeple.spaces.images import image_layout_of
+from steeple.spaces.images import BY_CNN, ImageReading, image_layout_of
 from steeple.spaces.layout import Array, LeafPath, SpaceLeaf, format_subscripts
+from steeple.spaces.thumbnails import thumbnail_of
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _FLOAT32_BYTES = 4
@@ -40,27 +41,31 @@ class ObservationEncoder:
 
     Args:
         leaves: The observation space.
-        images: Whether to keep images apart for a convolutional network. Otherwise they join the feature vector.
+        images: How images are read. Any that are shrunk to *thumbnails* make up the end of the feature vector.
         exact: Whether raw rows are float64 if float32 would round the space's values. `encode` is then of use only as
             a check.
     """
 
-    def __init__(self, leaves: tuple[SpaceLeaf, ...], images: bool = True, *, exact: bool = False) -> None:
-        layouts = {leaf: image_layout_of(leaf) if images else None for leaf in leaves}
+    def __init__(self, leaves: tuple[SpaceLeaf, ...], images: ImageReading = BY_CNN, *, exact: bool = False) -> None:
+        thumbnails = {leaf: None if images.cnn else thumbnail_of(leaf, images.thumbnail) for leaf in leaves}
+        self.thumbnails = {leaf: thumbnail for leaf, thumbnail in thumbnails.items() if thumbnail}
+        """For each image that is shrunk, what does so."""
+        self.reading = images
+        layouts = {leaf: image_layout_of(leaf) if images.cnn else None for leaf in leaves}
         image_layouts = {leaf: layout for leaf, layout in layouts.items() if layout}
-        vector_leaves = [leaf for leaf in leaves if leaf not in image_layouts]
+        vector_leaves = [leaf for leaf in leaves if leaf not in image_layouts and leaf not in self.thumbnails]
         float_image_leaves = [leaf for leaf, layout in image_layouts.items() if not layout.packed]
         byte_image_leaves = [leaf for leaf, layout in image_layouts.items() if layout.packed]
 
-        self.leaves = (*vector_leaves, *float_image_leaves, *byte_image_leaves)
+        self.leaves = (*vector_leaves, *self.thumbnails, *float_image_leaves, *byte_image_leaves)
         """The leaves, in the order that they have in a raw row."""
         self.images = tuple(image_layouts[leaf] for leaf in (*float_image_leaves, *byte_image_leaves))
         """The layout of each image, in the order that they have in a frame."""
-        self.size = sum(leaf.flat_dim for leaf in vector_leaves)
+        widths = {leaf: leaf.flat_dim for leaf in vector_leaves}
+        widths |= {leaf: thumbnail.size for leaf, thumbnail in self.thumbnails.items()}
+        self.size = sum(widths.values())
         """The length of the feature vector."""
-        self.continuous = np.repeat(
-            np.array([leaf.kind == "Box" for leaf in vector_leaves], bool), [leaf.flat_dim for leaf in vector_leaves]
-        )
+        self.continuous = np.repeat(np.array([leaf.kind == "Box" for leaf in widths], bool), list(widths.values()))
         """For each feature, whether it comes from a `Box`, and so may be normalised."""
         first_leaf = self.leaves[0]
         self.vector_shape = first_leaf.shape if not first_leaf.path and len(first_leaf.shape) == 1 else None
@@ -68,6 +73,7 @@ class ObservationEncoder:
 
         edges = accumulate((leaf.size for leaf in self.leaves), initial=0)
         self._spans = [(leaf, slice(*span)) for leaf, span in zip(self.leaves, pairwise(edges), strict=True)]
+        self._thumbnail_spans = [(self.thumbnails[leaf], span) for leaf, span in self._spans if leaf in self.thumbnails]
         self._low, self._high = flat_bounds(self.leaves)
         self._num_pixel_bytes = sum(leaf.size for leaf in byte_image_leaves)
         self._index_float_elements([*vector_leaves, *float_image_leaves])
@@ -169,11 +175,14 @@ class ObservationEncoder:
         if len(self._discrete_elements):
             self._check_discrete_elements(raw)
 
-        frames = raw[:, : self._num_float_elements] if self._num_pixel_bytes else raw
+        frames = raw[:, : self._num_float_elements] if self._num_pixel_bytes or self.thumbnails else raw
         if len(self._categorical_elements):
             frames = self._one_hot(raw)
         if self._column_scales is not None:
             frames = frames * self._column_scales
+        if self.thumbnails:
+            shrunk = [thumbnail(raw[:, span]) for thumbnail, span in self._thumbnail_spans]
+            frames = np.concatenate([frames, *shrunk], axis=1, dtype=np.float32)
         if masks is not None:
             frames = np.concatenate([frames, masks], axis=1, dtype=np.float32)
         return self._append_pixels(frames, raw) if self._num_pixel_bytes else frames
@@ -228,7 +237,7 @@ class ObservationEncoder:
             return
         row, element = positions[0]
         rule = "a finite number that fits in float32"
-        if element in self._discrete_elements or element >= self._num_float_elements:
+        if element in self._discrete_elements or element >= len(self._low) - self._num_pixel_bytes:
             rule = f"a whole number from {self._low[element]:.0f} to {self._high[element]:.0f}"
         raise SpaceMismatch(f"{self._element_name(element)} is {raw[row, element]:.10g}, but must be {rule}", int(row))
 

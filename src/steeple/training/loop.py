@@ -28,7 +28,7 @@ from steeple.training.callback import UserCallback, to_float_metrics
 from steeple.training.collection.collector import RolloutCollector, approximate_resume_warning, blame_algorithm
 from steeple.training.collection.environments import ExplorerShare, build_training_envs
 from steeple.training.collection.sources import LocalSource, RolloutSource
-from steeple.training.distributed.evaluator import EvaluatorProcess
+from steeple.training.distributed.evaluator import Evaluators
 from steeple.training.distributed.explorer import WorkerAssignment
 from steeple.training.distributed.serialization import channel_sizes, policy_from_arrays, policy_to_arrays
 from steeple.training.distributed.supervisor import Supervisor
@@ -196,7 +196,10 @@ class NativeRun(TrainingRun):
         self._refresh_policy()
 
     def _start_local_source(self, envs: EnvBatch, saved: dict[str, Any] | None) -> None:
-        collector = RolloutCollector(envs, self.settings.agent, self.policy, self.seed, reseed=self.settings.env.reseed)
+        env = self.settings.env
+        collector = RolloutCollector(
+            envs, self.settings.agent, self.policy, self.seed, reseed=env.reseed, reward_offset=env.reward_offset
+        )
         # A run that only has to be scored needs none of its unfinished episodes, which may be slow to bring back.
         num_lost = collector.restore(saved["source"]) if saved and self.steps < self.until else 0
         if num_lost:
@@ -204,7 +207,7 @@ class NativeRun(TrainingRun):
         self._source = LocalSource(collector)
 
     def _start_processes(self, spaces: EnvSpaces, saved: dict[str, Any] | None) -> None:
-        """Start the explorers, and the process that scores policies while training goes on."""
+        """Start the explorers, and the processes that score policies while training goes on."""
         settings = self.settings
         assignment = WorkerAssignment(settings.to_dict(), self.code, self.seed, spaces)
         self._supervisor = Supervisor(settings.runtime, self.warnings)
@@ -220,8 +223,9 @@ class NativeRun(TrainingRun):
         )
         self._source = self._cleanup.enter_context(closing(explorers))
 
-        evaluator = EvaluatorProcess(assignment, saved["scorer"] if saved else [], self._supervisor, self.warnings)
-        self._scorer = self._cleanup.enter_context(closing(evaluator))
+        unscored = saved["scorer"] if saved else []
+        evaluators = Evaluators(assignment, settings.runtime.evaluators, unscored, self._supervisor, self.warnings)
+        self._scorer = self._cleanup.enter_context(closing(evaluators))
 
     def _is_too_short_to_learn_from(self, length: int, step_after: int) -> bool:
         """Return whether to skip the update for a rollout of `length` steps, which ends at `step_after`.

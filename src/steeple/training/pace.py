@@ -28,7 +28,7 @@ class Pace(NamedTuple):
     step_seconds: float = 0.0
     """For collecting one environment step, and learning from it."""
     episode_seconds: float = 0.0
-    """For scoring one episode with the present policy."""
+    """For each episode that the present policy is scored on. Several evaluators divide that between them."""
     start_seconds: float = 0.0
     """For building the environments and starting any explorers."""
     curve_share: float = 1.0
@@ -80,7 +80,7 @@ def measure_pace(
     explorer_phases = ("waiting",) if settings.runtime.schedule == "sync" else ("waiting", "learning")
     acting_seconds = seconds_in("exploring") + settings.runtime.explorers * seconds_in(*explorer_phases)
     length = _episode_length(history, default=steps / settings.train.envs)
-    episode_seconds = acting_seconds / steps * length
+    episode_seconds = acting_seconds / steps * length / settings.runtime.evaluator_count
     curve_share = 1.0
 
     evaluations = [event for event in history if isinstance(event, Evaluation)]

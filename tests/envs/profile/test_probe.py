@@ -35,6 +35,18 @@ def test_a_profile_describes_the_episodes_and_repeats_exactly():
     assert without_timings(profile(own("Cart"))) == without_timings(found)
 
 
+def test_an_episode_of_thousands_of_steps_is_seen_to_end():
+    found = profile(own("Plant"), length=8760)
+    assert (found.episodes_end, found.episode_length) == (True, 8760)
+
+
+@pytest.mark.parametrize(
+    ("args", "offset"), [({"wage": -1e6}, -1e6 + 0.5), ({"wage": 1.0}, 0), ({"wage": 1e6, "quits": True}, 0)]
+)
+def test_a_constant_is_an_offset_if_it_dwarfs_the_rest_and_does_not_pay_for_lasting(args, offset):
+    assert profile(own("Plant"), **args).reward_offset == pytest.approx(offset, abs=0.05)
+
+
 def test_random_play_respects_masks():
     found = profile_env(config_of(misleading("OffersMask"), action_mask=True), AMPLE_SECONDS)
     assert found.has_masks

@@ -65,3 +65,9 @@ def test_a_trial_that_is_nearing_the_requirements_may_yet_meet_them():
 
 def test_meeting_the_requirements_counts_before_the_score():
     assert Level(0.0, 1.0) > Level(-0.1, 1000.0).plus(5)
+
+
+def test_a_flat_curve_speaks_against_more_time_only_once_training_has_had_its_chance():
+    flat = [10] * 8
+    assert judge_more_time(standing(flat, patience=800)) == "unlikely"
+    assert judge_more_time(standing(flat, patience=900)) == "unknown"

@@ -17,12 +17,12 @@ def rising(ceiling, seconds):
 class Simulation:
     """Gives each worker a slice at every tick. A refinement follows its parent's curve."""
 
-    def __init__(self, curves, seconds, *, fills_time=False):
+    def __init__(self, curves, seconds, *, fills_time=False, least=0):
         self.curves = []
         self.ages = []
         self.branched_at = []
         self.seconds_used = 0
-        screening = plan_screening(seconds, WORKERS, len(curves), has_marks=False, least=0)
+        screening = plan_screening(seconds, WORKERS, len(curves), has_marks=False, least=least)
         while self.seconds_used < seconds:
             running = set()
             for _ in range(WORKERS):
@@ -106,6 +106,12 @@ def test_a_leader_that_has_failed_is_taken_up_from_its_last_pause():
     assert race_of({0: failed}, num_started=2).next_move(fills_time=False) == Move("refine", 0)
     converged = Contestant(standing, is_done=True)
     assert race_of({0: converged}, num_started=2).next_move(fills_time=False) is None
+
+
+def test_recipes_that_screening_had_no_time_for_come_before_refinements():
+    curves = [rising(50, 1), rising(50, 1), rising(50, 1), rising(100, 1)]
+    assert plan_screening(48, WORKERS, len(curves), has_marks=False, least=10).num_candidates == 2
+    assert Simulation(curves, 48, fills_time=True, least=10).curves[:4] == curves
 
 
 def test_a_short_time_screens_fewer_candidates():

@@ -142,6 +142,26 @@ def test_a_restored_collector_goes_on_as_the_first_does(batch_name, algorithm):
     assert_same_rollouts(second.collect(12)[0], first.collect(12)[0])
 
 
+@pytest.mark.parametrize("batch_name", BATCHES)
+def test_an_offset_lowers_every_terminated_episodes_rewards_by_the_same_sum_whatever_its_length(batch_name):
+    def second_rollout(**options):
+        first = Harness(batch_name, Counting(), num_envs=3, **options)
+        first.collect(41)  # By then, an episode has lasted the longest that any can, which is 5 steps.
+        second = Harness(batch_name, Counting(), num_envs=3, **options)
+        second.collector.restore(tree_from_bytes(tree_to_bytes(first.collector.state())))
+        return second.collect(30)
+
+    plain, plain_returns = second_rollout()
+    lowered, returns = second_rollout(reward_offset=100.0)
+    is_valid = np.ones((30, 3), bool) if plain.valid is None else plain.valid
+    steps_so_far = plain.observation[..., 3] + 1
+    missed_steps = plain.terminated * (5 - steps_so_far)
+
+    assert missed_steps.any()
+    np.testing.assert_array_equal(plain.reward - lowered.reward, 100 * (is_valid + missed_steps))
+    assert returns == plain_returns
+
+
 def test_a_state_of_checkpoint_format_1_is_replayed_from_its_raw_actions():
     first = Harness("list", Algorithm(), num_envs=3)
     rollout, _ = first.collect(11)

@@ -71,6 +71,19 @@ def test_one_explorer_in_sync_gives_the_run_in_one_process(case):
     assert distributed.warnings.is_exact
 
 
+def test_several_evaluators_give_the_episodes_and_the_traces_of_one():
+    def scored(evaluators):
+        data = quick("CartPole-v1", **SHORT | {"evaluate__curve_episodes": 2})
+        with new_run(with_explorers(data, 1, evaluators=evaluators)) as run:
+            run.start()
+            run.train(lambda _: True)
+            traces = []
+            test = run.evaluate(SeedStream.TEST, 7, traces)
+        return curve_of(run), test, [(trace.seed, trace.reward) for trace in traces]
+
+    assert scored(evaluators=3) == scored(evaluators=1)
+
+
 @pytest.mark.parametrize(
     ("algorithm", "schedule"),
     [("ppo", "pipelined"), ("a2c", "sync"), *((name, "async") for name in ("ppo", "impala", "dqn", "sac", "td3"))],

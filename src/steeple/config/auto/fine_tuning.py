@@ -36,6 +36,9 @@ def form_of_policy(path: Path) -> dict[str, Any]:
         "policy.activation": network.activation,
         "policy.cnn": bool(network.inputs.images),
         "policy.cnn_features": network.image_features,
+        "policy.thumbnail": policy.observations.reading.thumbnail,
+        "policy.cnn_pooling": network.pooling,
+        "policy.frame_differences": network.differences,
         "policy.scale_actions": policy.actions.scale,
         "policy.action_range": to_plain_data(policy.actions.action_range),
     }

@@ -18,8 +18,8 @@ STORED_CHOICE_KEY = "the first choice of auto"
 """The name under which a folder of results keeps that recipe among its defaults, so that it goes on with the same."""
 
 _OPEN_SECTIONS = ("agent.", "policy.")
-_OTHER_OPEN_KEYS = ("env.normalize", "env.frame_stack", "train.envs", "runtime.explorers")
-_TIMED_KEYS = ("train.steps", "evaluate.every", "evaluate.episodes", "evaluate.curve_episodes")
+_OTHER_OPEN_KEYS = ("env.normalize", "env.reward_offset", "env.frame_stack", "train.envs", "runtime.explorers")
+_TIMED_KEYS = ("train.steps", "evaluate.every", "evaluate.episodes", "evaluate.curve_episodes", "runtime.evaluators")
 """The settings that follow from the time that there is, if auto decides on the length of training."""
 
 

@@ -26,8 +26,6 @@ _MAX_BUILD_SECONDS = 1.0
 """There are only as many environments as can be built in this time."""
 
 _LONG_HORIZON = 300
-_SMALL_IMAGE = 768
-"""An image of up to this many numbers, such as a grid of symbols, is first tried without a convolutional network."""
 _MANY_FEATURES = 24
 _FEW_STEPS = {"Box": 150_000, "Discrete": 30_000}
 """By the kind of action: with time for fewer steps than this, learning from a replay buffer comes first."""
@@ -35,6 +33,7 @@ _EXPLORATION_BONUS = 0.03
 _MEMORY = {"policy.memory": "gru", "agent.n_epochs": 4, "agent.learning_rate": 2e-3}
 """A GRU costs more to train, so it gets fewer and larger steps."""
 _NO_MEMORY = {"policy.memory": "none", "agent.n_epochs": 8, "agent.learning_rate": 1e-3}
+
 
 _MIN_UPDATES_PER_STEP = 0.25
 _MAX_UPDATES_PER_STEP = 4.0
@@ -49,7 +48,7 @@ def list_recipes(situation: Situation, fixed: Mapping[str, Any]) -> list[Recipe]
     """
     standard = _ppo(situation, fixed)
     reason = "It is the most dependable where there is time for many steps."
-    recipes = [Recipe("standard PPO", reason, standard), *_variants(standard, situation)]
+    recipes = [Recipe("standard PPO", reason, standard), *_variants(standard, situation, fixed)]
 
     replaying = _replaying_recipes(situation, fixed)
     has_few_steps = situation.affordable_steps < _FEW_STEPS.get(str(situation.action_kind), 0)
@@ -69,7 +68,7 @@ def with_additions_explained(recipe: Recipe) -> Recipe:
     return replace(recipe, reason=f"{recipe.reason} It has {' and '.join(additions)}.") if additions else recipe
 
 
-def _variants(standard: _Values, situation: Situation) -> Iterator[Recipe]:
+def _variants(standard: _Values, situation: Situation, fixed: Mapping[str, Any]) -> Iterator[Recipe]:
     """Yield the recipes that each differ from standard PPO in one respect."""
 
     def variant(name: str, reason: str, changes: _Values) -> Recipe:
@@ -91,6 +90,8 @@ def _variants(standard: _Values, situation: Situation) -> Iterator[Recipe]:
         {"agent.gamma": 0.9, "agent.gae_lambda": 0.9},
     )
     is_horizon_long = situation.horizon >= _LONG_HORIZON
+    if situation.thumbnail or situation.uses_cnn:  # One picture seldom shows motion, and the profile cannot tell.
+        yield variant("PPO on four frames", "It sees how things move.", {"env.frame_stack": 4})
     yield far_sighted if is_horizon_long else short_sighted
 
     if situation.needs_memory:
@@ -98,11 +99,8 @@ def _variants(standard: _Values, situation: Situation) -> Iterator[Recipe]:
     else:
         yield variant("PPO with memory", "It can use what earlier observations showed.", _MEMORY)
 
-    if _reads_images(situation):
-        yield variant("PPO on four frames", "It sees how things move.", {"env.frame_stack": 4})
-    elif situation.num_pixels:
-        reason = "It reads the observation as a picture, so that what is learnt in one place holds in others."
-        yield variant("convolutional PPO", reason, {"policy.cnn": True, "policy.cnn_features": 128})
+    if situation.num_pixels:
+        yield _reading_images_otherwise(situation, fixed)
 
     if situation.is_reward_sparse:
         reason = "Nothing distracts it from the task's own reward."
@@ -113,9 +111,22 @@ def _variants(standard: _Values, situation: Situation) -> Iterator[Recipe]:
 
     if is_horizon_long:
         yield short_sighted
-    if not _reads_images(situation):
+    if situation.reward_offset:
+        reason = "It suits rewards that only look constant because random actions are so poor."
+        yield variant("PPO on whole rewards", reason, {"env.reward_offset": 0.0})
+    if not situation.uses_cnn:
         wide = {"policy.width": 256, "policy.activation": "relu", "agent.learning_rate": 5e-4}
         yield variant("wide PPO", "Its larger network can hold a more intricate policy.", wide)
+
+
+def _reading_images_otherwise(situation: Situation, fixed: Mapping[str, Any]) -> Recipe:
+    """Return standard PPO with a convolutional network if it has none, and otherwise without."""
+    values = _ppo(replace(situation, uses_cnn=not situation.uses_cnn), fixed)
+    if situation.uses_cnn:
+        reason = "It learns many times as fast, if fine detail does not matter."
+        return Recipe("PPO on flattened images", reason, values, defining_key="policy.cnn")
+    reason = "It reads the whole picture, and what is learnt in one place holds in others."
+    return Recipe("convolutional PPO", reason, values, defining_key="policy.cnn")
 
 
 def _ppo(situation: Situation, fixed: Mapping[str, Any]) -> _Values:
@@ -138,8 +149,12 @@ def _ppo(situation: Situation, fixed: Mapping[str, Any]) -> _Values:
     }
     if situation.action_kind == "Box":
         values["policy.log_std_init"] = -0.5
-    if _reads_images(situation):
+    if situation.uses_cnn and situation.thumbnail:
         values |= {"agent.n_epochs": 4, "agent.learning_rate": 5e-4, "agent.ent_coef": 0.01, "policy.layers": 0}
+    elif situation.uses_cnn:
+        values["policy.cnn_features"] = 128
+    elif situation.thumbnail:
+        values["agent.n_epochs"] = 4
     if situation.needs_memory:
         values |= _MEMORY
     return values
@@ -147,7 +162,7 @@ def _ppo(situation: Situation, fixed: Mapping[str, Any]) -> _Values:
 
 def _replaying_recipes(situation: Situation, fixed: Mapping[str, Any]) -> list[Recipe]:
     """Return the recipes that learn from a replay buffer, and that suit these actions and observations."""
-    if _reads_images(situation) or situation.action_kind not in _FEW_STEPS:
+    if situation.uses_cnn or situation.action_kind not in _FEW_STEPS:
         return []
 
     # Updates get about twice the time of the steps that they follow. If the steps are given, time does not count.
@@ -206,6 +221,8 @@ def _shared(situation: Situation, fixed: Mapping[str, Any], *, wanted_envs: int)
         num_envs = round_up(_power_of_two_up_to(min(wanted_envs, max(1, buildable))), explorers or 1)
 
     values: _Values = {"env.normalize": True, "train.envs": num_envs}
+    if situation.reward_offset:
+        values["env.reward_offset"] = situation.reward_offset
     if explorers:
         values["runtime.explorers"] = explorers
     if explorers and situation.explorers:  # They mostly wait, and so need no cores of their own.
@@ -213,13 +230,10 @@ def _shared(situation: Situation, fixed: Mapping[str, Any], *, wanted_envs: int)
     if situation.action_range:
         values["policy.action_range"] = [list(end) for end in situation.action_range]
     if situation.num_pixels:
-        values["policy.cnn"] = _reads_images(situation)
+        values["policy.cnn"] = situation.uses_cnn
+    if situation.thumbnail and not situation.uses_cnn:
+        values["policy.thumbnail"] = situation.thumbnail
     return values
-
-
-def _reads_images(situation: Situation) -> bool:
-    """Return whether the observation has a picture that is too large to read as a plain list of numbers."""
-    return situation.num_pixels > _SMALL_IMAGE
 
 
 def _power_of_two_up_to(number: float) -> int:

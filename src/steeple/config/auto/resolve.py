@@ -21,11 +21,13 @@ from steeple.config.checks.compatibility import find_incompatibilities
 from steeple.config.checks.env_traits import MISREAD_ENV
 from steeple.config.checks.inspector import PRELOADED_MODULES, CodeInspector
 from steeple.config.checks.pipeline import run_checks
+from steeple.config.checks.unused_settings import CNN_KEYS
 from steeple.config.document import Document, child_items, get_at, set_at, split_key
 from steeple.config.parse.branches import ALGORITHM_PATH
 from steeple.config.parse.markers import mark_built_in_space
 from steeple.config.parse.validation import SECTION_NAMES, validate_settings
 from steeple.config.search_space import find_markers, is_marker
+from steeple.config.sections.env import TASK_KEYS
 from steeple.config.sections.scenarios import NOMINAL
 from steeple.config.sections.settings import AUTO, DEFAULT_ALGORITHM, Settings, algorithm_name
 from steeple.envs.profile.probe import profile_env
@@ -46,6 +48,8 @@ _LOWERED_OVER_TRAINING = ("agent.learning_rate", "agent.exploration_bonus")
 _KEYS_OF_ANY_ALGORITHM = {"agent.algorithm", "agent.gamma"}
 """Any other key of `agent` means different things to different algorithms, or nothing to some."""
 _KEYS_OF_MEMORY = {"policy.memory_size", "agent.sequence_length"}
+_KEYS_OF_IMAGE_NETWORKS = {"policy.cnn", "policy.features", *CNN_KEYS}
+_KEYS_OF_THE_FORM = ("env.normalize", "env.frame_stack", "policy.")
 _FINE_TUNING_RATE = 3e-4
 
 
@@ -76,9 +80,14 @@ def resolve_auto(
     has_length = "train.steps" in written or not is_adaptive
     given_seconds = own_settings.search.time_seconds
     seconds = given_seconds / num_tasks if given_seconds else DEFAULT_SECONDS
-    situation = _measure_situation(own_settings, inspector, seconds).with_budget(
-        seconds=seconds if is_adaptive else None, steps=own_settings.train.steps if has_length else None
+    situation = replace(
+        _measure_situation(own_settings, inspector, seconds),
+        seconds=seconds if is_adaptive else None,
+        steps=own_settings.train.steps if has_length else None,
     )
+    situation = _with_image_reading(situation, written)
+    if "env.reward_offset" in written or _trains_on_other_tasks(document.data, own_settings):
+        situation = replace(situation, reward_offset=0.0)
 
     fixed_keys = frozenset(key for key, value in written.items() if not _is_open_marker(value))
     if stored_choice:
@@ -130,6 +139,21 @@ def _can_adapt(written: Mapping[str, Any], *, searching: bool) -> bool:
     if searching:
         return not any(key.startswith("search.") for key in written.keys() - _SEARCH_KEYS_OF_AUTO)
     return "train.steps" not in written
+
+
+def _with_image_reading(situation: Situation, written: Mapping[str, Any]) -> Situation:
+    """Return the situation with the first choice's way of reading images, which the user's settings may imply."""
+    if not situation.num_pixels:
+        return situation
+    if written.get("policy.cnn") is False:
+        return replace(situation, thumbnail=None)
+    return replace(situation, uses_cnn=situation.has_time_for_cnn or bool(written.keys() & _KEYS_OF_IMAGE_NETWORKS))
+
+
+def _trains_on_other_tasks(data: Mapping[str, Any], own: Settings) -> bool:
+    """Return whether a marker or a scenario may give training other rewards than those that were profiled."""
+    has_marked_task = any(path[0] in TASK_KEYS for path, _ in find_markers(data["env"]))
+    return has_marked_task or any(scenario.use == "training" for scenario in own.scenarios.values())
 
 
 def _measure_situation(settings: Settings, inspector: CodeInspector, seconds: float) -> Situation:
@@ -207,7 +231,7 @@ def _for_fine_tuning(recipes: list[Recipe], form: Mapping[str, Any]) -> Recipe:
     """Return the one recipe that trains a policy of that form further, gently."""
     unknown = Recipe("", "", {})
     model = next((recipe for recipe in recipes if recipe.algorithm == form["agent.algorithm"]), unknown)
-    how_to_learn = {key: value for key, value in model.values.items() if not key.startswith(("env.", "policy."))}
+    how_to_learn = {key: value for key, value in model.values.items() if not key.startswith(_KEYS_OF_THE_FORM)}
     how_to_learn.pop("agent.exploration_bonus", None)  # It would lead the policy away from what it has learnt.
     values = how_to_learn | {"agent.learning_rate": _FINE_TUNING_RATE, **form}
     reason = "It keeps the algorithm and the network of train.init_from."

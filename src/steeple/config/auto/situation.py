@@ -1,4 +1,4 @@
-"""`Situation`: all that `agent: auto` knows of a task when it chooses its recipes, in numbers that have no units.
+"""`Situation`: all that `agent: auto` knows of a task when it chooses its recipes.
 
 An *explorer* is a process that steps environments for a training. An *update* is one gradient step of an algorithm that
 learns from a replay buffer.
@@ -6,12 +6,13 @@ learns from a replay buffer.
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from steeple.common.formatting import format_duration
+from steeple.common.formatting import format_duration, format_number
 from steeple.envs.profile.profile import ActionRange, EnvProfile
 from steeple.spaces.actions import ActionCodec
 from steeple.spaces.layout import SpaceKind, SpaceLeaf
@@ -19,8 +20,16 @@ from steeple.spaces.layout import SpaceKind, SpaceLeaf
 _UNKNOWN_HORIZON = 1000
 _LEARNING_SECONDS_PER_STEP = 2e-5
 """About what PPO's acting and learning add to each step of the environment."""
-_LEARNING_SECONDS_PER_PIXEL = 2e-7
+_CNN_SECONDS_PER_PIXEL = 2e-7
+_FLAT_SECONDS_PER_PIXEL = 1e-8
+"""The same for each number in an image that a convolutional network (CNN) reads, and in one that is flattened."""
 _ACTING_SECONDS_PER_STEP = 1e-5
+
+_SMALL_IMAGE = 768
+"""An image of up to this many numbers, such as a grid of symbols, is flattened as it is. A larger one is shrunk."""
+_MIN_THUMBNAIL = 16
+_STEPS_FOR_CNN = 1_000_000
+"""A CNN is the first choice only if there is time to train it for this many steps."""
 
 _MIN_WAITING_SHARE = 0.5
 _MIN_WAITING_SECONDS = 5e-4
@@ -45,10 +54,16 @@ class Situation:
     """The numbers in an observation, without its images."""
     num_pixels: int = 0
     """The numbers in its images."""
+    thumbnail: int | None = None
+    """If they are too large to flatten, the side to shrink them to."""
+    uses_cnn: bool = False
+    """Whether the first choice reads them with a CNN."""
 
     horizon: int = _UNKNOWN_HORIZON
     """About how many steps a good policy's episode may last."""
     is_reward_sparse: bool = False
+    reward_offset: float = 0.0
+    """A constant that makes up nearly all of every reward."""
     needs_memory: bool = False
     random_returns: tuple[float, ...] = ()
     """The returns of some episodes of random actions."""
@@ -74,8 +89,10 @@ class Situation:
             has_masks=profile.has_masks,
             num_features=profile.num_features,
             num_pixels=sum(map(math.prod, profile.image_shapes)),
+            thumbnail=_choose_thumbnail(profile.image_shapes),
             horizon=_estimate_horizon(profile),
             is_reward_sparse=profile.is_reward_sparse,
+            reward_offset=profile.reward_offset,
             needs_memory=profile.needs_memory,
             random_returns=profile.random_returns,
             step_seconds=profile.step_seconds,
@@ -84,9 +101,10 @@ class Situation:
             explorers=_count_explorers(profile),
         )
 
-    def with_budget(self, *, seconds: float | None, steps: int | None) -> "Situation":
-        """Return the same task with a time to train in, a number of steps to train for, or both."""
-        return replace(self, seconds=seconds, steps=steps)
+    @property
+    def has_time_for_cnn(self) -> bool:
+        """Whether the images are large, and training is long enough for a CNN to learn from them."""
+        return self.num_pixels > _SMALL_IMAGE and replace(self, uses_cnn=True).affordable_steps >= _STEPS_FOR_CNN
 
     @property
     def collecting_seconds(self) -> float:
@@ -96,7 +114,8 @@ class Situation:
     @property
     def on_policy_seconds(self) -> float:
         """About the time that PPO takes for each step, with its learning."""
-        return self.collecting_seconds + _LEARNING_SECONDS_PER_STEP + _LEARNING_SECONDS_PER_PIXEL * self.num_pixels
+        pixel_seconds = _CNN_SECONDS_PER_PIXEL if self.uses_cnn else _FLAT_SECONDS_PER_PIXEL
+        return self.collecting_seconds + _LEARNING_SECONDS_PER_STEP + pixel_seconds * self.num_pixels
 
     def seconds_per_step(self, updates_per_step: float | None) -> float:
         """Return about the time that training takes for each step, with so many updates or, with None, with PPO."""
@@ -130,14 +149,19 @@ class Situation:
             )
         if self.explorers:
             sentences.append(f"The simulator mostly waits, so {self.explorers} explorers step it side by side.")
+        if self.thumbnail and not self.uses_cnn:
+            sentences.append(f"The images are first shrunk to {self.thumbnail} pixels a side, which is far quicker.")
         if self.has_masks:
             sentences.append("The environment says which actions are legal, and only those are taken.")
         if self.is_reward_sparse:
             sentences.append("Random actions get little or no feedback from the reward.")
+        if self.reward_offset:
+            offset = format_number(self.reward_offset)
+            sentences.append(f"Every reward is close to {offset}, so only the differences are learnt from.")
         if self.needs_memory:
             sentences.append("Earlier observations tell something that the present one does not.")
         if self.action_range:
-            sentences.append("The range of useful actions was found by experiment.")
+            sentences.append("The actions' bounds are vast, so the policy is given the range that is of use.")
         return sentences
 
 
@@ -151,11 +175,22 @@ def _unscaled_bounds(action: SpaceLeaf) -> ActionRange | None:
     return low, high
 
 
+def _choose_thumbnail(image_shapes: Sequence[tuple[int, int, int]]) -> int | None:
+    """Return the shorter side at which the largest image is a small one, or None if it has no need of shrinking."""
+    if not image_shapes:
+        return None
+    height, width, channels = max(image_shapes, key=math.prod)
+    shorter_side = min(height, width)
+    side = max(_MIN_THUMBNAIL, round(shorter_side * math.sqrt(_SMALL_IMAGE / (height * width * channels))))
+    return side if side < shorter_side else None
+
+
 def _estimate_horizon(profile: EnvProfile) -> int:
-    """Return the time limit or, without one, the length of random play's episodes."""
+    """Return the time limit or, without one, the length of random play's episodes, as far as that was seen."""
     if profile.time_limit:
         return profile.time_limit
-    return math.ceil(profile.episode_length) if profile.episodes_end else _UNKNOWN_HORIZON
+    length = math.ceil(profile.episode_length)
+    return length if profile.episodes_end else max(length, _UNKNOWN_HORIZON)
 
 
 def _count_explorers(profile: EnvProfile) -> int:

@@ -43,6 +43,7 @@ def find_incompatibilities(settings: Settings, action: SpaceLeaf | None) -> Prob
     return dict(
         itertools.chain(
             _memory_problems(settings),
+            _image_problems(settings),
             _runtime_problems(settings),
             _goal_problems(settings),
             _schedule_problems(settings),
@@ -119,6 +120,12 @@ def _memory_problems(settings: Settings) -> Iterator[PathAndProblem]:
         cause = f"cannot be trained by {settings.agent.algorithm}."
         advice = f"Use one of {recurrent}, or env.frame_stack."
         yield ("policy", "memory"), Problem(cause, kind="memory_not_supported", advice=advice)
+
+
+def _image_problems(settings: Settings) -> Iterator[PathAndProblem]:
+    if settings.policy.thumbnail and settings.policy.cnn:
+        cause = "is for images that are flattened, and these are read by a CNN."
+        yield ("policy", "thumbnail"), Problem(cause, kind="conflicting_settings", advice="Set policy.cnn: false.")
 
 
 def _runtime_problems(settings: Settings) -> Iterator[PathAndProblem]:

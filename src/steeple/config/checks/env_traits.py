@@ -51,9 +51,24 @@ def detect_env_traits(settings: Settings, search: SearchTemplate, code: UserCode
         problem = find_mask_mismatch(candidate, traits.has_masks)
         if problem:
             document.add_problem(ALGORITHM_PATH, problem)
+    if settings.runtime.evaluator_count > 1 and not can_share_episodes(settings, code):
+        document.report(
+            ("runtime", "evaluators"),
+            "must be 1, since the episodes do not follow from their seeds alone, or the objective is a function.",
+            kind="episodes_cannot_be_shared",
+            advice="Remove it.",
+        )
     if traits.episode_order == "cursor" and settings.env.cases is None:
         document.warn(_ENV_ID_PATH, _describe_case_order(settings, traits.num_cases))
     return used_files
+
+
+def can_share_episodes(settings: Settings, code: UserCode) -> bool:
+    """Return whether several processes can each play some of the episodes that a policy is scored on."""
+    if settings.env.cases or settings.has_custom_scoring:
+        return False
+    scoring = settings.env_config(code, scoring=True)
+    return all(traits_of(variant).episode_order == "seed" for variant in (scoring, *scoring.other_variants))
 
 
 def _detect_for_each_variant(

@@ -31,6 +31,7 @@ _ADVICE_FOR_SETTINGS_SB3_LACKS = {
     "memory": f"Take {SB3_PREFIX}RecurrentPPO.",
     "memory_size": "Give agent.policy_kwargs.lstm_hidden_size.",
     "frame_differences": "Remove it, or take one of Steeple's own algorithms.",
+    "thumbnail": "Remove it, or take one of Steeple's own algorithms.",
     "cnn_pooling": "Remove it, or take one of Steeple's own algorithms.",
     "action_range": "Remove it, or take one of Steeple's own algorithms.",
 }
@@ -113,6 +114,9 @@ def _training_problems(settings: Settings, agent: SB3Settings) -> Iterator[PathA
     if settings.runtime.explorers:
         cause = f"needs Steeple's own engine, and {agent.algorithm} steps its environments itself."
         yield ("runtime", "explorers"), Problem(cause, kind="not_supported_by_sb3", advice="Remove it.")
+    if settings.env.reward_offset:
+        cause = f"needs Steeple's own engine, and {agent.algorithm} reads its rewards itself."
+        yield ("env", "reward_offset"), Problem(cause, kind="not_supported_by_sb3", advice="Set it to 0.")
     if train.init_from and not train.init_from.startswith(SB3_PREFIX):
         cause = f"must be a model that SB3 has saved, written {SB3_PREFIX}model.zip."
         yield ("train", "init_from"), Problem(cause, kind="not_supported_by_sb3")

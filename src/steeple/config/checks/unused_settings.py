@@ -22,8 +22,8 @@ from steeple.spaces.layout import EnvSpaces
 
 UNUSED_SETTING = "unused_setting"
 """The kind of the warning that a setting has no effect."""
-_CNN_KEYS = ("policy.cnn_features", "policy.cnn_padding", "policy.cnn_pooling", "policy.frame_differences")
-_EXPLORER_KEYS = ("runtime.schedule", "runtime.max_lag", "runtime.replay", "runtime.step_timeout")
+CNN_KEYS = ("policy.cnn_features", "policy.cnn_padding", "policy.cnn_pooling", "policy.frame_differences")
+_EXPLORER_KEYS = ("runtime.schedule", "runtime.max_lag", "runtime.replay", "runtime.step_timeout", "runtime.evaluators")
 _FEATURE_SWITCHES = (("policy", "cnn"), ("policy", "cnn_padding"), ("policy", "scale_actions"))
 """Settings that are on by default, and give no warning when turned off: the feature is absent, as the user asked."""
 
@@ -97,7 +97,7 @@ def _unused_in_policy(settings: Settings) -> Iterator[_Unused]:
     if policy.memory == "none":
         yield _Unused(["policy.memory_size"], "without `memory: gru`")
     if policy.features or not policy.cnn:
-        yield _Unused(_CNN_KEYS, "without the built-in CNN")
+        yield _Unused(CNN_KEYS, "without the built-in CNN")
     if settings.env.frame_stack == 1:
         yield _Unused(["policy.frame_differences"], "without env.frame_stack")
     if settings.train.init_from:
@@ -167,4 +167,4 @@ def _unused_with_spaces(spaces: EnvSpaces) -> Iterator[_Unused]:
     if spaces.action.kind != "Box":
         yield _Unused(["policy.log_std_init", "policy.scale_actions"], "on discrete actions")
     if not any(map(image_layout_of, spaces.observation)):
-        yield _Unused(["policy.cnn", *_CNN_KEYS], "without an image")
+        yield _Unused(["policy.cnn", "policy.thumbnail", *CNN_KEYS], "without an image")

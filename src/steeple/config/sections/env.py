@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import PlainValidator
 
-from steeple.common.fields import Count, Flag, Section, as_integer
+from steeple.common.fields import Count, Flag, Real, Section, as_integer
 from steeple.common.suggestions import suggest_name
 from steeple.envs.user_code.hooks import HOOKS_PREFIX
 from steeple.errors import InputError
@@ -74,6 +74,9 @@ class EnvSettings(Section):
     """How many of the latest observations the policy sees."""
     normalize: Annotated[_Normalize, PlainValidator(_parse_normalize, json_schema_input_type=_Normalize)] = False
     """Rescale `observations`, `rewards` or both (`true`) for learning. Scores keep their own units."""
+    reward_offset: Real = 0.0
+    """A constant part of every reward, which is left out for learning. Scores keep it, and ending an episode early is
+    worth what it was."""
 
     action_mask: Flag | None = None
     """Take only the actions that `info["action_mask"]` or an `action_masks()` method allows. By default, true if the

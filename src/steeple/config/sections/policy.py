@@ -8,6 +8,7 @@ from pydantic import Field, PlainValidator, model_validator
 from steeple.common.fields import CaseInsensitive, Count, Flag, Integer, Real, Section, as_integer, as_number
 from steeple.errors import InputError
 from steeple.spaces.action_range import ActionRange, RangeEnd
+from steeple.spaces.images import ImageReading
 
 MAX_LAYERS = 64
 _DEFAULT_LAYERS = 2
@@ -103,6 +104,8 @@ class PolicySettings(Section):
     """The hidden layers' activation function."""
     cnn: Flag = True
     """Read images with a convolutional network. If false they are flattened."""
+    thumbnail: Count | None = None
+    """With `cnn: false`, shrink each image until its shorter side has this many pixels. Try 16."""
     cnn_features: Count = 512
     """How many features the convolutional network makes of each image."""
     cnn_padding: Flag = True
@@ -134,6 +137,11 @@ class PolicySettings(Section):
         _check_layer_count(self.width, self.layers, key_prefix="")
         _check_layer_count(self.value_width, self.value_layers, key_prefix="value_")
         return self
+
+    @property
+    def image_reading(self) -> ImageReading:
+        """How the policy reads images."""
+        return ImageReading(self.cnn, self.thumbnail)
 
     def hidden_widths(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Return the width of each hidden layer of the policy network, and the same for the value network."""

@@ -51,6 +51,8 @@ class RuntimeSettings(Section):
     explorers: Annotated[Integer, Field(ge=0, le=MAX_EXPLORERS)] = 0
     """How many processes step the environments, sharing `train.envs` between them. 0 steps the environments inside the
     learner's process."""
+    evaluators: Annotated[Count, Field(le=MAX_EXPLORERS)] = 1
+    """With explorers, how many processes share the episodes that a policy is scored on."""
     schedule: Annotated[Literal["sync", "pipelined", "async"], CaseInsensitive] = "sync"
     """Explorers wait for new weights (`sync`), stay one update behind (`pipelined`), or run freely (`async`)."""
     max_lag: Annotated[Count, Field(le=10_000)] = 4
@@ -69,6 +71,11 @@ class RuntimeSettings(Section):
     def trains_on_cluster(self) -> bool:
         """Whether whole trainings are placed on the cluster, and not only their explorers."""
         return bool(self.cluster) and not self.explorers
+
+    @property
+    def evaluator_count(self) -> int:
+        """How many processes play a training's scored episodes side by side. Without explorers, the learner does."""
+        return self.evaluators if self.explorers else 1
 
     @property
     def worker_count(self) -> int:

@@ -10,6 +10,7 @@ from steeple.envs.config import EnvConfig
 from steeple.envs.isolation.process import call_with_local_env
 from steeple.envs.profile.action_range import find_action_range
 from steeple.envs.profile.memory import needs_memory
+from steeple.envs.profile.offset import find_reward_offset
 from steeple.envs.profile.play import RandomPlayer, Recording
 from steeple.envs.profile.profile import EnvProfile
 from steeple.envs.profile.pushes import Pusher, takes_a_first_step
@@ -72,6 +73,7 @@ def _profile_local_env(config: EnvConfig, seconds: float) -> EnvProfile:
     episode_length = _mean_episode_length(play)
     steps_per_reset = episode_length if play.is_done.any() else time_limit or episode_length
     is_fully_recorded = not batch.observations.images and play.observations.size > 0
+    is_sparse = is_reward_sparse(play, box)
     return EnvProfile(
         spaces=batch.spaces,
         has_masks=batch.mask_size > 0,
@@ -84,7 +86,8 @@ def _profile_local_env(config: EnvConfig, seconds: float) -> EnvProfile:
         episode_length=episode_length,
         episodes_end=bool(play.is_done.any()) or time_limit is not None,
         random_returns=tuple(play.episode_sums(play.rewards).tolist()),
-        is_reward_sparse=is_reward_sparse(play, box),
+        is_reward_sparse=is_sparse,
+        reward_offset=0.0 if is_sparse else find_reward_offset(play),
         reward_ever_varied=reward_ever_varied(play),
         needs_memory=is_fully_recorded and needs_memory(play, batch.action_leaf),
         action_range=action_range,
@@ -93,12 +96,17 @@ def _profile_local_env(config: EnvConfig, seconds: float) -> EnvProfile:
 
 
 def _steps_for_enough_episodes(play: Recording) -> int:
-    """Return how many steps to play in all. That is more if each long episode may hold just one telling choice.
+    """Return how many steps to play in all. That is more if no episode has ended yet.
 
-    Such tasks, like a maze with a cue at its start, are small and pay only a few different rewards.
+    It is also more if each long episode may hold just one telling choice. Such tasks, like a maze with a cue at its
+    start, are small and pay only a few different rewards.
     """
-    is_small = play.observations.shape[1] <= _FEW_FEATURES and 1 < len(np.unique(play.rewards)) <= _FEW_REWARDS
-    if not is_small or len(play.lengths) < _FEW_EPISODES:
+    if play.observations.shape[1] > _FEW_FEATURES:
+        return len(play)
+    if not play.is_done.any():
+        return _MAX_STEPS
+    has_few_rewards = 1 < len(np.unique(play.rewards)) <= _FEW_REWARDS
+    if not has_few_rewards or len(play.lengths) < _FEW_EPISODES:
         return len(play)
     return min(_MAX_STEPS, int(_WANTED_EPISODES * play.lengths.mean()))
 

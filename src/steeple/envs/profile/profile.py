@@ -40,6 +40,8 @@ class EnvProfile:
     """Whether random play gets no feedback on its progress, or very rarely any."""
     reward_ever_varied: bool
     """Whether any two rewards, or the returns of any two episodes, differed."""
+    reward_offset: float
+    """A constant that makes up nearly all of every reward, and says nothing about the actions. It is 0 without one."""
     needs_memory: bool
     """Whether the past tells something important that the present observation does not."""
     action_range: ActionRange | None

@@ -21,7 +21,7 @@ from steeple.envs.user_code.live_objects import find_live_object, pickle_live_ob
 
 _BUNDLED_ENV_PREFIX = "steeple.tasks:"
 _SCORING_SECTIONS = ("env", "evaluate", "metrics", "require", "scenarios")
-_OTHER_SCORING_KEYS = (("train", "envs"), ("search", "timeout"), ("policy", "cnn"))
+_OTHER_SCORING_KEYS = (("train", "envs"), ("search", "timeout"), ("policy", "cnn"), ("policy", "thumbnail"))
 """The single settings that scoring depends on, outside `_SCORING_SECTIONS`.
 
 With `train.envs`, as many environments run at once as in the training, which keeps even the rounding the same.
@@ -76,7 +76,7 @@ def extract_scoring_settings(plain_settings: Mapping[str, Any]) -> Settings:
     for section, key in _OTHER_SCORING_KEYS:
         value = get_at(plain_settings, (section, key))
         if value is not None:
-            data[section] = {key: value}
+            data.setdefault(section, {})[key] = value
     return Settings.model_validate(data)
 
 

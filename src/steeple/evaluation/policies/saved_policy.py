@@ -62,7 +62,7 @@ class LoadedPolicy(NamedTuple):
     about: dict[str, Any]
     """What its file says about its training, such as `seed`, `steps` and `scored_on`, its scoring environment."""
     settings: Settings
-    """The settings to run it under. Their `policy.cnn` says whether it reads images."""
+    """The settings to run it under. Their `policy.image_reading` is the policy's own."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class SavedPolicy:
             actor = self.include_stored_wrappers(actor, about)
 
         if isinstance(actor, Policy):
-            policy_section = settings.policy.model_copy(update={"cnn": bool(actor.network.inputs.images)})
+            policy_section = settings.policy.model_copy(update=actor.observations.reading._asdict())
             settings = settings.model_copy(update={"policy": policy_section})
         about = {key: value for key, value in about.items() if key != WRAPPING_KEY}
         return LoadedPolicy(actor, about, settings)

@@ -197,8 +197,9 @@ def _short_training(run: RunHistory) -> str | None:
     mean_length = float(np.mean([episode.length for episode in record.test.episodes]))
     if record.steps >= max(_FEW_STEPS, _FEW_EPISODES * mean_length):
         return None
-    advice = "Give it a longer --time." if run.run.is_adaptive else "Train for longer."
-    return f"training was short, at {record.steps:,} steps for episodes of about {mean_length:,.0f}. {advice}"
+    cause = f"training was short, at {record.steps:,} steps for episodes of about {mean_length:,.0f}."
+    # The verdict of `agent: auto` goes on to say whether more time would help.
+    return cause if run.run.is_adaptive else f"{cause} Train for longer."
 
 
 def _known_problems(findings: Sequence[Finding]) -> str | None:

@@ -90,7 +90,8 @@ class _Dispatcher:
         settings: Settings,
         deadline: float,
     ) -> None:
-        self.num_children = min(local_worker_count(settings), len(tasks)) if time.monotonic() < deadline else 0
+        most_children = max(local_worker_count(settings), settings.runtime.evaluator_count)
+        self.num_children = min(most_children, len(tasks)) if time.monotonic() < deadline else 0
         self._function = function
         self._settings = settings
         self._deadline = deadline

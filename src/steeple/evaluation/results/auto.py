@@ -35,7 +35,7 @@ class AutoSummary:
     tried: tuple[str, ...]
     """The names of all the recipes that were trained, in order."""
     more_time: MoreTime | None = None
-    """Whether more time is `likely` or `unlikely` to give a better policy, or `unknown` if nothing has been learnt.
+    """Whether more time is `likely` or `unlikely` to give a better policy, or `unknown` if it is too early to say.
 
     It is None if the length of training was not auto's to decide.
     """

@@ -24,6 +24,7 @@ from steeple.policy.inputs import NORMALIZED_CLIP, InputLayout, InputParts
 from steeple.policy.policy import Policy
 from steeple.policy.wrapped import WrappedPolicy
 from steeple.policy.wrappers.step import ObservationParts
+from steeple.spaces.images import FLATTENED
 from steeple.spaces.layout import SpaceLeaf
 from steeple.spaces.observations import ObservationEncoder
 from steeple.version import __version__
@@ -178,7 +179,11 @@ def _network_step(
 def _encode_frame(graph: Graph, encoder: ObservationEncoder, observation: ObservationParts) -> list[Tensor]:
     """Return the vector, if there is one, and then each image. All are flat and float32."""
     num_vector_leaves = len(encoder.leaves) - len(encoder.images)  # The encoder has the images last.
-    vector_parts = [_encode_leaf(leaf, observation[leaf.path]) for leaf in encoder.leaves[:num_vector_leaves]]
+    vector_parts = []
+    for leaf in encoder.leaves[:num_vector_leaves]:
+        values = observation[leaf.path]
+        thumbnail = encoder.thumbnails.get(leaf)
+        vector_parts.append(thumbnail(_flat_floats(values)) if thumbnail else _encode_leaf(leaf, values))
     images = [_flat_floats(observation[leaf.path]) for leaf in encoder.leaves[num_vector_leaves:]]
     return [graph.concatenate(vector_parts), *images] if vector_parts else images
 
@@ -196,7 +201,7 @@ def _encode_leaf(leaf: SpaceLeaf, values: Tensor) -> Tensor:
         return is_option.astype(np.float32)
 
     # The encoder scales pixels that no CNN reads. Encoding a row of ones shows by how much.
-    scale = ObservationEncoder((leaf,), images=False).encode(np.ones((1, leaf.size), np.float32))[0, 0]
+    scale = ObservationEncoder((leaf,), FLATTENED).encode(np.ones((1, leaf.size), np.float32))[0, 0]
     return _flat_floats(values) if scale == 1 else _flat_floats(values) * scale
 
 

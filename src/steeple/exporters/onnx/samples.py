@@ -59,7 +59,7 @@ def collect_real_samples(saved: SavedPolicy) -> tuple[ObservationSamples, list[s
                 advice="Pass an --env that has them.",
             )
 
-        envs = EnvList(settings.env_config(saved.code, scoring=True), 1, 0, settings.policy.cnn)
+        envs = EnvList(settings.env_config(saved.code, scoring=True), 1, 0, settings.policy.image_reading)
         with envs, sending_heartbeats(envs.progress_marker, lambda: True):
             if envs.mask_size != policy.mask_size:
                 raise InputError(

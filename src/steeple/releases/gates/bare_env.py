@@ -68,7 +68,7 @@ def tap_bare_env(
 
 def _require_matching_spaces(policy: Policy | WrappedPolicy, env: Env, env_name: str) -> None:
     leaves = observation_leaves(env.observation_space)[0]
-    env_observations = ObservationEncoder(leaves, bool(policy.observations.images))
+    env_observations = ObservationEncoder(leaves, policy.observations.reading)
     env_spaces = EnvSpaces(env_observations.leaves, action_leaf(env.action_space))
     policy_spaces = EnvSpaces(policy.observations.leaves, policy.actions.leaf)
     if not policy_spaces.is_compatible_with(env_spaces):

@@ -128,7 +128,7 @@ def _open_simulator(loaded: LoadedVersion, env_config: EnvConfig) -> Iterator[tu
         with tap_bare_env(env_config, pipeline, policy) as (envs, tap):
             yield envs, _BareEnvPlayer(loaded, envs, tap)
     else:
-        with EnvList(env_config, num_envs=1, seed=0, images=bool(policy.observations.images)) as envs:
+        with EnvList(env_config, num_envs=1, seed=0, images=policy.observations.reading) as envs:
             adapt_policy_to_envs(policy, envs)
             yield envs, _GuardedPlayer(loaded, envs)
 

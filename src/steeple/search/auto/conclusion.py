@@ -51,8 +51,8 @@ def tune_automatically(coordinator: Coordinator, pinned: Mapping[str, Any]) -> T
 def _describe_search(coordinator: Coordinator) -> str:
     experiment = coordinator.experiment
     assert experiment.auto
-    marked = "".join(f", with {dimension.label}" for dimension in experiment.searched[:1])
-    marked += "".join(f", {dimension.label}" for dimension in experiment.searched[1:])
+    labels = [dimension.label for dimension in experiment.searched]
+    marked = f", with {', '.join(labels)}" if labels else ""
     return (
         f"{' '.join(experiment.auto.situation.describe())}\nRacing recipes{marked}, {coordinator.num_workers} at a "
         f"time, for up to {format_duration(coordinator.deadline.limit or 0)} in all."

@@ -98,7 +98,7 @@ class SlicePlanner:
         """
         coordinator = self._coordinator
         seconds = seconds_before_report(coordinator) / num_turns
-        guessed_pace = Pace(episode_seconds=self._plan.situation.episode_seconds)
+        guessed_pace = Pace(episode_seconds=self._guess_episode_seconds())
         pace = pace_of(coordinator, best_run) if best_run else guessed_pace
         reserve = ending_reserve(coordinator, num_policies=num_policies, num_turns=num_turns)
         pausing_seconds = coordinator.experiment.settings.evaluate.curve_episodes * pace.episode_seconds
@@ -111,13 +111,14 @@ class SlicePlanner:
         """Return how long a slice should last at that age, in a training that may take `total_seconds`."""
         situation = self._plan.situation
         settings = self._coordinator.experiment.settings
-        episode_seconds = situation.episode_seconds
+        episode_seconds = self._guess_episode_seconds()
         if run and run.curve and run.steps:
             episode_seconds = pace_of(self._coordinator, run).episode_seconds
 
         # Resuming builds the environments, and replays each one's episode up to where it was.
         num_envs = settings.train.envs / max(1, settings.runtime.explorers)
-        pausing_seconds = (settings.evaluate.curve_episodes + num_envs / 2) * episode_seconds
+        replayed_episodes = settings.runtime.evaluator_count * num_envs / 2
+        pausing_seconds = (settings.evaluate.curve_episodes + replayed_episodes) * episode_seconds
         pausing_seconds += 2 * num_envs * situation.build_seconds
         wanted = max(_SLICE_GROWTH * age, _TRAINING_PER_PAUSING * pausing_seconds)
         longest = max(total_seconds / _MIN_SLICES, _LEAST_TRAINING_PER_PAUSING * pausing_seconds)
@@ -168,6 +169,9 @@ class SlicePlanner:
             return max(_OFF_POLICY_PATIENCE_EPISODES * horizon, _OFF_POLICY_PATIENCE_STEPS)
         rollout_steps = settings.agent.rollout_length * settings.train.envs
         return max(_PATIENCE_EPISODES * horizon, _PATIENCE_ROLLOUTS * rollout_steps)
+
+    def _guess_episode_seconds(self) -> float:
+        return self._plan.situation.episode_seconds / self._coordinator.experiment.settings.runtime.evaluator_count
 
     def _guess_steps_per_second(self, settings: Settings) -> float:
         agent = settings.agent

@@ -4,8 +4,8 @@ It is successive halving by time, so that a recipe is judged by what it reaches 
 
 1. Each *candidate*, a recipe with values for the marked settings, is *screened* for the same time.
 2. A trial goes on for as long as it is a *contender*: among the best at its own age. Ever fewer are.
-3. A trial that cannot catch up gives its worker to a *refinement*, which branches off from the *leader*, the
-   best trial, with one setting changed. So does a leader that fails.
+3. A trial that cannot catch up gives its worker to an untried candidate, or else to a *refinement*, which branches off
+   from the *leader*, the best trial, with one setting changed. A leader that fails is refined too.
 
 A trial has *converged* once it has stopped improving, even at a lowered learning rate. The search has *settled* once
 the leader has converged, and no other trial may still overtake it.
@@ -61,6 +61,8 @@ class Screening(NamedTuple):
     num_candidates: int
     seconds: float
     """The age up to which every candidate is trained."""
+    num_wanted: int = 0
+    """How many candidates are worth trying. Those beyond `num_candidates` wait for a worker that has nothing to do."""
 
 
 def plan_screening(seconds: float, num_workers: int, num_wanted: int, *, has_marks: bool, least: float) -> Screening:
@@ -69,7 +71,7 @@ def plan_screening(seconds: float, num_workers: int, num_wanted: int, *, has_mar
     worker_seconds = share * seconds * num_workers
     affordable = int(worker_seconds / max(least, _MIN_SCREENING_SECONDS))
     num_candidates = max(min(num_wanted, affordable), num_workers)
-    return Screening(num_candidates, min(worker_seconds / num_candidates, share * seconds))
+    return Screening(num_candidates, min(worker_seconds / num_candidates, share * seconds), num_wanted)
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,8 @@ class Race:
         head_start = self._standings[leader].age * (1 if is_leader_done else _TIME_TO_CATCH_UP)
         may_start = self.seconds_left > head_start
         num_refinements = sum(contestant.is_refinement for contestant in self.contestants.values())
-        is_turn_to_start = num_refinements > self.num_started - self.screening.num_candidates
+        num_repeats = self.num_started - max(self.screening.num_wanted, self.screening.num_candidates)
+        is_turn_to_start = num_refinements > num_repeats
         is_proven = is_leader_done or self._is_screened(leader) or not may_start
         if is_proven and self.contestants[leader].can_branch and not (may_start and is_turn_to_start):
             return Move("refine", leader)

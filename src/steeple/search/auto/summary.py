@@ -33,7 +33,10 @@ def judge_more_time(standing: Standing) -> MoreTime:
         standing.noise, _RISING_SHARE * standing.total_gain, standing.notable_gain
     )
     is_rising = is_score_rising or (standing.level.negative_shortfall < 0 and standing.recent_shortfall_drop > 0)
-    return "likely" if is_rising and standing.stall() < _RECENT_STALL else "unlikely"
+    if is_rising and standing.stall() < _RECENT_STALL:
+        return "likely"
+    # A training that has hardly begun is often flat for a while.
+    return "unlikely" if standing.steps >= standing.patience else "unknown"
 
 
 def add_summary(

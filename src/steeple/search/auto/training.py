@@ -49,7 +49,8 @@ class AutoTraining:
 
         total_seconds = self._seconds_left()
         is_time_given = coordinator.experiment.settings.search.time is not None
-        settles_from = time.monotonic() + is_time_given * LEAST_SHARE_OF_GIVEN_TIME * total_seconds * self._num_turns
+        least_share = LEAST_SHARE_OF_GIVEN_TIME if is_time_given else 0.0
+        settles_from = time.monotonic() + least_share * total_seconds * self._num_turns
         self._catch_up()
         while self._train_slice(total_seconds, may_settle=time.monotonic() >= settles_from):
             pass

@@ -24,6 +24,7 @@ from steeple.policy.policy import Policy
 from steeple.spaces.layout import Array
 from steeple.training.collection.environments import WHOLE_RUN, ExplorerShare
 from steeple.training.collection.invalid_rows import backfill_observations, next_input_rows
+from steeple.training.collection.reward_offset import RewardOffset
 from steeple.training.seeds import EpisodeSeeds, RandomPurpose, SeedStream, seeded_generator
 
 
@@ -32,7 +33,8 @@ class RolloutCollector:
 
     `policy` gives the form of the policies to come, and need have no weights. `reseed` is the setting `env.reseed`:
     whether every episode gets a seed of its own, or only each environment's first. None means yes, except for Atari.
-    `share` is this process's part of the run's environments and seeds, if several processes collect.
+    `reward_offset` is the setting `env.reward_offset`. `share` is this process's part of the run's environments and
+    seeds, if several processes collect.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class RolloutCollector:
         seed: int,
         *,
         reseed: bool | None,
+        reward_offset: float = 0.0,
         share: ExplorerShare = WHOLE_RUN,
     ) -> None:
         self._envs = envs
@@ -56,6 +59,7 @@ class RolloutCollector:
         self._rng = seeded_generator(seed, RandomPurpose.EXPLORATION, share.rng_key)
         self._episode_seeds = EpisodeSeeds(seed, SeedStream.TRAINING)
 
+        self._offset = RewardOffset(reward_offset, envs.num_envs) if reward_offset else None
         self._num_episodes = 0
         self._returns = np.zeros(envs.num_envs)
         self._is_starting = np.ones(envs.num_envs, bool)
@@ -83,6 +87,8 @@ class RolloutCollector:
 
             rollout = buffer.to_rollout(next_observation=self._rows.copy(), has_abandoned=self._has_abandoned)
             self._has_abandoned = None
+            if self._offset:
+                self._offset.subtract_from(rollout)
             return self._algorithm.finish_rollout(behaviour, rollout), buffer.episode_returns
 
     def state(self) -> dict[str, Any]:
@@ -94,6 +100,7 @@ class RolloutCollector:
             "rows": self._rows,
             "is_starting": self._is_starting,
             "carry": self._carry,
+            "offset": self._offset.state() if self._offset else None,
             "envs": self._envs.state(),
             "global_generators": global_rng_states(),
         }
@@ -108,6 +115,8 @@ class RolloutCollector:
         self._rows = state["rows"].copy()
         self._is_starting = state["is_starting"].copy()
         self._carry = map_tree(np.array, state["carry"])
+        if self._offset:
+            self._offset.restore(state["offset"])
 
         lost = self._envs.restore(state["envs"])
         self._has_abandoned = None

@@ -11,6 +11,7 @@ from steeple.envs.config import EnvConfig, UserCode
 from steeple.envs.env_list import EnvList
 from steeple.envs.seeding import seed_global_generators
 from steeple.envs.traits.lookup import traits_of
+from steeple.spaces.images import BY_CNN, ImageReading
 from steeple.training.seeds import EpisodeSeeds, SeedStream
 
 _EPISODES_BETWEEN_GENERATIONS = 1_000_003
@@ -46,8 +47,8 @@ class ExplorerShare(NamedTuple):
 WHOLE_RUN = ExplorerShare()
 
 
-def build_env_batch(env_config: EnvConfig, num_envs: int, seed: int, *, images: bool) -> EnvBatch:
-    """Build a batch of environments. With `images`, observations that look like images are encoded for a CNN.
+def build_env_batch(env_config: EnvConfig, num_envs: int, seed: int, *, images: ImageReading) -> EnvBatch:
+    """Build a batch of environments, whose observations are encoded for a policy that reads `images` so.
 
     This is the one place where training and scoring choose an implementation.
     """
@@ -66,6 +67,6 @@ def build_training_envs(settings: Settings, code: UserCode, seed: int, share: Ex
     # So one environment is built and thrown away, and the generators are seeded again.
     seed_global_generators(build_seed)
     if not traits_of(env_config).needs_isolation:
-        with build_env_batch(env_config, 1, build_seed, images=True):
+        with build_env_batch(env_config, 1, build_seed, images=BY_CNN):
             seed_global_generators(build_seed)
-    return build_env_batch(env_config, len(env_indices), build_seed, images=settings.policy.cnn)
+    return build_env_batch(env_config, len(env_indices), build_seed, images=settings.policy.image_reading)

@@ -204,6 +204,7 @@ class _Explorer:
             self._policy,
             assignment.seed,
             reseed=self._settings.env.reseed,
+            reward_offset=self._settings.env.reward_offset,
             share=assignment.share,
         )
         if assignment.saved_state:

@@ -5,6 +5,7 @@ seeds, give the score that is reported. The user may supply an *objective functi
 returns its score.
 """
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -30,7 +31,7 @@ from steeple.training.episodes.runner import run_episodes
 from steeple.training.seeds import EpisodeSeeds, SeedStream
 from steeple.training.wrappers.policy_metadata import ObjectivePolicyAdapter
 
-_NUM_TRACED_EPISODES = 3
+NUM_TRACED_EPISODES = 3
 
 
 class ScoringRequest(NamedTuple):
@@ -102,7 +103,7 @@ class InProcessScorer(ABC):
     def close(self) -> None:  # noqa: B027  Only some scorers hold environments.
         """Release whatever the scorer holds."""
 
-    def _episode_seeds(self, request: ScoringRequest) -> list[int]:
+    def episode_seeds(self, request: ScoringRequest) -> list[int]:
         """Return the seeds of the episodes to score.
 
         All runs of an experiment meet the same validation episodes, so that choosing between them is fair. Each run's
@@ -143,10 +144,13 @@ def num_scoring_envs(settings: Settings) -> int:
 class EpisodeScorer(InProcessScorer):
     """Scores a policy by running episodes, and by calling the user's objective function if there is one.
 
-    Given `training_spaces`, it refuses scoring environments whose spaces differ from those.
+    Given `training_spaces`, it refuses scoring environments whose spaces differ from those. If `num_scorers` share the
+    episodes, each builds its part of the environments.
     """
 
-    def __init__(self, settings: Settings, code: UserCode, seed: int, training_spaces: EnvSpaces | None) -> None:
+    def __init__(
+        self, settings: Settings, code: UserCode, seed: int, training_spaces: EnvSpaces | None, num_scorers: int = 1
+    ) -> None:
         super().__init__(settings, seed)
         self._code = code
         self._objective: UserObjective | None = None
@@ -155,14 +159,14 @@ class EpisodeScorer(InProcessScorer):
         env_config = settings.env_config(code, scoring=True)
         traits = traits_of(env_config)
         can_run_side_by_side = traits.episode_order == "seed" and not traits.needs_isolation
-        num_envs = num_scoring_envs(settings) if can_run_side_by_side else 1
+        num_envs = math.ceil(num_scoring_envs(settings) / num_scorers) if can_run_side_by_side else 1
 
         with temporary_global_seed(0):
             function = settings.evaluate.objective_function
             if function:
                 self._objective = UserObjective(function, code, settings.evaluate.objective_args)
                 self._policy_adapter = ObjectivePolicyAdapter(settings, code, takes_env=self._objective.takes_env)
-            self.envs = build_env_batch(env_config, num_envs, 0, images=settings.policy.cnn)
+            self.envs = build_env_batch(env_config, num_envs, 0, images=settings.policy.image_reading)
 
         mismatch = find_space_mismatch(training_spaces, self.envs.spaces) if training_spaces else None
         if mismatch:
@@ -171,9 +175,9 @@ class EpisodeScorer(InProcessScorer):
 
     def score(self, policy: Actor, request: ScoringRequest, seeds: list[int] | None = None) -> ScoringResult:
         """Score a policy on the request's episodes, or on those with the given `seeds`."""
-        seeds = seeds or self._episode_seeds(request)
+        seeds = seeds or self.episode_seeds(request)
         actions = self._settings.evaluate.actions
-        traces = [ScoringTrace(seed) for seed in seeds[:_NUM_TRACED_EPISODES]] if request.wants_traces else []
+        traces = [ScoringTrace(seed) for seed in seeds[:NUM_TRACED_EPISODES]] if request.wants_traces else []
 
         episodes = run_episodes(policy, self.envs, seeds, sample=actions == "sampled", traces=traces)
         extra = self.call_objective(policy, seeds, request.stream) if self._objective else {}
@@ -221,7 +225,7 @@ class EpisodeScorer(InProcessScorer):
         if settings.evaluate.env and not self._objective_envs:
             with temporary_global_seed(0):
                 env_config = settings.for_objective_function().env_config(self._code, scoring=True)
-                self._objective_envs = build_env_batch(env_config, 1, 0, images=settings.policy.cnn)
+                self._objective_envs = build_env_batch(env_config, 1, 0, images=settings.policy.image_reading)
 
         envs = self._objective_envs or self.envs
         envs.plan_episodes(seeds)

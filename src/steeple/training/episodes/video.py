@@ -15,6 +15,7 @@ from steeple.envs.env_list import EnvList
 from steeple.envs.faults import CANNOT_DRAW, blame_user_code
 from steeple.errors import EnvFault, InputError
 from steeple.policy.policy import Actor, Policy
+from steeple.spaces.images import BY_CNN, ImageReading
 from steeple.spaces.layout import Array
 from steeple.training.episodes.players import adapt_policy_to_envs
 from steeple.training.episodes.results import Episode
@@ -49,11 +50,11 @@ def record_video(
 ) -> tuple[list[Episode], int]:
     """Record one episode for each seed to `out`. Returns the episodes that it holds whole, and its number of frames."""
     suffix = out.suffix.lower()
-    reads_images = bool(policy.network.inputs.images) if isinstance(policy, Policy) else True
+    images = policy.observations.reading if isinstance(policy, Policy) else BY_CNN
     episodes: list[Episode] = []
     num_frames = 0
 
-    with _build_rendering_env(env_config, images=reads_images) as envs, atomic_path(out) as partial_path:
+    with _build_rendering_env(env_config, images=images) as envs, atomic_path(out) as partial_path:
         policy = adapt_policy_to_envs(policy, envs)
         frame_rate = Fraction(envs.envs[0].metadata.get("render_fps") or _DEFAULT_FRAME_RATE).limit_denominator(100)
         encoder_class = _GifEncoder if suffix == ".gif" else _Mp4Encoder
@@ -77,12 +78,12 @@ def record_first_frame(env_config: EnvConfig, out: Path) -> None:
     """Save what the environment renders after its first reset, as a PNG."""
     from PIL import Image
 
-    with _build_rendering_env(env_config, images=True) as envs, atomic_path(out) as partial_path:
+    with _build_rendering_env(env_config, images=BY_CNN) as envs, atomic_path(out) as partial_path:
         envs.reset_env(0, 0)
         Image.fromarray(_render_frame(envs)).save(partial_path, "PNG")
 
 
-def _build_rendering_env(env_config: EnvConfig, *, images: bool) -> EnvList:
+def _build_rendering_env(env_config: EnvConfig, *, images: ImageReading) -> EnvList:
     """Build one environment whose `render` returns an array."""
     call = ConstructorCall(env_config.env.id, {**env_config.env.args, "render_mode": "rgb_array"})
     # Gymnasium warns if the metadata lacks that mode. `_render_frame` finds out whether it really works.

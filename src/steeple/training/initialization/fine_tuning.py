@@ -153,6 +153,7 @@ def _describe_form(policy: Policy, *, is_normalized: bool) -> dict[str, Any]:
         "policy.width": list(network.policy_widths),
         "policy.value_width": list(network.value_widths),
         "policy.activation": network.activation,
+        "policy.thumbnail": policy.observations.reading.thumbnail if policy.observations.thumbnails else "not used",
         "policy.cnn_padding": network.padding,
         "policy.cnn_pooling": network.pooling,
         "policy.frame_differences": network.differences,

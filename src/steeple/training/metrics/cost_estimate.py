@@ -18,6 +18,7 @@ from steeple.policy.network import Network
 from steeple.processes.child import ChildProcess
 from steeple.processes.heartbeat import STARTUP_SECONDS
 from steeple.processes.resources import peak_memory, thread_limit_variables, usable_cores
+from steeple.spaces.images import BY_CNN
 from steeple.training.checkpoint import require_savable
 from steeple.training.collection.environments import build_env_batch
 from steeple.training.distributed.serialization import channel_sizes
@@ -75,7 +76,7 @@ def measure_training_cost(settings_dict: dict[str, Any], code: UserCode, env_sec
     if settings.sb3:
         return _measure_sb3_run(settings, code, env_seconds_per_step, started)
 
-    with build_env_batch(settings.env_config(code), 1, 0, images=settings.policy.cnn) as envs:
+    with build_env_batch(settings.env_config(code), 1, 0, images=settings.policy.image_reading) as envs:
         network = build_checked_template(settings, code, envs).network
     processes = _measure_other_processes(settings, code, network)
 
@@ -151,7 +152,7 @@ def _measure_other_processes(settings: Settings, code: UserCode, network: Networ
 
 def _private_bytes_with_one_env(env_config: EnvConfig) -> int:
     """Return the memory that this process shares with no other, once it has built one environment."""
-    with build_env_batch(env_config, 1, 0, images=True):
+    with build_env_batch(env_config, 1, 0, images=BY_CNN):
         return int(psutil.Process().memory_full_info().uss)
 
 

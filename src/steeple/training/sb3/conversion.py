@@ -18,6 +18,7 @@ from steeple.policy.network import Network
 from steeple.policy.policy import Policy
 from steeple.spaces.actions import ActionCodec
 from steeple.spaces.conversion import action_leaf, observation_leaves
+from steeple.spaces.images import BY_CNN, FLATTENED
 from steeple.spaces.layout import Array, SpaceLeaf
 from steeple.spaces.observations import ObservationEncoder
 from steeple.training.sb3.build import TORCH_ACTIVATIONS
@@ -61,7 +62,7 @@ def convert_sb3_policy(sb3_policy: SB3Policy, *, verify: bool = True) -> Policy:
 
     cnn_of_part = find_cnn_of_each_part(networks.extractor)
     cnns = {key: cnn for key, cnn in cnn_of_part.items() if cnn}
-    encoder = ObservationEncoder(leaves, bool(cnns))
+    encoder = ObservationEncoder(leaves, BY_CNN if cnns else FLATTENED)
     leaves_by_key = {_part_key(leaf): leaf for leaf in encoder.leaves}
     image_keys = list(leaves_by_key)[len(leaves_by_key) - len(encoder.images) :]  # The encoder puts images last.
     if set(image_keys) != cnns.keys():

@@ -124,7 +124,7 @@ class SB3TrainingEnvs:
         env_lists = []
         for index in range(settings.train.envs):
             # Each environment takes two seeds, as it does in a list of several.
-            env_list = EnvList(settings.env_config(code), 1, first_seed + 2 * index, settings.policy.cnn)
+            env_list = EnvList(settings.env_config(code), 1, first_seed + 2 * index, settings.policy.image_reading)
             env_lists.append(cleanup.enter_context(env_list))
         _require_usable_by_sb3(env_lists[0], settings)
 

@@ -30,7 +30,7 @@ class HookScorer(InProcessScorer):
     def score(self, policy: Actor, request: ScoringRequest) -> ScoringResult:
         """Call the hook once. The evaluation has its numbers, and no episodes."""
         assert isinstance(policy, SB3Policy)
-        seed = self._episode_seeds(request)[0]
+        seed = self.episode_seeds(request)[0]
         env_args = self._settings.scoring_env().args
         counting = torch.nn.modules.module.register_module_forward_pre_hook(self._count_forward_pass)
         with counting, temporary_global_seed(seed), torch.no_grad():

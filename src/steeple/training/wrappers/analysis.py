@@ -27,6 +27,7 @@ from steeple.policy.wrappers.double_wrapping import DoubleWrapDetector
 from steeple.policy.wrappers.pipeline import WrapperPipeline
 from steeple.policy.wrappers.user_wrapper import UserWrapperStep
 from steeple.spaces.conversion import env_spaces_of
+from steeple.spaces.images import BY_CNN
 from steeple.spaces.layout import EnvSpaces
 from steeple.spaces.observations import ObservationEncoder
 from steeple.training.wrappers.step_selection import (
@@ -96,8 +97,8 @@ def _analyze_to_json(
     config: EnvConfig, spaces: list[EnvSpaces | None], policy_test: PolicyTest | None
 ) -> dict[str, Any]:
     """Run `_analyze`, and return its pipeline as plain data, which can leave an isolated environment's process."""
-    has_images = bool(policy_test.policy.observations.images) if policy_test else True
-    with PatchableEnvBatch(config, images=has_images) as envs:
+    images = policy_test.policy.observations.reading if policy_test else BY_CNN
+    with PatchableEnvBatch(config, images=images) as envs:
         return _analyze(envs, config, spaces, policy_test).to_json()
 
 

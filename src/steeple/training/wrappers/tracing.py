@@ -18,6 +18,7 @@ from steeple.envs.build import Env
 from steeple.envs.config import EnvConfig
 from steeple.envs.env_list import EnvList
 from steeple.policy.policy import Policy
+from steeple.spaces.images import BY_CNN, ImageReading
 from steeple.training.episodes.players import create_player
 
 _MAX_RANDOM_STEPS = 200
@@ -58,7 +59,7 @@ class LayerTrace:
 class PatchableEnvBatch(EnvList):
     """A batch of one environment that runs in this process, and whose `step` can be patched in order to record it."""
 
-    def __init__(self, config: EnvConfig, *, images: bool = True) -> None:
+    def __init__(self, config: EnvConfig, *, images: ImageReading = BY_CNN) -> None:
         super().__init__(replace(config, other_variants=(), isolate=False), num_envs=1, seed=0, images=images)
         # The base class looks each `step` up only once, for speed.
         self._step_functions = [lambda action: self.envs[0].step(action)]
