@@ -9,7 +9,7 @@ from steeple import InputError
 from steeple.config.auto.recipes import list_recipes
 from steeple.config.auto.situation import Situation
 from steeple.config.document import set_at, split_key
-from steeple.config.load import load_experiment
+from steeple.config.load import load_experiment, load_tasks
 from steeple.config.sections.settings import Settings
 from steeple.search.auto.candidates import TrialFactory
 from steeple.store.resume.identity import experiment_identity
@@ -158,11 +158,30 @@ class TestLoading:
             ({"search": {"time": "10h"}}, (True, None)),
             ({"policy": {"cnn_features": 32}}, (True, None)),
             ({"policy": {"cnn": False}}, (False, None)),
+            ({"policy": {"thumbnail": 8}, "search": {"time": "10h"}}, (False, 8)),
         ],
     )
     def test_large_images_are_shrunk_unless_there_is_time_for_a_cnn_or_the_user_has_chosen(self, sections, reading):
         env = {"id": probe("Picture"), "args": {"shape": [64, 64, 3]}}
         assert load_experiment({"env": env, **sections}).settings.policy.image_reading == reading
+
+    def test_an_ablation_can_put_a_cnn_in_the_place_of_the_thumbnails_that_auto_chose(self):
+        env = {"id": probe("Picture"), "args": {"shape": [64, 64, 3]}}
+        (experiment,) = load_tasks({"env": env, "ablate": {"changes": {"whole": {"policy.cnn": True}}}}, ablating=True)
+        readings = [variant.settings.policy.image_reading for variant in experiment.variants]
+        assert readings == [(False, 16), (True, None)]
+
+    @pytest.mark.parametrize("offset", [0, 1000])
+    def test_fine_tuning_keeps_the_offset_that_the_critic_has_learnt_with(self, offset, tmp_path):
+        env = {"id": f"{INPUTS / 'profile_envs.py'}:Plant", "args": {"wage": 1000}}
+        short = {"agent": {"n_steps": 8}, "train": {"steps": 16}, "evaluate": {"episodes": 1}}
+        earlier = steeple.train({"env": env | {"reward_offset": offset}, **short}, out=tmp_path / "a", progress=False)
+        train = {"steps": 16, "init_from": str(earlier.policy)}
+        assert load_experiment({"env": env, "train": train}).settings.env.reward_offset == offset
+
+        other = short | {"env": env | {"reward_offset": 1000 - offset}, "train": train}
+        with pytest.raises(InputError, match="with an offset"):
+            steeple.train(other, out=tmp_path / "b", progress=False)
 
     def test_evaluators_cannot_share_a_list_of_cases(self):
         with pytest.raises(InputError) as refusal:

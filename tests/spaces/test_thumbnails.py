@@ -44,13 +44,13 @@ def test_other_parts_and_small_images_stay_as_they_are():
 
 
 def test_a_thumbnail_beside_a_cnn_is_refused():
-    assert list(problems("env: CartPole-v1\nagent: ppo\npolicy: {thumbnail: 16}")) == ["policy.thumbnail"]
+    assert list(problems("env: CartPole-v1\nagent: ppo\npolicy: {thumbnail: 16, cnn: true}")) == ["policy.thumbnail"]
 
 
 @pytest.mark.slow
 def test_a_policy_learns_from_thumbnails_and_its_file_takes_whole_images(tmp_path):
     changes = {"env__args": {"shape": [40, 30, 3], "mixed": True}, "env__normalize": True}
-    experiment = quick(probe("Picture"), policy__cnn=False, policy__thumbnail=3, **changes)
+    experiment = quick(probe("Picture"), policy__thumbnail=3, **changes)
     result = steeple.train(experiment, out=tmp_path, progress=False)
 
     assert result.score.value == steeple.evaluate(result.policy, episodes=40).scores[0].score.value == 1

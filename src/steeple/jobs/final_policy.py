@@ -53,6 +53,8 @@ def export_policy(run: TrainingRun, acting: dict[str, Any], step: int) -> dict[s
         "steeple": __version__,
         "scored_on": dump_yaml(to_plain_data(settings.scoring_env().model_dump(exclude_defaults=True))),
     }
+    if settings.env.reward_offset:
+        about["reward_offset"] = settings.env.reward_offset
     return dict(run.policy_files(about | acting))
 
 

@@ -7,6 +7,7 @@ whatever shows the warnings, such as the terminal's display.
 from steeple.jobs.job import JobWarning
 from steeple.jobs.progress import ProgressListener
 from steeple.store.records import RunPurpose
+from steeple.training.run_warnings import APPROXIMATE_RESUME
 
 MAX_RUN_WARNINGS = 10
 """How many of the runs' own warnings one command shows. The runs' records have them all."""
@@ -27,8 +28,12 @@ class WarningLog:
             self._listener.on_warning(text)
 
     def add_from_run(self, warning: JobWarning, purpose: RunPurpose) -> None:
-        """Add a run's warning if it is among the first few. From a search's runs, only one of each kind is added."""
-        key = warning.kind if purpose == "search" else warning.text
+        """Add a run's warning if it is among the first few.
+
+        Only one of each kind is added from a search's runs, and from a run that warns anew each time it resumes.
+        """
+        is_repetitive = purpose == "search" or warning.kind == APPROXIMATE_RESUME
+        key = warning.kind if is_repetitive else warning.text
         if key not in self._run_warning_keys and len(self._run_warning_keys) < MAX_RUN_WARNINGS:
             self._run_warning_keys.add(key)
             self.add(warning.text)

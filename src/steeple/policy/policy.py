@@ -66,7 +66,8 @@ class Policy:
     """What the critic's output is multiplied by, to undo reward normalisation."""
     about: dict[str, Any] = field(default_factory=dict)
     """Where the policy came from: environment, algorithm, seed, steps, Steeple's version, and `scored_on`, the
-    environment's settings at evaluation. If it was scored with sampled actions, `actions` is `sampled`."""
+    environment's settings at evaluation. If it was scored with sampled actions, `actions` is `sampled`. If it was
+    trained with a `reward_offset`, that is here too."""
     _rng: list[np.random.Generator] = field(default_factory=list, init=False)
     """Holds the generator of sampled actions, once there is one. It is a list because the class is frozen."""
 

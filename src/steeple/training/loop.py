@@ -46,6 +46,7 @@ from steeple.training.metrics.log import ExperienceStatistics
 from steeple.training.metrics.throughput import RunTotals
 from steeple.training.normalization import RunningNormalization
 from steeple.training.run import TrainingEvent, TrainingRun
+from steeple.training.run_warnings import APPROXIMATE_RESUME
 from steeple.training.seeds import RandomPurpose, seeded_generator
 
 
@@ -203,7 +204,7 @@ class NativeRun(TrainingRun):
         # A run that only has to be scored needs none of its unfinished episodes, which may be slow to bring back.
         num_lost = collector.restore(saved["source"]) if saved and self.steps < self.until else 0
         if num_lost:
-            self.warnings.mark_inexact(approximate_resume_warning(self.steps, num_lost), kind="approximate_resume")
+            self.warnings.mark_inexact(approximate_resume_warning(self.steps, num_lost), kind=APPROXIMATE_RESUME)
         self._source = LocalSource(collector)
 
     def _start_processes(self, spaces: EnvSpaces, saved: dict[str, Any] | None) -> None:

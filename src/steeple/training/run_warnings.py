@@ -11,6 +11,9 @@ from steeple.training import compile_cache
 
 _MAX_PYTHON_WARNINGS = 20
 
+APPROXIMATE_RESUME = "approximate_resume"
+"""The kind of the warning that a resumed run has had to begin its unfinished episodes anew."""
+
 
 @dataclass
 class RunWarnings:

@@ -41,7 +41,7 @@ def train_on_seeds(coordinator: Coordinator) -> TrainResult:
     auto = AutoTraining(coordinator, seeds) if experiment.is_adaptive else None
     trial = auto.trial if auto else _baseline_trial(coordinator)
     if experiment.space:
-        values = ", ".join(f"{name} = {value}" for name, value in experiment.baseline_params.items())
+        values = ", ".join(f"{name} = {trial.params[name]}" for name in experiment.baseline_params)
         coordinator.listener.on_message(f"train does not search, so it uses {values}.")
 
     try:

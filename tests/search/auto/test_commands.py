@@ -98,3 +98,15 @@ class BreaksLater(Match):
     assert (result.policy_trial, result.single_policy) == (0, True)
     assert "on new seeds failed" in result.verdict
     assert steeple.load_policy(result.policy).about["steps"] > 0
+
+
+def test_train_goes_on_after_a_setting_is_marked_unless_its_range_leaves_out_what_was_trained(tmp_path):
+    def train(**sections):
+        experiment = {"env": {"id": misleading("Match")}, "agent": "auto"} | sections
+        return steeple.train(experiment, time="8s", out=tmp_path, progress=False)
+
+    first = train()
+    second = train(env={"id": misleading("Match"), "frame_stack": {"choose": [1, 2]}})
+    assert second.runs[0].steps >= first.runs[0].steps
+    with pytest.raises(steeple.InputError, match=r"agent\.gamma = 0\.99"):
+        train(agent={"algorithm": "auto", "gamma": {"tune": [0.8, 0.9]}})

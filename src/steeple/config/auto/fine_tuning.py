@@ -31,6 +31,7 @@ def form_of_policy(path: Path) -> dict[str, Any]:
         "agent.algorithm": algorithm if algorithm in ALGORITHMS else DEFAULT_ALGORITHM,
         "env.frame_stack": network.inputs.num_frames,
         "env.normalize": _normalize_setting(policy),
+        "env.reward_offset": policy.about.get("reward_offset", 0.0),
         "policy.width": list(network.policy_widths),
         "policy.value_width": list(network.value_widths),
         "policy.activation": network.activation,

@@ -90,7 +90,7 @@ def _variants(standard: _Values, situation: Situation, fixed: Mapping[str, Any])
         {"agent.gamma": 0.9, "agent.gae_lambda": 0.9},
     )
     is_horizon_long = situation.horizon >= _LONG_HORIZON
-    if situation.thumbnail or situation.uses_cnn:  # One picture seldom shows motion, and the profile cannot tell.
+    if situation.has_large_images:  # One picture seldom shows motion, and the profile cannot tell.
         yield variant("PPO on four frames", "It sees how things move.", {"env.frame_stack": 4})
     yield far_sighted if is_horizon_long else short_sighted
 
@@ -149,11 +149,11 @@ def _ppo(situation: Situation, fixed: Mapping[str, Any]) -> _Values:
     }
     if situation.action_kind == "Box":
         values["policy.log_std_init"] = -0.5
-    if situation.uses_cnn and situation.thumbnail:
+    if situation.uses_cnn and situation.has_large_images:
         values |= {"agent.n_epochs": 4, "agent.learning_rate": 5e-4, "agent.ent_coef": 0.01, "policy.layers": 0}
     elif situation.uses_cnn:
         values["policy.cnn_features"] = 128
-    elif situation.thumbnail:
+    elif situation.has_large_images:
         values["agent.n_epochs"] = 4
     if situation.needs_memory:
         values |= _MEMORY
@@ -162,7 +162,8 @@ def _ppo(situation: Situation, fixed: Mapping[str, Any]) -> _Values:
 
 def _replaying_recipes(situation: Situation, fixed: Mapping[str, Any]) -> list[Recipe]:
     """Return the recipes that learn from a replay buffer, and that suit these actions and observations."""
-    if situation.uses_cnn or situation.action_kind not in _FEW_STEPS:
+    has_huge_steps = situation.has_large_images and not situation.thumbnail
+    if situation.uses_cnn or has_huge_steps or situation.action_kind not in _FEW_STEPS:
         return []
 
     # Updates get about twice the time of the steps that they follow. If the steps are given, time does not count.

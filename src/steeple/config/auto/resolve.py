@@ -7,39 +7,26 @@ user gave none, so it is checked like any other. A *marker*, such as `tune`, ask
 
 import copy
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from steeple.agents import ALGORITHMS
 from steeple.config.auto.fine_tuning import form_of_policy
+from steeple.config.auto.measuring import adjust_to_user, measure_situation
 from steeple.config.auto.plan import DEFAULT_SECONDS, AutoPlan, Recipe
 from steeple.config.auto.recipes import list_recipes, with_additions_explained
 from steeple.config.auto.scoring import with_scoring
 from steeple.config.auto.situation import Situation
 from steeple.config.checks.compatibility import find_incompatibilities
 from steeple.config.checks.env_traits import MISREAD_ENV
-from steeple.config.checks.inspector import PRELOADED_MODULES, CodeInspector
+from steeple.config.checks.inspector import CodeInspector
 from steeple.config.checks.pipeline import run_checks
-from steeple.config.checks.unused_settings import CNN_KEYS
 from steeple.config.document import Document, child_items, get_at, set_at, split_key
 from steeple.config.parse.branches import ALGORITHM_PATH
 from steeple.config.parse.markers import mark_built_in_space
 from steeple.config.parse.validation import SECTION_NAMES, validate_settings
 from steeple.config.search_space import find_markers, is_marker
-from steeple.config.sections.env import TASK_KEYS
-from steeple.config.sections.scenarios import NOMINAL
 from steeple.config.sections.settings import AUTO, DEFAULT_ALGORITHM, Settings, algorithm_name
-from steeple.envs.profile.probe import profile_env
-from steeple.errors import EnvFault
-from steeple.processes.child import ChildProcess, ProcessLost
-from steeple.processes.resources import thread_limit_variables
-
-_PROFILE_SHARE = 0.03
-"""The share of the command's time that looking at a slow environment may take."""
-_MIN_PROFILE_SECONDS = 1.5
-_MAX_PROFILE_SECONDS = 8.0
-_PROFILE_GRACE_SECONDS = 20.0
 
 _SEARCH_KEYS_OF_AUTO = {"search.time", "search.confirm_seeds", "search.first_seed", "search.timeout"}
 """Any other key of `search` asks for one of the usual searches."""
@@ -48,8 +35,6 @@ _LOWERED_OVER_TRAINING = ("agent.learning_rate", "agent.exploration_bonus")
 _KEYS_OF_ANY_ALGORITHM = {"agent.algorithm", "agent.gamma"}
 """Any other key of `agent` means different things to different algorithms, or nothing to some."""
 _KEYS_OF_MEMORY = {"policy.memory_size", "agent.sequence_length"}
-_KEYS_OF_IMAGE_NETWORKS = {"policy.cnn", "policy.features", *CNN_KEYS}
-_KEYS_OF_THE_FORM = ("env.normalize", "env.frame_stack", "policy.")
 _FINE_TUNING_RATE = 3e-4
 
 
@@ -81,19 +66,19 @@ def resolve_auto(
     given_seconds = own_settings.search.time_seconds
     seconds = given_seconds / num_tasks if given_seconds else DEFAULT_SECONDS
     situation = replace(
-        _measure_situation(own_settings, inspector, seconds),
+        measure_situation(own_settings, inspector, seconds),
         seconds=seconds if is_adaptive else None,
         steps=own_settings.train.steps if has_length else None,
     )
-    situation = _with_image_reading(situation, written)
-    if "env.reward_offset" in written or _trains_on_other_tasks(document.data, own_settings):
-        situation = replace(situation, reward_offset=0.0)
+    init_from = own_settings.train.init_from
+    form = form_of_policy(inspector.code.folder / init_from) if init_from else {}
+    situation = adjust_to_user(situation, own_settings, written, form)
 
     fixed_keys = frozenset(key for key, value in written.items() if not _is_open_marker(value))
     if stored_choice:
         recipes = [Recipe(**stored_choice)]
     else:
-        recipes = _suitable_recipes(document.data, own_settings, situation, inspector, fixed_keys)
+        recipes = _suitable_recipes(document.data, own_settings, situation, form, fixed_keys)
     if is_adaptive:
         recipes = [with_scoring(recipe, situation, own_settings, inspector.code) for recipe in recipes]
     elif not stored_choice:
@@ -141,56 +126,25 @@ def _can_adapt(written: Mapping[str, Any], *, searching: bool) -> bool:
     return "train.steps" not in written
 
 
-def _with_image_reading(situation: Situation, written: Mapping[str, Any]) -> Situation:
-    """Return the situation with the first choice's way of reading images, which the user's settings may imply."""
-    if not situation.num_pixels:
-        return situation
-    if written.get("policy.cnn") is False:
-        return replace(situation, thumbnail=None)
-    return replace(situation, uses_cnn=situation.has_time_for_cnn or bool(written.keys() & _KEYS_OF_IMAGE_NETWORKS))
-
-
-def _trains_on_other_tasks(data: Mapping[str, Any], own: Settings) -> bool:
-    """Return whether a marker or a scenario may give training other rewards than those that were profiled."""
-    has_marked_task = any(path[0] in TASK_KEYS for path, _ in find_markers(data["env"]))
-    return has_marked_task or any(scenario.use == "training" for scenario in own.scenarios.values())
-
-
-def _measure_situation(settings: Settings, inspector: CodeInspector, seconds: float) -> Situation:
-    """Profile the training environment in a process of its own, which extreme actions may leave in any state."""
-    if settings.env.uses_hooks or inspector.env_hung_or_died:
-        return Situation()
-
-    env = replace(settings.in_scenario(NOMINAL).env_config(inspector.code), isolate=False)
-    profile_seconds = min(max(_PROFILE_SHARE * seconds, _MIN_PROFILE_SECONDS), _MAX_PROFILE_SECONDS)
-    timeout = min(settings.search.timeout, profile_seconds + _PROFILE_GRACE_SECONDS)
-    # A training will meet the same fault, and report it with the seed and the step.
-    with suppress(ProcessLost, EnvFault), ChildProcess(thread_limit_variables(1), imports=PRELOADED_MODULES) as child:
-        situation = Situation.from_profile(child.call(profile_env, env, profile_seconds, timeout=timeout))
-        evaluate = settings.evaluate
-        is_scored_otherwise = evaluate.env or evaluate.env_args or evaluate.max_episode_steps or settings.env.atari
-        return replace(situation, random_returns=()) if is_scored_otherwise else situation
-    return Situation()
-
-
 def _suitable_recipes(
-    data: dict[str, Any], own: Settings, situation: Situation, inspector: CodeInspector, fixed_keys: frozenset[str]
+    data: dict[str, Any], own: Settings, situation: Situation, form: Mapping[str, Any], fixed_keys: frozenset[str]
 ) -> list[Recipe]:
     """Return the recipes that go with what the user has written, without their values for those settings.
 
-    If none does, it returns one all the same, so that checking it says why.
+    If none does, it returns one all the same, so that checking it says why. `form` has the settings of
+    any policy that is to be fine-tuned.
     """
     sizes = {"train.envs": own.train.envs, "runtime.explorers": own.runtime.explorers}
-    if own.runtime.cluster:  # Explorers would go to the cluster in the place of whole trainings.
-        situation = replace(situation, explorers=0)
     if fixed_keys & _KEYS_OF_MEMORY:
         situation = replace(situation, needs_memory=True)
     recipes = list_recipes(situation, {key: value for key, value in sizes.items() if key in fixed_keys})
-    if own.train.init_from:
-        recipes = [_for_fine_tuning(recipes, form_of_policy(inspector.code.folder / own.train.init_from))]
+    if form:
+        recipes = [_for_fine_tuning(recipes, form)]
     recipes = [with_additions_explained(_without_settings(recipe, fixed_keys)) for recipe in recipes]
 
-    written_keys = _written_values(data).keys()
+    written_keys = set(_written_values(data))
+    if "policy.thumbnail" in written_keys:
+        written_keys.add("policy.cnn")
     suitable = [recipe for recipe in recipes if _is_valid(data, recipe)] or recipes[:1]
     has_agent_setting = any(key.startswith("agent.") for key in written_keys - _KEYS_OF_ANY_ALGORITHM)
     if has_agent_setting or "policy.log_std_init" in written_keys:
@@ -231,7 +185,7 @@ def _for_fine_tuning(recipes: list[Recipe], form: Mapping[str, Any]) -> Recipe:
     """Return the one recipe that trains a policy of that form further, gently."""
     unknown = Recipe("", "", {})
     model = next((recipe for recipe in recipes if recipe.algorithm == form["agent.algorithm"]), unknown)
-    how_to_learn = {key: value for key, value in model.values.items() if not key.startswith(_KEYS_OF_THE_FORM)}
+    how_to_learn = {key: value for key, value in model.values.items() if not key.startswith(("env.", "policy."))}
     how_to_learn.pop("agent.exploration_bonus", None)  # It would lead the policy away from what it has learnt.
     values = how_to_learn | {"agent.learning_rate": _FINE_TUNING_RATE, **form}
     reason = "It keeps the algorithm and the network of train.init_from."

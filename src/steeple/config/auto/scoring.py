@@ -78,8 +78,9 @@ def with_scoring(recipe: Recipe, situation: Situation, own: Settings, code: User
 def _count_final_episodes(playable: float, *, usual: int) -> int:
     """Return the episodes of each scoring in the ending, if all the time would allow `playable` episodes."""
     in_all_the_time = playable / _SCORINGS_IN_ENDING
-    if _CHEAP_ENDING_SHARE * in_all_the_time >= _MOST_EPISODES:
-        return _MOST_EPISODES
+    cheap_episodes = int(_CHEAP_ENDING_SHARE * in_all_the_time) // 10 * 10
+    if cheap_episodes > usual:
+        return min(cheap_episodes, _MOST_EPISODES)
     return int(_clamp(_COSTLY_ENDING_SHARE * in_all_the_time, (_FEWEST_EPISODES, usual)))
 
 

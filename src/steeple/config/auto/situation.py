@@ -102,9 +102,14 @@ class Situation:
         )
 
     @property
+    def has_large_images(self) -> bool:
+        """Whether the images have too many numbers to flatten as they are."""
+        return self.num_pixels > _SMALL_IMAGE
+
+    @property
     def has_time_for_cnn(self) -> bool:
         """Whether the images are large, and training is long enough for a CNN to learn from them."""
-        return self.num_pixels > _SMALL_IMAGE and replace(self, uses_cnn=True).affordable_steps >= _STEPS_FOR_CNN
+        return self.has_large_images and replace(self, uses_cnn=True).affordable_steps >= _STEPS_FOR_CNN
 
     @property
     def collecting_seconds(self) -> float:

@@ -125,7 +125,7 @@ def _memory_problems(settings: Settings) -> Iterator[PathAndProblem]:
 def _image_problems(settings: Settings) -> Iterator[PathAndProblem]:
     if settings.policy.thumbnail and settings.policy.cnn:
         cause = "is for images that are flattened, and these are read by a CNN."
-        yield ("policy", "thumbnail"), Problem(cause, kind="conflicting_settings", advice="Set policy.cnn: false.")
+        yield ("policy", "thumbnail"), Problem(cause, kind="conflicting_settings", advice="Remove it, or policy.cnn.")
 
 
 def _runtime_problems(settings: Settings) -> Iterator[PathAndProblem]:

@@ -21,6 +21,10 @@ from steeple.config.parse.source import expand_shorthand
 from steeple.config.sections.ablate import AblateSettings
 from steeple.config.sections.settings import DEFAULT_ALGORITHM, Settings, algorithm_name
 from steeple.errors import InputError
+from steeple.policy.file import SB3_PREFIX
+
+_THUMBNAIL_PATH: KeyPath = ("policy", "thumbnail")
+_PATHS_THAT_SB3_LACKS = (_THUMBNAIL_PATH, ("policy", "action_range"), ("env", "reward_offset"))
 
 
 @dataclass(frozen=True)
@@ -86,9 +90,8 @@ class VariantChecker:
         """Return the baseline with those values, as a document whose problems all point to the change's line."""
         data = copy.deepcopy(self.baseline_data)
         document = Document(data, self.document.file, dict(self.document.lines), origins={(): change_path})
-        if self._leaves_algorithm_of_auto(values):
-            for section_name, name in map(split_key, self.algorithm_keys):
-                data[section_name].pop(name, None)
+        for section_name, name in self._choices_of_auto_to_drop(values):
+            data[section_name].pop(name, None)
         for path, value in values.items():
             section = get_at(data, path[:-1])
             # Null restores a setting's default. To an environment's argument it is a value like any other.
@@ -99,6 +102,16 @@ class VariantChecker:
                 document.set_value(path, copy.deepcopy(value))
         expand_shorthand(data)
         return document
+
+    def _choices_of_auto_to_drop(self, values: Mapping[KeyPath, Any]) -> list[KeyPath]:
+        """Return the paths of the values that `agent: auto` gave to the baseline, and that do not suit a change."""
+        unsuited = [_THUMBNAIL_PATH] if values.get(("policy", "cnn")) else []
+        if algorithm_name({"algorithm": values.get(ALGORITHM_PATH)}).startswith(SB3_PREFIX):
+            unsuited += _PATHS_THAT_SB3_LACKS
+        paths = [path for path in unsuited if path in self.document.inherited]
+        if self._leaves_algorithm_of_auto(values):
+            paths += map(split_key, self.algorithm_keys)
+        return paths
 
     def _leaves_algorithm_of_auto(self, values: Mapping[KeyPath, Any]) -> bool:
         """Return whether these values name another algorithm than the one that `agent: auto` has chosen."""

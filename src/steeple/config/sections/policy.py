@@ -102,10 +102,10 @@ class PolicySettings(Section):
     """The number of hidden layers of the value network. By default, `layers`."""
     activation: Annotated[Literal["tanh", "relu", "leaky_relu", "elu"], CaseInsensitive] = "tanh"
     """The hidden layers' activation function."""
-    cnn: Flag = True
-    """Read images with a convolutional network. If false they are flattened."""
     thumbnail: Count | None = None
-    """With `cnn: false`, shrink each image until its shorter side has this many pixels. Try 16."""
+    """Shrink each image until its shorter side has this many pixels, and flatten it. Try 16."""
+    cnn: Flag = Field(default_factory=lambda fields: not fields["thumbnail"])
+    """Read images with a convolutional network. If false they are flattened. By default true, without a `thumbnail`."""
     cnn_features: Count = 512
     """How many features the convolutional network makes of each image."""
     cnn_padding: Flag = True

@@ -64,7 +64,8 @@ def verify_requirements(
 
     def run_more(numbers: range) -> list[Evaluation]:
         num_children = min(local_worker_count(settings), math.ceil(len(numbers) / _EPISODES_PER_REQUEST))
-        seconds = len(numbers) * pace_of(coordinator, best_run).episode_seconds / num_children
+        episode_seconds = pace_of(coordinator, best_run).episode_seconds * settings.runtime.evaluator_count
+        seconds = len(numbers) * episode_seconds / num_children
         with suppress(OutOfTime):
             if seconds <= _LARGEST_SHARE_OF_TIME * seconds_before_report(coordinator):
                 coordinator.listener.on_message(

@@ -6,9 +6,12 @@ follows from their mean curve. They are therefore repeats of one training. The *
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from steeple.common.formatting import format_setting
 from steeple.config.auto.plan import RECIPE_PARAM
+from steeple.errors import InputError
 from steeple.evaluation.ending import ending_segment, seconds_before_report
 from steeple.evaluation.results import TrainResult
 from steeple.evaluation.seeds import runs_on_seeds
@@ -39,7 +42,9 @@ class AutoTraining:
         self._seeds = seeds
         self._planner = SlicePlanner(coordinator)
         self._num_turns = math.ceil(len(seeds) / coordinator.num_workers)
-        self.trial = coordinator.trials.get(0) or coordinator.add_trial(TrialFactory(experiment).first_params())
+        factory = TrialFactory(experiment)
+        self.trial = coordinator.trials.get(0) or coordinator.add_trial(factory.first_params())
+        self._take_up_markers(factory.own_values)
 
     def run(self) -> None:
         """Train in slices, and then have every run validated, tested and saved where it is."""
@@ -64,6 +69,20 @@ class AutoTraining:
         more_time = judge_more_time(self._planner.standing(self.trial, runs)) if runs else None
         recipe = self.trial.params[RECIPE_PARAM]
         return add_summary(result, self._plan, recipe=recipe, tried=[recipe], more_time=more_time)
+
+    def _take_up_markers(self, own_values: Mapping[str, Any]) -> None:
+        """Give the trial a value for each setting that is marked for tuning now, which it may not have been before."""
+        params = {**own_values, **self.trial.params}
+        for dimension in self._coordinator.experiment.space:
+            value = params.get(dimension.name)
+            if value != own_values.get(dimension.name) and value not in dimension.domain:
+                raise InputError(
+                    f"This folder was trained with {dimension.name} = {format_setting(value)}, which your file no "
+                    "longer allows.",
+                    kind="stored_value_out_of_range",
+                    advice="Pass a new --out to train afresh.",
+                )
+        self.trial.params = params
 
     def _idle_runs(self) -> list[RunRecord]:
         """Return the runs that have a checkpoint and a validation of the step at which they stand."""

@@ -41,7 +41,7 @@ from steeple.training.distributed.serialization import (
     policy_to_arrays,
 )
 from steeple.training.distributed.supervisor import Supervisor
-from steeple.training.run_warnings import RunWarnings
+from steeple.training.run_warnings import APPROXIMATE_RESUME, RunWarnings
 
 _FAILURE_CHECK_SECONDS = 0.1
 
@@ -324,7 +324,7 @@ class WorkerGroup:
                 self._warnings.warn(message, kind=kind)
         num_lost = sum(note.get("num_lost_episodes", 0) for note in notes)
         if num_lost:
-            self._warnings.mark_inexact(approximate_resume_warning(step, num_lost), kind="approximate_resume")
+            self._warnings.mark_inexact(approximate_resume_warning(step, num_lost), kind=APPROXIMATE_RESUME)
 
     def _join(self, messages: list[Message]) -> Experience:
         """Copy a batch's parts out of their slots, into one rollout."""

@@ -39,6 +39,13 @@ def load_policy_to_fine_tune(settings: Settings, code: UserCode, envs: EnvBatch,
             kind="init_from_reward_scale",
             advice="Set env.normalize as it was there.",
         )
+    earlier_offset = earlier.about.get("reward_offset", 0)
+    if bool(earlier_offset) != bool(settings.env.reward_offset):
+        raise InputError(
+            f"The critic of train.init_from learnt from rewards with an offset of {earlier_offset}.",
+            kind="init_from_reward_offset",
+            advice="Set env.reward_offset as it was there.",
+        )
 
     earlier = _add_padding_if_needed(earlier, template.network)
     _require_same_form(settings, earlier, template)

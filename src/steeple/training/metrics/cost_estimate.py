@@ -145,7 +145,8 @@ def _measure_other_processes(settings: Settings, code: UserCode, network: Networ
         private_bytes = child.call(_private_bytes_with_one_env, settings.env_config(code), timeout=STARTUP_SECONDS)
         seconds = time.perf_counter() - started
 
-    num_processes = 1 if runtime.cluster else runtime.explorers + 1  # The evaluator is always on this machine.
+    # The evaluators are always on this machine.
+    num_processes = runtime.evaluators + (0 if runtime.cluster else runtime.explorers)
     num_waves = math.ceil(num_processes / usable_cores())
     return _ProcessCost(num_processes * private_bytes, shared_bytes, num_waves * seconds)
 

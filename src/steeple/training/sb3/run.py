@@ -37,6 +37,7 @@ from steeple.training.callback import UserCallback
 from steeple.training.collection.collector import approximate_resume_warning
 from steeple.training.episodes.scorers import EpisodeScorer
 from steeple.training.run import TrainingEvent, TrainingRun
+from steeple.training.run_warnings import APPROXIMATE_RESUME
 from steeple.training.sb3 import state
 from steeple.training.sb3.archive import read_sb3_model, serialize_sb3_model
 from steeple.training.sb3.build import build_sb3_callbacks, build_sb3_model
@@ -246,7 +247,7 @@ class SB3Run(TrainingRun):
                 "so their episodes began anew."
             )
         if warning:
-            self.warnings.mark_inexact(warning, kind="approximate_resume")
+            self.warnings.mark_inexact(warning, kind=APPROXIMATE_RESUME)
             state.restart_episodes(self.model)
             saved["episodes"] = None
         restore_global_rng_states(saved["global_generators"])

@@ -29,7 +29,14 @@ _BUDGET_PATHS = (*_COMMON_BUDGET_PATHS, ("search", "method"), ("seed",))
 _AUTO_BUDGET_PATHS = (("search", "time"), ("train", "steps"), ("search", "confirm_seeds"), ("seed",))
 _USUAL_SEARCH_PATHS = (("search", "budget"), ("search", "method"))
 """Under `agent: auto`, a value for one of these asks for a usual search, so it has a row only if the file gives it."""
-_CHOSEN_BY_AUTO = (("agent",), ("policy",), ("env", "normalize"), ("env", "frame_stack"), ("train", "steps"))
+_CHOSEN_BY_AUTO = (
+    ("agent",),
+    ("policy",),
+    ("env", "normalize"),
+    ("env", "reward_offset"),
+    ("env", "frame_stack"),
+    ("train", "steps"),
+)
 """The sections and the settings of the form whose defaults do not apply under `agent: auto`."""
 _AGENT_KEYS_OF_AUTO = ("algorithm", "gamma")
 """Any other key of `agent` would narrow auto's choice to one algorithm, so it has a row only if the file gives it."""

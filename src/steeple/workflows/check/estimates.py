@@ -104,7 +104,7 @@ def _estimate_training_seconds(settings: Settings, env_report: EnvCheckReport, c
     if settings.env.uses_hooks:  # A function of the user's does each scoring, and has been timed as a whole.
         return exploring_seconds + learning_seconds + (num_validations + 1) * cost.hook_seconds
 
-    episode_seconds = _estimate_episode_length(settings, env_report) * cost.exploring_per_step
+    episode_seconds = _estimate_episode_length(settings, env_report) * cost.exploring_per_step / runtime.evaluator_count
     final_scoring_seconds = 2 * evaluate.episodes * episode_seconds  # The last validation, and the test.
     if not runtime.explorers:
         curve_seconds = num_validations * evaluate.curve_episodes * episode_seconds
