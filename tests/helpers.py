@@ -60,6 +60,11 @@ def searchable(name):
     return f"{INPUTS / 'search_envs.py'}:{name}"
 
 
+def batched(name):
+    """The `env.id` of a test simulator that steps many copies at once."""
+    return f"{INPUTS / ('jax_envs.py' if name.startswith('Jax') else 'batched_envs.py')}:{name}"
+
+
 def for_sb3(name):
     """The `env.id` of a test environment that is meant for the SB3 back end."""
     return f"{INPUTS / 'sb3_envs.py'}:{name}"

@@ -30,6 +30,21 @@ def first_choice(**facts):
     return settings_of(list_recipes(replace(FAST, **facts), {})[0])
 
 
+def test_a_batched_simulator_gets_the_copies_that_pay_for_its_calls_and_rollouts_to_match():
+    def sizes(**facts):
+        settings = first_choice(step_seconds=1e-6, **facts)
+        return settings.train.envs, settings.agent.n_steps, settings.agent.batch_size
+
+    assert sizes() == (16, 128, 256)
+    assert sizes(call_seconds=1.3e-4) == (64, 32, 256)
+    assert sizes(call_seconds=0.01) == (4096, 32, 8192)
+    assert sizes(call_seconds=0.01, seconds=60) == (1024, 16, 1024)
+
+
+def test_many_copies_of_the_users_choosing_get_rollouts_that_are_long_enough_to_learn_from():
+    assert settings_of(list_recipes(FAST, {"train.envs": 4096})[0]).agent.n_steps == 16
+
+
 def test_slow_steps_get_replay_with_more_updates_the_slower_they_are():
     assert first_choice().agent.algorithm == "ppo"
     assert first_choice(step_seconds=0.1, action_kind="Discrete").agent.algorithm == "dqn"

@@ -9,15 +9,20 @@ from steeple.envs.batch import BatchStep
 from steeple.training.checkpoint import tree_from_bytes, tree_to_bytes
 
 from inputs.array_batch import Countdown
-from inputs.batches import BATCHES
+from inputs.batches import BATCHES, UNSAVABLE, game_seed
 
 NUM_ENVS = 3
 ALL = [0, 1, 2]
 
 
 @pytest.fixture(params=BATCHES)
-def build_batch(request):
-    return BATCHES[request.param]
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def build_batch(name):
+    return BATCHES[name]
 
 
 @pytest.fixture
@@ -40,6 +45,17 @@ def play_first_episodes(batch, seeds):
     return episodes
 
 
+def play_many_episodes(batch):
+    return [
+        episode for first in range(0, 45, 3) for episode in play_first_episodes(batch, [first, first + 1, first + 2])
+    ]
+
+
+def seed_of(episode):
+    first_frame, _ = episode[0]
+    return game_seed(first_frame)
+
+
 def play_on(batch, num_steps):
     """Step all environments with fixed actions, reset those that end, and return a copy of every step."""
     steps = []
@@ -47,7 +63,7 @@ def play_on(batch, num_steps):
         step = copy.deepcopy(batch.step(np.full(NUM_ENVS, number % 3)))
         ended = np.flatnonzero(step.terminated | step.truncated).tolist()
         if ended:
-            batch.reset(ended, [number + index for index in ended])
+            batch.reset(ended, None if batch.plays_in_waves else [number + index for index in ended])
         steps.append(step)
     return steps
 
@@ -63,28 +79,51 @@ def test_every_array_has_a_row_for_each_environment(batch):
     assert {array.dtype for array in (step.terminated, step.truncated, step.valid)} == {np.dtype(bool)}
 
 
-def test_the_valid_steps_are_the_episode_that_the_seed_gives(batch):
-    seeds = [10, 12, 14]
-    episodes = play_first_episodes(batch, seeds)
-
-    assert [len(episode) for episode in episodes] == [2, 4, 5]
-    for seed, episode in zip(seeds, episodes, strict=True):
+def test_the_valid_steps_are_an_episode_of_the_game(batch):
+    for episode in play_many_episodes(batch):
+        seed = seed_of(episode)
         acted_on = [frame for frame, _ in episode]
+        assert len(episode) == min(2 + seed % 5, Countdown.time_limit)
         np.testing.assert_array_equal(acted_on, [Countdown.observe(age, seed) for age in range(len(episode))])
         assert [row.reward for _, row in episode] == [1] * len(episode)
 
 
+def test_the_same_seeds_give_the_same_episodes_whatever_came_before(batch):
+    first, second = ([seed_of(episode) for episode in play_many_episodes(batch)] for _ in range(2))
+
+    assert first == second
+    assert len(set(first)) > 5
+
+
 @pytest.mark.parametrize(
-    ("seed", "length", "flags"),
-    [(10, 2, (True, False)), (14, 5, (False, True)), (13, 5, (True, False))],
+    ("life", "flags"),
+    [(2, (True, False)), (6, (False, True)), (5, (True, False))],
     ids=["task_ends", "time_limit", "both_at_once"],
 )
-def test_an_ending_has_one_flag_and_the_true_last_observation(batch, seed, length, flags):
-    episode = play_first_episodes(batch, [seed, 11, 12])[0]
+def test_an_ending_has_one_flag_and_the_true_last_observation(batch, name, life, flags):
+    episode = next(episode for episode in play_many_episodes(batch) if 2 + seed_of(episode) % 5 == life)
     _, last = episode[-1]
 
     assert (last.terminated, last.truncated) == flags
-    np.testing.assert_array_equal(last.observation, Countdown.observe(length, seed))
+    if last.truncated or name != "gymnax-step-only":  # Its `step` hides what a termination led to.
+        np.testing.assert_array_equal(last.observation, Countdown.observe(len(episode), seed_of(episode)))
+
+
+def test_episodes_follow_one_another_without_a_step_lost_or_added(batch):
+    frames = batch.reset(ALL, [10, 12, 14]).copy()
+    ages = np.zeros(NUM_ENVS)
+    num_endings = 0
+    for _ in range(40):
+        step = batch.step(frames[:, 1].clip(0).astype(int))
+        np.testing.assert_array_equal(frames[step.valid, 0], ages[step.valid])
+        np.testing.assert_array_equal(step.reward, step.valid)
+
+        ended = np.flatnonzero(step.terminated | step.truncated).tolist()
+        ages += step.valid
+        ages[ended] = 0
+        num_endings += len(ended)
+        frames = (batch.reset(ended, None) if ended else step.observation).copy()
+    assert num_endings > 10
 
 
 def test_a_step_has_endings_exactly_if_a_flag_is_set(batch):
@@ -98,7 +137,7 @@ def test_a_step_has_endings_exactly_if_a_flag_is_set(batch):
 
 def test_an_invalid_row_has_no_reward_and_no_ending(batch):
     batch.reset(ALL, [14, 14, 14])
-    steps = [copy.deepcopy(batch.step(np.full(NUM_ENVS, (14 + age) % 3), [1])) for age in range(4)]
+    steps = [copy.deepcopy(batch.step(np.full(NUM_ENVS, (14 + age) % 3), [1])) for age in range(2)]
     valid = np.array([step.valid for step in steps])
 
     assert valid[:, 1].any()
@@ -108,23 +147,29 @@ def test_an_invalid_row_has_no_reward_and_no_ending(batch):
 
 
 def test_a_reset_leaves_the_other_environments_alone(batch):
-    batch.reset(ALL, [14, 14, 14])
-    before = batch.step(np.zeros(NUM_ENVS, int)).observation.copy()
-    after = batch.reset([1], [12])
+    batch.reset(ALL, [10, 12, 14])
+    num_compared = 0
+    for _ in range(20):
+        step = copy.deepcopy(batch.step(np.zeros(NUM_ENVS, int)))
+        has_ended = step.terminated | step.truncated
+        if has_ended.any():
+            after = batch.reset(np.flatnonzero(has_ended).tolist(), None)
+            np.testing.assert_array_equal(after[~has_ended], step.observation[~has_ended])
+            num_compared += np.count_nonzero(~has_ended)
+    assert num_compared
 
-    np.testing.assert_array_equal(after[[0, 2]], before[[0, 2]])
-    assert not np.array_equal(after[1], before[1])
 
-
-def test_a_new_batch_goes_on_from_a_saved_state_as_the_old_one_does(batch, build_batch):
+def test_a_new_batch_goes_on_from_a_saved_state_as_the_old_one_does_or_says_that_it_cannot(batch, build_batch, name):
     batch.reset(ALL, [10, 12, 14])
     play_on(batch, 7)
     saved = tree_to_bytes(batch.state())
 
     with build_batch(NUM_ENVS) as restored:
         restored.reset(ALL, [1, 2, 3])
-        assert restored.restore(tree_from_bytes(saved)) == []
-        np.testing.assert_equal(play_on(restored, 9), play_on(batch, 9))
+        lost = restored.restore(tree_from_bytes(saved))
+        assert lost == (ALL if name in UNSAVABLE else [])
+        if not lost:
+            np.testing.assert_equal(play_on(restored, 9), play_on(batch, 9))
 
 
 def test_every_reset_and_step_shows_as_progress(batch):

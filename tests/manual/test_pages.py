@@ -96,6 +96,11 @@ def test_readme(page):
     assert "Auto chose" in page.output("steeple tune")
 
 
+def test_batched(page):
+    page.follow({"--time 30s": f"--time {SHORT_TIME}"})
+    assert "copies in one batch" in json.dumps(read_result(next(Path("runs").glob("valves*"))))
+
+
 def test_the_demo():
     """It takes its whole time, since how the time is divided decides what there is to warn of."""
     copy_examples()

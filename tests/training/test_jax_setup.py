@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 
+from steeple.common.jax_trees import from_plain_leaves, to_plain_leaves
 from steeple.processes.child import ChildProcess
 from steeple.training.checkpoint import tree_from_bytes, tree_to_bytes
-from steeple.training.jax_setup import flatten_learner_state, learner_env_vars, unflatten_learner_state
+from steeple.training.jax_setup import learner_env_vars
 
 from helpers import write
 
@@ -94,6 +95,6 @@ def test_an_algorithms_state_may_hold_a_jax_key():
         weights: Any
         key: Any
 
-    saved = tree_to_bytes(flatten_learner_state(State(np.ones(2), jax.random.key(7))))
-    restored = unflatten_learner_state(State(np.zeros(2), jax.random.key(0)), tree_from_bytes(saved))
+    saved = tree_to_bytes(to_plain_leaves(State(np.ones(2), jax.random.key(7))))
+    restored = from_plain_leaves(State(np.zeros(2), jax.random.key(0)), tree_from_bytes(saved))
     assert jax.random.uniform(restored.key) == jax.random.uniform(jax.random.key(7))

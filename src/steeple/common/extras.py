@@ -12,6 +12,8 @@ _VIDEO_PACKAGES = {"av": "av", "PIL": "pillow", "pygame": "pygame-ce"}
 _PACKAGES = {
     "atari": {"ale_py": "ale-py", "cv2": "opencv-python-headless"},
     "box2d": {"Box2D": BOX2D_PACKAGE, "pygame": "pygame-ce"},
+    "envpool": {"envpool": "envpool"},
+    "gymnax": {"gymnax": "gymnax"},
     "minari": {"minari": "minari", "h5py": "h5py", "PIL": "pillow"},
     "mlflow": {"mlflow": "mlflow-skinny"},
     "mysql": {"pymysql": '"pymysql[rsa]"'},

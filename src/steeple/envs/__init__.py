@@ -5,6 +5,7 @@
 - `batch`: `EnvBatch`, the interface through which training and scoring step several copies at once.
 - `env_list`: its implementation for ordinary Gymnasium environments. `step_checks` checks what those return, and
   `snapshot` saves and restores them.
+- `simulators`: the same for batched simulators, such as vector environments, EnvPool and gymnax.
 - `single_env`: the same checks around a single copy, for the experiments in `traits` and `diagnostics`.
 - `user_code`: importing the user's classes and functions, reading their signatures, and tracking their files.
 - `wrappers`: the wrappers that Steeple itself adds, such as Atari preprocessing and sensor noise.

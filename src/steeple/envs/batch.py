@@ -1,20 +1,27 @@
 """The interface through which training and scoring see environments: one batch, with a row for each environment.
 
 An implementation supplies `reset`, `step`, `state` and `restore`. `env_list.EnvList` does that for a list of ordinary
-Gymnasium environments, and tests/envs/test_batch_contract.py holds what every implementation must satisfy.
+Gymnasium environments, and `simulators.simulator_batch.SimulatorBatch` for a simulator that steps many copies at once.
+tests/envs/test_batch_contract.py holds what every implementation must satisfy.
 
 A *frame* is one observation, checked and encoded for the network, followed by its action mask if there is one.
 """
 
+import weakref
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+import gymnasium as gym
 import numpy as np
 
 from steeple.envs.build import Env
 from steeple.spaces.layout import Array, EnvSpaces, SpaceLeaf
 from steeple.spaces.observations import ObservationEncoder
+
+MAX_REWARD = 3e38
+"""About the largest float32."""
 
 
 class BatchStep(NamedTuple):
@@ -61,6 +68,11 @@ class EnvBatch(ABC):
 
     num_built: ClassVar[int] = 0
     """The environments that this process has built. The watch for hung processes counts each as progress."""
+    _newest_batches: ClassVar["deque[weakref.ref[EnvBatch]]"] = deque(maxlen=2)
+
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+    """The spaces of one copy, as the environment declares them."""
 
     def __init__(
         self,
@@ -91,13 +103,16 @@ class EnvBatch(ABC):
 
         # An implementation changes these where they apply to it.
         self.envs: list[Env] = []
-        """The Gymnasium environments behind the rows, if there are any, for the user's callback and objective."""
+        """The Gymnasium environments behind the rows, or else the one batched simulator, for the user's callback."""
         self.unreadable_parts: Sequence[str] = ()
         """The parts of the observation that a network cannot read, and that frames leave out."""
         self.follows_seeds = True
         """Whether an episode depends on its seed. If not, only the first environment is used for scoring."""
         self.reseeds_by_default = True
         """Whether every training episode gets a seed of its own when `env.reseed` is not set."""
+        self.plays_in_waves = False
+        """Whether a reset with seeds ends the episodes of all environments, so that scored ones must begin together."""
+        self._newest_batches.append(weakref.ref(self))
 
     @abstractmethod
     def reset(self, env_indices: Sequence[int], seeds: Sequence[int] | None) -> Array:
@@ -142,6 +157,12 @@ class EnvBatch(ABC):
     def progress_marker(self) -> tuple[int, int]:
         """Return a value that changes with every step and reset. The thread that watches for hangs calls this."""
         return self.num_steps, self.num_resets
+
+    @classmethod
+    def process_progress_marker(cls) -> tuple[Any, ...]:
+        """Return a value that changes whenever this process builds an environment, or steps its newest two batches."""
+        batches = (reference() for reference in cls._newest_batches.copy())  # Another thread may append meanwhile.
+        return cls.num_built, [batch.progress_marker() for batch in batches if batch]
 
     def close(self) -> None:  # noqa: B027  Not every simulator has anything to release.
         """Release whatever the simulator holds."""

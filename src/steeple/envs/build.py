@@ -2,19 +2,27 @@
 
 A *creator* is the class or function that makes an environment or a wrapper, and the *bare* environment is the one
 inside all wrappers. *Traits* are what Steeple has detected about an environment: that each copy needs a process of its
-own, say, or that its resets follow a *cursor* through a fixed list of episodes.
+own, say, or that its resets follow a *cursor* through a fixed list of episodes. Of a batched simulator, which steps
+many copies at once, an environment is a batch of one.
 """
 
 import copy
+import inspect
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from steeple.envs.config import ConstructorCall, EnvConfig
-from steeple.envs.faults import EnvContractError, EnvRuntimeError, user_traceback
+from steeple.envs.config import ConstructorCall, EnvConfig, UserCode
+from steeple.envs.faults import EnvContractError, EnvRuntimeError, normalizing_wrapper_error, user_traceback
 from steeple.envs.isolation.process import build_isolated
+from steeple.envs.simulators.one_copy import OneCopy
+from steeple.envs.simulators.opening import NotASimulator, open_simulator
+from steeple.envs.simulators.recognition import as_batched, is_simulator_class
+from steeple.envs.simulators.simulator import Simulator
 from steeple.envs.traits.lookup import traits_of
 from steeple.envs.user_code.locate import Creator, creator_of, locate_env, locate_wrapper
 from steeple.envs.user_code.packages import ATARI_PACKAGE
@@ -55,6 +63,22 @@ def build_env(config: EnvConfig, seed: int) -> Env:
     return env
 
 
+def build_simulator(config: EnvConfig, num_envs: int) -> Simulator:
+    """Build a batched simulator with that many copies, and without the config's wrappers."""
+    spec_or_creator = locate_env(config.env.id, config.code)
+    with _explaining_build_faults(config):
+        return _open_simulator(as_batched(spec_or_creator, vector=True) or spec_or_creator, config, num_envs)
+
+
+def makes_simulator(reference: str, code: UserCode, config: EnvConfig) -> bool:
+    """Return whether what looks like a batched simulator is one. Only a function has to be called to find out."""
+    if not inspect.isroutine(locate_env(reference, code)):
+        return True
+    with suppress(EnvFault), closing(_build_in_this_process(config, seed=0)) as env:
+        return simulator_of(env) is not None
+    return True  # The fault will be met again, and reported, when the environment is tried.
+
+
 def apply_wrapper(env: Env, wrapper: Creator, call: ConstructorCall, variables: VariableValues) -> Env:
     """Return `env` inside one wrapper, which may be Gymnasium's kind or one of SB3's `VecEnvWrapper`s."""
     args = _constructor_args(wrapper, call, variables, is_wrapper=True)
@@ -86,6 +110,12 @@ def time_limit_of(env: Env) -> int | None:
     return min(limits, default=None)
 
 
+def simulator_of(env: Env) -> Simulator | None:
+    """Return the batched simulator of which an environment is the only copy, or None for an ordinary environment."""
+    bare_env = env.unwrapped
+    return bare_env.simulator if isinstance(bare_env, OneCopy) else None
+
+
 def is_atari_env(env: Env) -> bool:
     """Return whether the environment is a game of the Arcade Learning Environment."""
     return env.unwrapped.__class__.__module__.startswith(f"{ATARI_PACKAGE}.")
@@ -93,25 +123,47 @@ def is_atari_env(env: Env) -> bool:
 
 def _build_in_this_process(config: EnvConfig, seed: int) -> Env:
     spec_or_creator = locate_env(config.env.id, config.code)
-    creator = creator_of(spec_or_creator)
+    batched = as_batched(spec_or_creator, config.vector, config.env.args)
     wrappers = [locate_wrapper(call.id, config.code) for call in config.wrappers]
-    try:
-        args = _constructor_args(creator, config.env, config.code.variables, is_wrapper=False)
-        env = _make_bare_env(spec_or_creator, args, config)
+    with _explaining_build_faults(config):
+        one_copy = _make_one_copy(batched, config) if batched else None
+        env = _make_bare_env(spec_or_creator, config) if one_copy is None else one_copy
         env = _add_wrappers(env, wrappers, config)
         _seed_spaces(env, seed)
         _refuse_normalizing_wrappers(env)
         if config.reset_options:
             add_reset_options(env, expand_variables(config.reset_options, config.code.variables))
-    except SteepleError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise _build_fault(config, error) from None
     return env
 
 
-def _make_bare_env(spec_or_creator: EnvSpec | Creator, args: dict[str, Any], config: EnvConfig) -> Env:
+def _open_simulator(spec_or_creator: EnvSpec | Creator, config: EnvConfig, num_envs: int) -> Simulator:
+    creator = creator_of(spec_or_creator)
+    args = _constructor_args(creator, config.env, config.code.variables, is_wrapper=False)
+    if isinstance(spec_or_creator, EnvSpec):
+        registered_args = copy.deepcopy(spec_or_creator.kwargs)
+        return open_simulator(creator, registered_args | args, config, num_envs, spec_or_creator)
+    return open_simulator(creator, args, config, num_envs, spec=None)
+
+
+def _make_one_copy(spec_or_creator: EnvSpec | Creator, config: EnvConfig) -> Env | None:
+    """Make a batched simulator with one copy, as an ordinary environment with its time limit.
+
+    Returns None for a function that only looked like a simulator's.
+    """
+    try:
+        simulator = _open_simulator(spec_or_creator, config, num_envs=1)
+    except NotASimulator:
+        if config.vector:
+            raise
+        return None
+    env = OneCopy(simulator, reads_masks=config.action_mask is not False)
+    limits = [limit for limit in (config.max_episode_steps, simulator.time_limit) if limit]
+    return gym.wrappers.TimeLimit(env, min(limits)) if limits else env
+
+
+def _make_bare_env(spec_or_creator: EnvSpec | Creator, config: EnvConfig) -> Env:
     """Make the environment with its time limit. An Atari game gets that later, around its preprocessing."""
+    args = _constructor_args(creator_of(spec_or_creator), config.env, config.code.variables, is_wrapper=False)
     max_episode_steps = None if config.atari else config.max_episode_steps
     if not isinstance(spec_or_creator, EnvSpec):
         env = _require_gym_env(spec_or_creator(**args), config.env.id)
@@ -128,7 +180,7 @@ def _make_bare_env(spec_or_creator: EnvSpec | Creator, args: dict[str, Any], con
 def _add_wrappers(env: Env, wrappers: list[Creator], config: EnvConfig) -> Env:
     """Apply the Atari preprocessing and the user's wrappers, and keep each layer for `layers_of`."""
     inner_layers = []
-    if config.atari:
+    if config.atari and not simulator_of(env):  # A batched simulator preprocesses by itself.
         inner_layers.append(env)
         env = _preprocess_atari(env, config)
     for wrapper, call in zip(wrappers, config.wrappers, strict=True):
@@ -175,11 +227,12 @@ def _require_gym_env(env: Any, name: str) -> Env:
             advice="Wrap it in a gymnasium.Env that plays the others.",
         )
     if not isinstance(env, gym.Env):
-        if hasattr(env, "num_envs"):
+        if hasattr(env, "num_envs") or is_simulator_class(type(env[0] if isinstance(env, tuple) and env else env)):
             raise EnvContractError(
-                f"{name} is a vector of environments.",
+                f"{name} gave a batched simulator, where a single environment was expected.",
                 kind="vector_env",
-                advice="Give a single one, and set train.envs for how many to run.",
+                advice="Give the function an argument called num_envs, and leave its value to train.envs. If it makes "
+                "a JAX environment, set env.vector: true.",
             )
         raise EnvContractError(
             f"{name} gave a {type(env).__name__}, which is not a gymnasium.Env.",
@@ -200,12 +253,7 @@ def _require_gym_env(env: Any, name: str) -> Env:
 def _refuse_normalizing_wrappers(env: Env) -> None:
     for wrapper_class, normalized in _NORMALIZING_WRAPPERS.items():
         if any(isinstance(wrapper, wrapper_class) for wrapper in wrappers_of(env)):
-            raise EnvContractError(
-                f"The wrapper {wrapper_class.__name__} keeps statistics that differ from copy to copy and are not "
-                "saved, so scores would be wrong.",
-                kind="normalizing_wrapper",
-                advice=f"Remove it, and set env.normalize: {normalized} (or true for both kinds).",
-            )
+            raise normalizing_wrapper_error(wrapper_class.__name__, normalized)
 
 
 def _seed_spaces(env: Env, seed: int) -> None:
@@ -221,6 +269,16 @@ def _seed_spaces(env: Env, seed: int) -> None:
         space = getattr(bare_env, name, None)
         if isinstance(space, gym.Space):
             space.seed(seed + offset)
+
+
+@contextmanager
+def _explaining_build_faults(config: EnvConfig) -> Iterator[None]:
+    try:
+        yield
+    except SteepleError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise _build_fault(config, error) from None
 
 
 def _build_fault(config: EnvConfig, error: BaseException) -> EnvFault:

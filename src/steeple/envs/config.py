@@ -100,3 +100,10 @@ class EnvConfig:
     """How many cases testing leaves to validation, if the list of cases has no known end."""
     traits: EnvTraits | None = None
     """The traits to assume. By default they are looked up in `code`."""
+    vector: bool | None = None
+    """Whether the environment is a batched simulator, which steps many copies at once."""
+
+    @property
+    def steps_as_batch(self) -> bool:
+        """Whether all copies are in one batched simulator. Wrappers, variants and reset options need one each."""
+        return bool(self.vector) and not (self.wrappers or self.other_variants or self.reset_options)

@@ -8,16 +8,15 @@ all wrappers.
 """
 
 import contextlib
-import weakref
 from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from steeple.envs.batch import BatchStep, EnvBatch
+from steeple.envs.batch import MAX_REWARD, BatchStep, EnvBatch
 from steeple.envs.build import Env, build_env, is_atari_env, time_limit_of, wrappers_of
 from steeple.envs.config import EnvConfig
 from steeple.envs.isolation.process import call_in_env_process
@@ -40,9 +39,6 @@ from steeple.spaces.images import BY_CNN, ImageReading
 from steeple.spaces.layout import Array
 from steeple.spaces.observations import ObservationEncoder, SpaceMismatch
 
-_MAX_REWARD = 3e38
-"""About the largest float32."""
-
 _batch_step_from_fields = partial(tuple.__new__, BatchStep)
 """Builds a `BatchStep` from a tuple of its fields. A named tuple's own constructor is Python code, and is slower."""
 
@@ -53,8 +49,6 @@ class EnvList(EnvBatch):
     `images` says how the policy is to read any pictures. Beside the batch interface, the list has `reset_env` and
     `step_envs`, for code that examines one environment closely.
     """
-
-    _newest_lists: ClassVar["deque[weakref.ref[EnvList]]"] = deque(maxlen=2)
 
     def __init__(self, env_config: EnvConfig, num_envs: int, seed: int, images: ImageReading = BY_CNN) -> None:
         envs: list[Env] = []
@@ -78,10 +72,12 @@ class EnvList(EnvBatch):
             time_limit=time_limit_of(envs[0]),
         )
         self.envs = envs
+        self.observation_space = envs[0].observation_space
+        self.action_space = envs[0].action_space
         self.unreadable_parts = unreadable_parts
         variants = (env_config, *env_config.other_variants)
         self.follows_seeds = all(traits_of(variant).episode_order == "seed" for variant in variants)
-        self.reseeds_by_default = not is_atari_env(envs[0])
+        self.reseeds_by_default = not (env_config.atari or is_atari_env(envs[0]))
 
         self.variables = env_config.code.variables
         """The values of the `${VARIABLE}`s in the environment's arguments. A checkpoint must not hold those values."""
@@ -108,7 +104,6 @@ class EnvList(EnvBatch):
         self._all_indices = list(range(num_envs))
         self._all_false = _read_only(np.zeros(num_envs, bool))
         self._all_true = _read_only(np.ones(num_envs, bool))
-        self._newest_lists.append(weakref.ref(self))
 
     def reset(self, env_indices: Sequence[int], seeds: Sequence[int] | None) -> Array:
         """Reset these environments one after another, and return the newest frames of all."""
@@ -217,7 +212,7 @@ class EnvList(EnvBatch):
 
                 if type(reward) is not float:
                     reward = float(reward) if type(reward) is np.float64 else parse_reward(reward)
-                if not -_MAX_REWARD < reward < _MAX_REWARD:
+                if not -MAX_REWARD < reward < MAX_REWARD:
                     raise SpaceMismatch(f"the reward is {reward}, but must be a finite number that fits in float32")
                 rewards.append(reward)
                 returns[index] += reward
@@ -289,12 +284,6 @@ class EnvList(EnvBatch):
         """Return which case this environment is playing, or None if its episodes follow their seeds."""
         selector = active_case_selector(self.envs[env_index])
         return selector.case if selector else None
-
-    @classmethod
-    def process_progress_marker(cls) -> tuple[Any, ...]:
-        """Return a value that changes whenever this process builds an environment, or steps its newest two lists."""
-        env_lists = (reference() for reference in cls._newest_lists.copy())  # Another thread may append meanwhile.
-        return cls.num_built, [env_list.progress_marker() for env_list in env_lists if env_list]
 
     def close(self) -> None:
         """Close every environment."""

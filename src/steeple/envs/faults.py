@@ -51,6 +51,25 @@ class EnvRuntimeError(EnvFault):
     kind = "env_raised"
 
 
+class ApiViolation(Exception):
+    """A value that an environment returned breaks Gymnasium's API. `explain_env_failure` adds where that happened."""
+
+    def __init__(self, cause: str, *, kind: str, advice: str) -> None:
+        super().__init__(cause)
+        self.kind = kind
+        self.advice = advice
+
+
+def normalizing_wrapper_error(wrapper_name: str, normalized: str) -> EnvContractError:
+    """Return the refusal of a wrapper that normalises `observations` or `rewards` by running statistics."""
+    return EnvContractError(
+        f"The wrapper {wrapper_name} keeps statistics that differ from copy to copy and are not saved, so scores would "
+        "be wrong.",
+        kind="normalizing_wrapper",
+        advice=f"Remove it, and set env.normalize: {normalized} (or true for both kinds).",
+    )
+
+
 def as_input_error(fault: EnvFault) -> InputError:
     """Return the same cause and advice as an `InputError`, for a fault that shows before any training starts."""
     return InputError(fault.cause, kind=fault.kind, advice=fault.advice)

@@ -13,7 +13,14 @@ import numpy as np
 from steeple.envs.action_masks import read_action_mask
 from steeple.envs.build import Env
 from steeple.envs.config import EnvConfig, EnvTraits
-from steeple.envs.faults import RESET_CONTRACT, STEP_CONTRACT, EnvContractError, EnvRuntimeError, user_traceback
+from steeple.envs.faults import (
+    RESET_CONTRACT,
+    STEP_CONTRACT,
+    ApiViolation,
+    EnvContractError,
+    EnvRuntimeError,
+    user_traceback,
+)
 from steeple.envs.isolation.process import call_in_env_process
 from steeple.envs.metrics import UnmeasurableMetric
 from steeple.errors import EnvFault, SteepleError
@@ -23,15 +30,6 @@ from steeple.spaces.observations import SpaceMismatch
 
 _NUMERIC_DTYPE_KINDS = "biuf"
 _HOW_TO_UNMASK = "To allow every action, set env.action_mask: false"
-
-
-class ApiViolation(Exception):
-    """A value that an environment returned breaks Gymnasium's API. `explain_env_failure` adds where that happened."""
-
-    def __init__(self, cause: str, *, kind: str, advice: str) -> None:
-        super().__init__(cause)
-        self.kind = kind
-        self.advice = advice
 
 
 def check_reset_result(result: Any) -> None:

@@ -14,6 +14,7 @@ import gymnasium as gym
 
 from steeple.common.files import expand_home, strict_json
 from steeple.credentials.redaction import redact
+from steeple.envs.build import simulator_of
 from steeple.envs.config import EnvConfig
 from steeple.envs.user_code.locate import locate_env
 from steeple.envs.user_code.variables import variable_names_in
@@ -190,6 +191,8 @@ def _describe_for_gymnasium(env: gym.Env[Any, Any], env_config: EnvConfig) -> st
 
 def _find_gym_spec(env: gym.Env[Any, Any], env_config: EnvConfig) -> gym.envs.registration.EnvSpec | None:
     """Return Gymnasium's spec of a registered environment, or make one for a class or function without wrappers."""
+    if simulator_of(env):  # Gymnasium could not make it again as a single environment.
+        return None
     creator = locate_env(env_config.env.id, env_config.code)
     # `creator` is what `env.id` names: an entry of Gymnasium's registry, a class or a function.
     if isinstance(creator, gym.envs.registration.EnvSpec):

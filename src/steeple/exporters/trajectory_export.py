@@ -11,6 +11,7 @@ import gymnasium as gym
 
 from steeple.common.files import atomic_path
 from steeple.common.timestamps import utc_timestamp
+from steeple.envs.build import simulator_of
 from steeple.envs.config import EnvConfig
 from steeple.envs.seeding import temporary_global_seed
 from steeple.errors import StorageError
@@ -132,6 +133,12 @@ def _find_repeated_test(request: ExportRequest, run: StoredRun) -> tuple[Episode
 # The rest runs in the child process.
 
 
+def _can_repeat_test(envs: RecordingEnvBatch) -> bool:
+    """Return whether single copies play the test's episodes. They do not if a whole batch has shared one seed there."""
+    simulator = simulator_of(envs.envs[0])
+    return simulator is None or simulator.seeds_each_copy
+
+
 def _record_episodes(task: _RecordingTask) -> _RecordingResult:
     policy_file = sb3_model_paths(task.saved_policy.reference)[0]
     checksum = sha256_hex(policy_file.read_bytes()) if policy_file.is_file() else None
@@ -151,7 +158,7 @@ def _record_episodes(task: _RecordingTask) -> _RecordingResult:
             try:
                 writer = _open_writer(task.destination, envs.envs[0], env_config)
                 episodes = envs.record(policy, seeds, writer, sample=actions == "sampled")
-                compared, differing = compare_episodes(task.test_episodes, episodes)
+                compared, differing = compare_episodes(task.test_episodes if _can_repeat_test(envs) else (), episodes)
 
                 policy_facts = {key: value for key, value in about.items() if key != "scored_on"} | {"sha256": checksum}
                 play_facts = {

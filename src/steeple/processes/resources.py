@@ -52,6 +52,12 @@ def thread_limit_variables(threads: int) -> dict[str, str]:
     return dict.fromkeys(_THREAD_POOL_VARIABLES, str(threads))
 
 
+def thread_limit() -> int:
+    """Return the size that `thread_limit_variables` has set for this process's thread pools, or else its cores."""
+    limit = os.environ.get(_THREAD_POOL_VARIABLES[0], "")
+    return int(limit) if limit.isdecimal() else usable_cores()
+
+
 def allow_more_open_files() -> None:
     """Raise this process's limit on open files to 8,192, or as far towards that as the system allows."""
     with contextlib.suppress(ImportError, ValueError, OSError):

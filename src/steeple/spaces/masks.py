@@ -8,12 +8,12 @@ from steeple.spaces.layout import Array, SpaceLeaf
 from steeple.spaces.observations import SpaceMismatch
 
 
-def parse_action_masks(masks: Any, action: SpaceLeaf, rows: int, *, may_be_empty: bool = False) -> Array:
+def parse_action_masks(masks: Any, action: SpaceLeaf, rows: int, *, may_be_empty: bool | Array = False) -> Array:
     """Return masks, in any form that a user may give them, as `[rows, options]` booleans. Raises `SpaceMismatch`.
 
     The mask of a `MultiDiscrete` may be one flat array, or one array for each element. An element with no legal option
     is an error, unless `may_be_empty`: it is then given all its options. That suits the end of an episode, where
-    nobody acts.
+    nobody acts. It may be one flag for each row.
     """
     counts = action.category_counts()
     flags = _flatten(masks)
@@ -28,8 +28,10 @@ def parse_action_masks(masks: Any, action: SpaceLeaf, rows: int, *, may_be_empty
     has_legal_option = np.logical_or.reduceat(is_legal, np.cumsum(counts) - counts, axis=1)
     if has_legal_option.all():
         return np.asarray(is_legal)
-    if not may_be_empty:
-        raise SpaceMismatch("the action mask allows no action. End the episode there, or allow an action that waits")
+    is_stuck = ~(has_legal_option.all(axis=1) | may_be_empty)
+    if is_stuck.any():
+        cause = "the action mask allows no action. End the episode there, or allow an action that waits"
+        raise SpaceMismatch(cause, row=int(is_stuck.argmax()))
     return np.asarray(is_legal | ~np.repeat(has_legal_option, counts, axis=1))
 
 

@@ -128,6 +128,15 @@ class ObservationEncoder:
                 raise _wrong_shape(leaf, values)
             row[span] = values.ravel()
 
+    def write_rows(self, batch: Any, raw: Array) -> None:
+        """Copy a batch, in which every leaf has a leading axis, into raw rows. Raises `SpaceMismatch` as above."""
+        for leaf, span in self._spans:
+            values = leaf_values(batch, leaf)
+            has_lone_numbers = leaf.size == 1 and values.size == len(raw)
+            if values.shape != (len(raw), *leaf.shape) and not has_lone_numbers:
+                raise _wrong_shape(leaf, values, f" for each of the {len(raw)} in this batch")
+            raw[:, span] = values.reshape(len(raw), leaf.size)
+
     def to_rows(self, observation: Any) -> tuple[Array, bool]:
         """Return the raw rows of one observation or of a batch, and whether it was a batch.
 
@@ -147,11 +156,7 @@ class ObservationEncoder:
             return raw, False
 
         raw = self.empty_rows(len(first_values))
-        for leaf, span in self._spans:
-            values = leaf_values(observation, leaf)
-            if values.shape != (len(raw), *leaf.shape):
-                raise _wrong_shape(leaf, values, f" for each of the {len(raw)} in this batch")
-            raw[:, span] = values.reshape(len(raw), leaf.size)
+        self.write_rows(observation, raw)
         return raw, True
 
     def from_rows(self, raw: Array) -> Any:

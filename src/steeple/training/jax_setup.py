@@ -1,4 +1,4 @@
-"""All that a run does with JAX outside the algorithms: configuring it, timing its compiler, and flattening its trees.
+"""All that a run does with JAX outside the algorithms: configuring it, and timing its compiler.
 
 Each function imports JAX itself, so that processes that only schedule runs or step environments can import this module
 without it.
@@ -8,7 +8,6 @@ import os
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from platformdirs import user_cache_path
@@ -118,29 +117,3 @@ def _compile_spans() -> list[tuple[float, float]]:
 
     jax.monitoring.register_event_time_span_listener(record_span)
     return spans
-
-
-def flatten_learner_state(state: Any) -> list[Any]:
-    """Return the leaves of an algorithm's state for a checkpoint. JAX's random keys become plain arrays."""
-    import jax
-
-    return [jax.random.key_data(leaf) if _is_random_key(leaf) else leaf for leaf in jax.tree.leaves(state)]
-
-
-def unflatten_learner_state(template: Any, leaves: list[Any]) -> Any:
-    """Return a state with the structure of `template` and the `leaves` from `flatten_learner_state`."""
-    import jax
-
-    template_leaves, structure = jax.tree.flatten(template)
-    restored = []
-    for template_leaf, leaf in zip(template_leaves, leaves, strict=True):
-        if _is_random_key(template_leaf):
-            leaf = jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(template_leaf))
-        restored.append(leaf)
-    return jax.tree.unflatten(structure, restored)
-
-
-def _is_random_key(leaf: Any) -> bool:
-    import jax
-
-    return isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -16,6 +16,7 @@ import numpy as np
 from steeple.agents import Context, Rollout
 from steeple.agents.buffers.shards import ShardSamples
 from steeple.agents.trees import Tree, map_tree
+from steeple.common.jax_trees import from_plain_leaves, to_plain_leaves
 from steeple.config.sections.settings import Settings
 from steeple.envs.batch import EnvBatch
 from steeple.envs.config import UserCode
@@ -26,6 +27,7 @@ from steeple.policy.policy import Policy
 from steeple.spaces.layout import Array, EnvSpaces
 from steeple.training.callback import UserCallback, to_float_metrics
 from steeple.training.collection.collector import RolloutCollector, approximate_resume_warning, blame_algorithm
+from steeple.training.collection.compiled_policy import is_worth_compiling
 from steeple.training.collection.environments import ExplorerShare, build_training_envs
 from steeple.training.collection.sources import LocalSource, RolloutSource
 from steeple.training.distributed.evaluator import Evaluators
@@ -35,13 +37,7 @@ from steeple.training.distributed.supervisor import Supervisor
 from steeple.training.distributed.worker_group import WorkerGroup
 from steeple.training.episodes.scorers import EpisodeScorer
 from steeple.training.initialization.policy import build_initial_policy
-from steeple.training.jax_setup import (
-    flatten_learner_state,
-    require_device,
-    start_jax,
-    take_compile_seconds,
-    unflatten_learner_state,
-)
+from steeple.training.jax_setup import require_device, start_jax, take_compile_seconds
 from steeple.training.metrics.log import ExperienceStatistics
 from steeple.training.metrics.throughput import RunTotals
 from steeple.training.normalization import RunningNormalization
@@ -163,7 +159,7 @@ class NativeRun(TrainingRun):
         """Return all that the rest of the run depends on. The keys are part of the checkpoint format."""
         return super().state() | {
             "diagnostics": self._statistics.state(),
-            "learner": flatten_learner_state(self._state),
+            "learner": to_plain_leaves(self._state),
             "rng": self._rng,
             "scaling": self._normalization.state(),
             "source": self._source.state(),
@@ -204,8 +200,10 @@ class NativeRun(TrainingRun):
         # A run that only has to be scored needs none of its unfinished episodes, which may be slow to bring back.
         num_lost = collector.restore(saved["source"]) if saved and self.steps < self.until else 0
         if num_lost:
-            self.warnings.mark_inexact(approximate_resume_warning(self.steps, num_lost), kind=APPROXIMATE_RESUME)
-        self._source = LocalSource(collector)
+            warning = approximate_resume_warning(self.steps, num_lost, is_batched=envs.plays_in_waves)
+            self.warnings.mark_inexact(warning, kind=APPROXIMATE_RESUME)
+        compiles = self.settings.steps_as_batch and is_worth_compiling(self.policy.network, envs.num_envs)
+        self._source = LocalSource(collector, compiles=compiles)
 
     def _start_processes(self, spaces: EnvSpaces, saved: dict[str, Any] | None) -> None:
         """Start the explorers, and the processes that score policies while training goes on."""
@@ -297,7 +295,7 @@ class NativeRun(TrainingRun):
     def _restore(self, saved: dict[str, Any]) -> None:
         super()._restore(saved)
         self._statistics.restore(saved["diagnostics"])
-        self._state = unflatten_learner_state(self._state, saved["learner"])
+        self._state = from_plain_leaves(self._state, saved["learner"])
         self._rng = saved["rng"]
         self._normalization.restore(saved["scaling"])
         with blame_algorithm(self.settings.agent):

@@ -81,6 +81,9 @@ def measure_pace(
     acting_seconds = seconds_in("exploring") + settings.runtime.explorers * seconds_in(*explorer_phases)
     length = _episode_length(history, default=steps / settings.train.envs)
     episode_seconds = acting_seconds / steps * length / settings.runtime.evaluator_count
+    if settings.steps_as_batch:  # A step of the few copies that are scored may cost as much as one of all the others.
+        copies = settings.train.envs / max(1, settings.runtime.explorers)
+        episode_seconds *= max(1.0, copies / settings.evaluate.curve_episodes)
     curve_share = 1.0
 
     evaluations = [event for event in history if isinstance(event, Evaluation)]

@@ -26,7 +26,7 @@ def refusal_of(config, **options):
         ("DictActions", "unsupported_action_space", "Dict"),
         ("OnlyText", "unsupported_observation_space", "Text"),
         ("EveryState", "space_too_large", "1,099,511,627,776"),
-        ("vectorised", "vector_env", "train.envs"),
+        ("vectorised", "vector_env", "num_envs"),
     ],
 )
 def test_an_environment_that_breaks_the_api_is_refused(name, kind, shown):

@@ -17,7 +17,7 @@ from steeple.training.collection.environments import ExplorerShare
 from steeple.training.initialization.policy import build_initial_policy
 
 from inputs.array_batch import IDLE_VALUE
-from inputs.batches import BATCHES, COUNTDOWN
+from inputs.batches import BATCHES, UNSAVABLE, COUNTDOWN
 
 CONTEXT = Context(envs=1, total_steps=1000, step=0, rng=np.random.default_rng(0))
 WITH_IDLE_STEPS = ["next_step_reset", "turns"]
@@ -132,7 +132,7 @@ def test_an_invalid_row_has_the_observation_of_the_next_valid_one(batch_name):
 
 
 @pytest.mark.parametrize("algorithm", [Algorithm(), Counting()], ids=["default", "with_carry"])
-@pytest.mark.parametrize("batch_name", BATCHES)
+@pytest.mark.parametrize("batch_name", [name for name in BATCHES if name not in UNSAVABLE])
 def test_a_restored_collector_goes_on_as_the_first_does(batch_name, algorithm):
     first = Harness(batch_name, algorithm, num_envs=3)
     first.collect(11)

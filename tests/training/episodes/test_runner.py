@@ -13,10 +13,9 @@ from steeple.training.episodes.runner import run_episodes
 from steeple.training.initialization.policy import build_initial_policy
 
 from inputs.array_batch import ArrayBatch, Countdown
-from inputs.batches import BATCHES, COUNTDOWN
+from inputs.batches import BATCHES, COUNTDOWN, game_seed
 
 SEEDS = list(range(10, 22))
-LENGTHS = [min(2 + seed % 5, Countdown.time_limit) for seed in SEEDS]
 
 
 class Expert:
@@ -40,13 +39,23 @@ def policy_with_memory():
     return replace(policy, weights=policy.network.unflatten(weights))
 
 
+def run_with_traces(policy, envs, seeds):
+    traces = [ScoringTrace(seed) for seed in seeds]
+    with envs:
+        return run_episodes(policy, envs, seeds, sample=False, traces=traces), traces
+
+
 @pytest.mark.parametrize("batch_name", BATCHES)
 def test_each_seed_gives_one_whole_episode_whose_idle_steps_do_not_count(batch_name):
-    episodes = run_episodes(Expert(), BATCHES[batch_name](5), SEEDS, sample=False)
+    seeds = list(range(10, 52))
+    episodes, traces = run_with_traces(Expert(), BATCHES[batch_name](5), seeds)
+    uncut_lengths = [2 + game_seed(trace.observation[0]) % 5 for trace in traces]
+    lengths = [min(length, Countdown.time_limit) for length in uncut_lengths]
 
-    assert [episode.seed for episode in episodes] == SEEDS
-    assert [episode.length for episode in episodes] == [episode.score for episode in episodes] == LENGTHS
-    assert [episode.seed for episode in episodes if episode.ending == "truncated"] == [14, 19]
+    assert set(uncut_lengths) == {2, 3, 4, 5, 6}
+    assert [episode.seed for episode in episodes] == seeds
+    assert [episode.length for episode in episodes] == [episode.score for episode in episodes] == lengths
+    assert [episode.ending == "truncated" for episode in episodes] == [length == 6 for length in uncut_lengths]
 
 
 def test_a_policy_is_told_of_an_episodes_start_until_its_first_valid_step():
@@ -57,14 +66,12 @@ def test_a_policy_is_told_of_an_episodes_start_until_its_first_valid_step():
 
 @pytest.mark.parametrize("batch_name", BATCHES)
 def test_a_policy_with_a_memory_acts_the_same_however_many_environments_run_and_idle(batch_name):
-    def actions_on(envs):
-        traces = [ScoringTrace(seed) for seed in SEEDS]
-        run_episodes(policy_with_memory(), envs, SEEDS, sample=False, traces=traces)
-        return [np.array(trace.action).tolist() for trace in traces]
+    _, alone = run_with_traces(policy_with_memory(), ArrayBatch(1), range(15))
+    _, together = run_with_traces(policy_with_memory(), BATCHES[batch_name](5), SEEDS)
 
-    expected = actions_on(ArrayBatch(1))
-    assert len({action for actions in expected for action in actions}) > 1
-    assert actions_on(BATCHES[batch_name](5)) == expected
+    assert len({int(action) for trace in together for action in trace.action}) > 1
+    for trace in together:
+        assert trace.action == alone[game_seed(trace.observation[0])].action
 
 
 def test_a_sampled_episode_depends_on_its_seed_and_not_on_how_many_run_at_once():
@@ -78,10 +85,12 @@ def test_a_sampled_episode_depends_on_its_seed_and_not_on_how_many_run_at_once()
 def test_a_trace_has_the_observations_that_were_acted_on(batch_name):
     trace = ScoringTrace(seed=12)
     run_episodes(Expert(), BATCHES[batch_name](2), SEEDS, sample=False, traces=[trace])
+    seed = game_seed(trace.observation[0])
+    ages = range(min(2 + seed % 5, Countdown.time_limit))
 
-    np.testing.assert_array_equal(trace.observation, [Countdown.observe(age, 12) for age in range(4)])
-    assert trace.action == [0, 1, 2, 0]
-    assert trace.reward == [1] * 4
+    np.testing.assert_array_equal(trace.observation, [Countdown.observe(age, seed) for age in ages])
+    assert trace.action == [(age + seed) % 3 for age in ages]
+    assert trace.reward == [1] * len(ages)
 
 
 def test_without_a_time_limit_an_episode_is_stopped_at_the_cap(monkeypatch):

@@ -48,6 +48,8 @@ from steeple.store.run_lookup import read_stored_result, read_tested_runs_of_sea
 _SIMULATOR_PACKAGES = (
     "gymnasium",
     "ale-py",
+    "envpool",
+    "gymnax",
     "box2d",
     "box2d-py",
     "ufal-pybox2d",
@@ -238,6 +240,7 @@ def _scoring_conditions(run: StoredRun) -> dict[str, Any]:
         ENVIRONMENT: env["id"],
         "the environment's arguments while scoring": env["args"] | evaluate["env_args"],
         "the environment's wrappers": wrappers,
+        "the form of the environment": "batched" if env.get("vector") else "ordinary",
         "the time limit while scoring": evaluate["max_episode_steps"] or env["max_episode_steps"] or "the usual",
         EVALUATION_EPISODES: evaluate["episodes"],
         ACTION_CHOICE: evaluate["actions"],

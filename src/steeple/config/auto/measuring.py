@@ -16,6 +16,7 @@ from steeple.config.search_space import find_markers, is_marker
 from steeple.config.sections.env import TASK_KEYS
 from steeple.config.sections.scenarios import NOMINAL
 from steeple.config.sections.settings import Settings
+from steeple.envs.profile.batch_cost import measure_batch_cost
 from steeple.envs.profile.probe import profile_env
 from steeple.errors import EnvFault
 from steeple.processes.child import ChildProcess, ProcessLost
@@ -40,7 +41,13 @@ def measure_situation(settings: Settings, inspector: CodeInspector, seconds: flo
     timeout = min(settings.search.timeout, profile_seconds + _PROFILE_GRACE_SECONDS)
     # A training will meet the same fault, and report it with the seed and the step.
     with suppress(ProcessLost, EnvFault), ChildProcess(thread_limit_variables(1), imports=PRELOADED_MODULES) as child:
-        situation = Situation.from_profile(child.call(profile_env, env, profile_seconds, timeout=timeout))
+        profile = child.call(profile_env, env, profile_seconds, timeout=timeout)
+        if settings.steps_as_batch:
+            with suppress(ProcessLost, EnvFault):
+                # More copies in the batch serve a simulator that waits better than more processes would.
+                cost = child.call(measure_batch_cost, env, timeout=timeout)
+                profile = replace(profile, waiting_share=0.0, **cost._asdict())
+        situation = Situation.from_profile(profile)
         evaluate = settings.evaluate
         is_scored_otherwise = evaluate.env or evaluate.env_args or evaluate.max_episode_steps or settings.env.atari
         return replace(situation, random_returns=()) if is_scored_otherwise else situation

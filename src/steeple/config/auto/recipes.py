@@ -22,6 +22,9 @@ _SHORTEST_ROLLOUT = 128
 _MIN_ROLLOUTS = 100
 """Rollouts are shortened so that a training has at least this many."""
 _STEPS_PER_ENV = 128
+_FEWEST_STEPS_PER_ENV = (16, 32)
+"""With many environments, a rollout grows so that each takes this many steps: the more, the more time there is."""
+_MAX_MINIBATCHES = 16
 _MAX_BUILD_SECONDS = 1.0
 """There are only as many environments as can be built in this time."""
 
@@ -33,7 +36,6 @@ _EXPLORATION_BONUS = 0.03
 _MEMORY = {"policy.memory": "gru", "agent.n_epochs": 4, "agent.learning_rate": 2e-3}
 """A GRU costs more to train, so it gets fewer and larger steps."""
 _NO_MEMORY = {"policy.memory": "none", "agent.n_epochs": 8, "agent.learning_rate": 1e-3}
-
 
 _MIN_UPDATES_PER_STEP = 0.25
 _MAX_UPDATES_PER_STEP = 4.0
@@ -133,11 +135,16 @@ def _ppo(situation: Situation, fixed: Mapping[str, Any]) -> _Values:
     """Return the values of standard PPO, with what the situation calls for."""
     wanted_rollout = max(situation.affordable_steps / _MIN_ROLLOUTS, _SHORTEST_ROLLOUT)
     rollout = min(_power_of_two_up_to(wanted_rollout), _LONGEST_ROLLOUT)
-    values = _shared(situation, fixed, wanted_envs=max(4, rollout // _STEPS_PER_ENV))
+    values = _shared(situation, fixed, wanted_envs=max(4, rollout // _STEPS_PER_ENV, situation.batch_copies(None)))
+
+    num_envs = values["train.envs"]
+    shortest, longest = _FEWEST_STEPS_PER_ENV
+    n_steps = max(rollout // num_envs, min(max(_power_of_two_up_to(wanted_rollout / num_envs), shortest), longest))
+    rollout = max(rollout, n_steps * num_envs)
     values |= {
         "agent.algorithm": "ppo",
-        "agent.n_steps": max(1, rollout // values["train.envs"]),
-        "agent.batch_size": 256 if rollout >= _LONGEST_ROLLOUT // 2 else 64,
+        "agent.n_steps": n_steps,
+        "agent.batch_size": max(256, rollout // _MAX_MINIBATCHES) if rollout >= _LONGEST_ROLLOUT // 2 else 64,
         "agent.n_epochs": 8,
         "agent.learning_rate": 1e-3,
         "agent.gamma": 0.99,
@@ -198,7 +205,8 @@ def _replaying(situation: Situation, fixed: Mapping[str, Any], updates_per_step:
     """Return the values that the recipes with a replay buffer share."""
     # With few updates for each step, larger rounds of both save the calls between them.
     is_sparing = updates_per_step < 1
-    values = _shared(situation, fixed, wanted_envs=8 if is_sparing else 2)
+    wanted_envs = max(8 if is_sparing else 2, situation.batch_copies(updates_per_step))
+    values = _shared(situation, fixed, wanted_envs=wanted_envs)
     steps_per_round = _UPDATES_PER_ROUND / min(updates_per_step, 1)
     train_freq = max(1, round(steps_per_round / values["train.envs"]))
     return values | {

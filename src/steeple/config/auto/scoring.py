@@ -63,7 +63,7 @@ def with_scoring(recipe: Recipe, situation: Situation, own: Settings, code: User
         curve_episodes = int(_clamp(_CURVE_SHARE * interval / episode_seconds, _CURVE_EPISODES))
         if curve_episodes * episode_seconds > _COSTLY_POINT_SHARE * situation.seconds:
             curve_episodes = _COSTLY_CURVE_EPISODES
-        curve_episodes = min(round_up(curve_episodes, evaluators), episodes)
+        curve_episodes = min(round_up(max(curve_episodes, situation.scored_copies), evaluators), episodes)
         values["evaluate.curve_episodes"] = curve_episodes
 
     if "every" not in written:

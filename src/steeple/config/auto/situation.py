@@ -36,6 +36,16 @@ _MIN_WAITING_SECONDS = 5e-4
 """Explorers cost a message for each rollout and a process each, which a shorter wait does not pay for."""
 _MAX_EXPLORERS = 8
 
+_ACTING_SECONDS_PER_CALL = 5e-5
+"""About what acting and keeping the rollout add to each step of a batch, whatever its size."""
+_CALL_SHARE = 0.1
+"""A batched simulator gets so many copies that the fixed cost of a call adds only this share to all other work."""
+_MAX_COPIES = 4096
+_MIN_CALLS = 1600
+_MIN_EPISODES_PER_COPY = 10
+"""A batch is kept small enough for a training to have 100 short rollouts, and so many episodes in each copy."""
+_MAX_SCORED_COPIES = 20
+
 _MATRIX_SIDE = 128
 _NUM_TIMED_PRODUCTS = 20
 _PRODUCTS_PER_UPDATE = 20
@@ -70,6 +80,10 @@ class Situation:
 
     step_seconds: float = 0.0
     """The wall-clock time of one step of one environment."""
+    call_seconds: float = 0.0
+    """For a batched simulator, what a step of the whole batch costs beside that. Otherwise 0."""
+    wave_size: int = 0
+    """How many episodes it always scores together, or 0 if that number is free."""
     build_seconds: float = 0.0
     update_seconds: float = 1e-3
     explorers: int = 0
@@ -96,6 +110,8 @@ class Situation:
             needs_memory=profile.needs_memory,
             random_returns=profile.random_returns,
             step_seconds=profile.step_seconds,
+            call_seconds=profile.call_seconds + _ACTING_SECONDS_PER_CALL if profile.call_seconds else 0.0,
+            wave_size=profile.wave_size,
             build_seconds=profile.build_seconds,
             update_seconds=_measure_update_seconds(),
             explorers=_count_explorers(profile),
@@ -119,19 +135,45 @@ class Situation:
     @property
     def on_policy_seconds(self) -> float:
         """About the time that PPO takes for each step, with its learning."""
+        return self.seconds_per_step(None)
+
+    def batch_copies(self, updates_per_step: float | None) -> int:
+        """Return how many copies a batched simulator should have, with so many updates or, with None, with PPO.
+
+        It is a power of two, and 1 for an ordinary environment.
+        """
+        if not self.call_seconds:
+            return 1
+        seconds_per_copy = self.step_seconds + self._learning_seconds(updates_per_step)
+        break_even = self.call_seconds / seconds_per_copy
+        calls = max(_MIN_CALLS, _MIN_EPISODES_PER_COPY * self.horizon)
+        in_time = ((self.seconds or math.inf) / calls - self.call_seconds) / seconds_per_copy
+        in_steps = (self.steps or math.inf) / calls
+        copies = min(break_even / _CALL_SHARE, max(in_time, break_even), in_steps, _MAX_COPIES)
+        return int(2 ** round(math.log2(max(copies, 1))))
+
+    def _learning_seconds(self, updates_per_step: float | None) -> float:
+        """Return about what learning adds to each step."""
+        if updates_per_step is not None:
+            return updates_per_step * self.update_seconds
         pixel_seconds = _CNN_SECONDS_PER_PIXEL if self.uses_cnn else _FLAT_SECONDS_PER_PIXEL
-        return self.collecting_seconds + _LEARNING_SECONDS_PER_STEP + pixel_seconds * self.num_pixels
+        return _LEARNING_SECONDS_PER_STEP + pixel_seconds * self.num_pixels
 
     def seconds_per_step(self, updates_per_step: float | None) -> float:
         """Return about the time that training takes for each step, with so many updates or, with None, with PPO."""
-        if updates_per_step is None:
-            return self.on_policy_seconds
-        return self.collecting_seconds + updates_per_step * self.update_seconds
+        share_of_call = self.call_seconds / self.batch_copies(updates_per_step)
+        return self.collecting_seconds + share_of_call + self._learning_seconds(updates_per_step)
+
+    @property
+    def scored_copies(self) -> int:
+        """How many episodes a batched simulator plays together for about the cost of its calls. Otherwise 1."""
+        copies = self.call_seconds / (self.step_seconds + _ACTING_SECONDS_PER_STEP)
+        return self.wave_size or min(max(round(copies), 1), _MAX_SCORED_COPIES)
 
     @property
     def episode_seconds(self) -> float:
         """About the time that scoring one of a good policy's episodes takes."""
-        return self.horizon * (self.step_seconds + _ACTING_SECONDS_PER_STEP)
+        return self.horizon * (self.step_seconds + _ACTING_SECONDS_PER_STEP + self.call_seconds / self.scored_copies)
 
     @property
     def affordable_steps(self) -> int:
@@ -144,9 +186,10 @@ class Situation:
         if not self.action_kind:
             return ["The environment could not be tried beforehand, so nothing was known of it."]
 
-        sentences = [
-            f"A step takes {self.step_seconds * 1000:.2g} ms, and an episode up to about {self.horizon:,} steps."
-        ]
+        copies = self.batch_copies(None)
+        step = f"A step of {copies:,} copies in one batch" if self.call_seconds else "A step"
+        milliseconds = 1000 * (self.call_seconds + copies * self.step_seconds)
+        sentences = [f"{step} takes {milliseconds:.2g} ms, and an episode up to about {self.horizon:,} steps."]
         if self.seconds and not self.steps:
             time_given = format_duration(self.seconds)
             sentences.append(

@@ -27,6 +27,11 @@ def training_warnings(settings: Settings, written: Mapping[str, Any], *, has_len
 
     `has_length` is False if `agent: auto` decides how long to train, so that `train.steps` means nothing.
     """
+    if settings.env.vector and settings.obstacle_to_batching:
+        yield (
+            f"With {settings.obstacle_to_batching}, each of the train.envs copies is a simulator of its own. That "
+            "gives up the speed of stepping them in one batch."
+        )
     if settings.agent.off_policy:
         yield from _off_policy_warnings(settings, written, has_length=has_length)
     elif settings.sb3 and not settings.sb3.has_regular_updates:  # It has no rollout length to judge.

@@ -44,13 +44,14 @@ def find_incompatibilities(settings: Settings, action: SpaceLeaf | None) -> Prob
         itertools.chain(
             _memory_problems(settings),
             _image_problems(settings),
+            _batch_problems(settings),
             _runtime_problems(settings),
             _goal_problems(settings),
             _schedule_problems(settings),
             find_sb3_incompatibilities(settings, action),
             _sde_problems(settings),
             _evaluation_problems(settings),
-            missing_extra_problems("atari", ("env", "atari")) if settings.env.atari else (),
+            missing_extra_problems("atari", ("env", "atari")) if settings.env.atari and not settings.env.vector else (),
             _action_problems(settings, action) if action else (),
         )
     )
@@ -126,6 +127,12 @@ def _image_problems(settings: Settings) -> Iterator[PathAndProblem]:
     if settings.policy.thumbnail and settings.policy.cnn:
         cause = "is for images that are flattened, and these are read by a CNN."
         yield ("policy", "thumbnail"), Problem(cause, kind="conflicting_settings", advice="Remove it, or policy.cnn.")
+
+
+def _batch_problems(settings: Settings) -> Iterator[PathAndProblem]:
+    if settings.steps_as_batch and settings.env.reseed:
+        cause = "cannot be true for a batched simulator, which takes seeds only for all its copies together."
+        yield ("env", "reseed"), Problem(cause, kind="conflicting_settings", advice="Remove it.")
 
 
 def _runtime_problems(settings: Settings) -> Iterator[PathAndProblem]:

@@ -54,7 +54,8 @@ def detect_env_traits(settings: Settings, search: SearchTemplate, code: UserCode
     if settings.runtime.evaluator_count > 1 and not can_share_episodes(settings, code):
         document.report(
             ("runtime", "evaluators"),
-            "must be 1, since the episodes do not follow from their seeds alone, or the objective is a function.",
+            "must be 1 for a batched simulator, for episodes that do not follow from their seeds alone, and for an "
+            "objective that is a function.",
             kind="episodes_cannot_be_shared",
             advice="Remove it.",
         )
@@ -65,7 +66,7 @@ def detect_env_traits(settings: Settings, search: SearchTemplate, code: UserCode
 
 def can_share_episodes(settings: Settings, code: UserCode) -> bool:
     """Return whether several processes can each play some of the episodes that a policy is scored on."""
-    if settings.env.cases or settings.has_custom_scoring:
+    if settings.env.cases or settings.has_custom_scoring or settings.env.vector:
         return False
     scoring = settings.env_config(code, scoring=True)
     return all(traits_of(variant).episode_order == "seed" for variant in (scoring, *scoring.other_variants))

@@ -108,14 +108,15 @@ class CodeInspector:
             raise InputError(cause, kind="import_hung_or_died") from None
         return result
 
-    def read_env_signature(self, reference: str) -> ConstructorSignature:
+    def read_env_signature(self, reference: str, vector: bool | None = None) -> ConstructorSignature:
         """Import an environment, or a file of hooks, and return the arguments that it takes.
 
-        Hooks are the functions that build the environment in a project for AgentForge, another tuning tool.
+        Hooks are the functions that build the environment in a project for AgentForge, another tuning tool. `vector` is
+        the setting `env.vector`.
         """
         if reference.startswith(HOOKS_PREFIX):
             return self.call_in_child(read_hooks_signature, reference)
-        signature = self.call_in_child(partial(read_signature, is_wrapper=False), reference)
+        signature = self.call_in_child(partial(read_signature, is_wrapper=False, vector=vector), reference)
         self.can_render |= signature.can_render
         return signature
 

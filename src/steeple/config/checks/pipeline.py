@@ -10,6 +10,7 @@ A *scenario* names other conditions to score a policy in, and the *nominal* envi
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from steeple.common.suggestions import suggest_name
@@ -21,9 +22,15 @@ from steeple.config.checks.compatibility import (
 )
 from steeple.config.checks.env_traits import detect_env_traits
 from steeple.config.checks.inspector import CodeInspector
-from steeple.config.checks.references import ENV_ARGS_PATH, PINNED_ARGS_PATH, check_other_references, read_signatures
+from steeple.config.checks.references import (
+    ENV_ARGS_PATH,
+    PINNED_ARGS_PATH,
+    VECTOR_PATH,
+    check_other_references,
+    read_signatures,
+)
 from steeple.config.checks.unused_settings import report_unused_settings
-from steeple.config.document import Document, KeyPath, PathAndProblem, get_at, is_within, problem_from_error
+from steeple.config.document import Document, KeyPath, PathAndProblem, get_at, is_within, problem_from_error, set_at
 from steeple.config.parse.arguments import convert_arguments, unknown_argument_problem
 from steeple.config.parse.branches import ALGORITHM_PATH, branch_by_algorithm, take_branches
 from steeple.config.parse.markers import SearchTemplate, SignaturesByPath, mark_built_in_space, take_markers
@@ -31,6 +38,7 @@ from steeple.config.parse.validation import validate_settings
 from steeple.config.sections.evaluate import matches_searched_name
 from steeple.config.sections.scenarios import NOMINAL
 from steeple.config.sections.settings import Settings
+from steeple.envs.build import makes_simulator
 from steeple.envs.faults import CANNOT_DRAW
 from steeple.envs.user_code.hooks import VIDEO_HOOK, has_video_hook
 from steeple.envs.user_code.signature import ConstructorSignature
@@ -38,6 +46,7 @@ from steeple.errors import InputError, Problem
 from steeple.policy.file import SB3_PREFIX, sb3_model_paths
 from steeple.spaces.layout import EnvSpaces, SpaceLeaf
 
+_ENV_ID_PATH = ("env", "id")
 _REFUSED_KEYWORD = re.compile(r"(?P<reason>unexpected|multiple values for) (?:keyword )?argument '(?P<name>\w+)'")
 """Matches Python's own `TypeError` for a call with a wrong keyword, which has no field for the argument's name."""
 
@@ -67,6 +76,8 @@ def run_checks(
     assert settings
 
     # The second round runs the environment.
+    if settings.env.vector is None and signatures[ENV_ARGS_PATH].is_batched:
+        settings = _with_vector_detected(settings, search, document, inspector)
     inspector.used_elsewhere.update(detect_env_traits(settings, search, inspector.code, document))
     spaces = _smoke_test_nominal(settings, document, inspector, signatures)
     if spaces:
@@ -105,6 +116,22 @@ def _read_search_and_signatures(
     for path, signature in signatures.items():
         convert_arguments(document, get_at(search.template, path), path, signature)
     return search, signatures
+
+
+def _with_vector_detected(
+    settings: Settings, search: SearchTemplate, document: Document, inspector: CodeInspector
+) -> Settings:
+    """Set `env.vector`, in the search's template and in the settings, if the environment is a batched simulator."""
+    if any(dimension.path == _ENV_ID_PATH for dimension in search.space):
+        advice = "If all the options are batched simulators, set env.vector: true."
+        document.warn(_ENV_ID_PATH, f"is searched, so each copy of a simulator is stepped by itself. {advice}")
+        return settings
+
+    config = replace(settings.env_config(inspector.code), other_variants=(), wrappers=())
+    if not inspector.call_in_child(makes_simulator, settings.env.id, config):
+        return settings
+    set_at(search.template, VECTOR_PATH, True)
+    return validate_settings(search.fill()) or settings
 
 
 def _check_files_and_extras(settings: Settings, folder: Path, document: Document) -> None:
@@ -190,7 +217,7 @@ def _blame_construction_error(error: InputError, document: Document, signatures:
             owner = "wrapper" if is_within(args_path, ("env", "wrappers")) else "environment"
             problem = Problem(f"is set by the {owner} itself.", kind="argument_set_twice", advice="Remove this line.")
             return (*args_path, name), problem
-    return ("env", "id"), problem_from_error(error)
+    return _ENV_ID_PATH, problem_from_error(error)
 
 
 def _smoke_test_scenarios(

@@ -26,6 +26,7 @@ from steeple.policy.file import SB3_PREFIX
 ENV_ARGS_PATH = ("env", "args")
 PINNED_ARGS_PATH = ("evaluate", "env_args")
 """Where the user fixes arguments of the environment for scoring, whatever values training has used."""
+VECTOR_PATH = ("env", "vector")
 
 
 def read_signatures(document: Document, inspector: CodeInspector) -> SignaturesByPath:
@@ -48,7 +49,9 @@ def read_signatures(document: Document, inspector: CodeInspector) -> SignaturesB
                     signatures.setdefault(args_path, signature)
 
     scenario_args = [("scenarios", name, "env_args") for name, _ in child_items(document.data.get("scenarios"))]
-    check_constructor(("env", "id"), inspector.read_env_signature, [ENV_ARGS_PATH, PINNED_ARGS_PATH, *scenario_args])
+    vector = get_at(document.data, VECTOR_PATH)
+    read_env = partial(inspector.read_env_signature, vector=vector if isinstance(vector, bool) else None)
+    check_constructor(("env", "id"), read_env, [ENV_ARGS_PATH, PINNED_ARGS_PATH, *scenario_args])
 
     wrappers = get_at(document.data, ("env", "wrappers"))
     if isinstance(wrappers, list):

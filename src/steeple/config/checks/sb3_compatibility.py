@@ -47,6 +47,7 @@ _SETTINGS_LEFT_TO_HOOKS = {
         "reset_options",
         "isolate",
         "cases",
+        "vector",
     ),
     "evaluate": ("episodes", "curve_episodes", "actions", "objective", "objective_args", "max_episode_steps"),
 }

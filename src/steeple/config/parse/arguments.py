@@ -10,6 +10,7 @@ from typing import Any
 from steeple.common.fields import as_bool, as_integer, as_number, is_number, parse_number, refuse_thousands_point
 from steeple.common.suggestions import nearest_name, suggest_name
 from steeple.config.document import Document, KeyPath, child_items, get_at
+from steeple.envs.simulators.recognition import NUM_ENVS
 from steeple.envs.user_code.signature import ConstructorArgument, ConstructorSignature
 from steeple.envs.user_code.variables import variable_names_in
 from steeple.errors import InputError, Problem
@@ -29,6 +30,8 @@ def check_argument_names(
         return
 
     for name in args.keys() - signature.arguments.keys():
+        if name == NUM_ENVS and signature.is_batched:  # Building it will tell whether that is the user's to give.
+            continue
         if not signature.accepts_any_keyword:
             document.add_problem((*path, name), unknown_argument_problem(name, signature))
             continue

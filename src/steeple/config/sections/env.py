@@ -10,7 +10,7 @@ from steeple.common.suggestions import suggest_name
 from steeple.envs.user_code.hooks import HOOKS_PREFIX
 from steeple.errors import InputError
 
-TASK_KEYS = ("id", "args", "reset_options", "max_episode_steps", "wrappers")
+TASK_KEYS = ("id", "vector", "args", "reset_options", "max_episode_steps", "wrappers")
 """The keys of `env` that define the task, since they can change an episode's rewards or how it ends."""
 
 _Cases = int | Literal[False] | None
@@ -57,7 +57,11 @@ class EnvSettings(Section):
     }
 
     id: str
-    """A Gymnasium id, `module:id`, `module:Class` or `file.py:Class`. A function can stand for a class."""
+    """A Gymnasium id, `module:id`, `module:Class` or `file.py:Class`. A function can stand for a class. EnvPool's
+    and gymnax's ids are written `envpool:ID` and `gymnax:ID`."""
+    vector: Flag | None = None
+    """Step all copies in one call of a batched simulator. For a registered id, true takes its vector entry point. By
+    default, true for a batched simulator's class, and for a function that takes `num_envs`."""
     args: dict[str, Any] = {}
     """The arguments of the environment's constructor."""
     reset_options: dict[str, Any] = {}
@@ -88,7 +92,8 @@ class EnvSettings(Section):
     """For an environment that takes its next case, such as a recorded day, from a list at each reset, whatever the
     seed: the list's length. False if it has none. By default, found by trying it."""
     reseed: Flag | None = None
-    """Give every training episode a seed, which exact resumption needs. By default true, except for Atari."""
+    """Give every training episode a seed, which exact resumption needs. By default true, except for Atari and for
+    a batched simulator."""
 
     @property
     def uses_hooks(self) -> bool:

@@ -140,6 +140,22 @@ class Settings(Section):
         return self.runtime.replay == "sharded" and self.runtime.explorers > 0 and self.agent.off_policy
 
     @property
+    def obstacle_to_batching(self) -> str | None:
+        """The setting, if any, that needs a batched simulator's copies one by one in training."""
+        obstacles = {
+            "env.wrappers": self.env.wrappers,
+            "env.reset_options": self.env.reset_options,
+            "a scenario with `use: training`": any(scenario.use == "training" for scenario in self.scenarios.values()),
+            "an algorithm of SB3": self.sb3,
+        }
+        return next((name for name, is_present in obstacles.items() if is_present), None)
+
+    @property
+    def steps_as_batch(self) -> bool:
+        """Whether training steps all of a process's copies in one call of a batched simulator."""
+        return bool(self.env.vector) and not self.obstacle_to_batching
+
+    @property
     def has_custom_scoring(self) -> bool:
         """Whether the user's objective function or hooks give the score. They may return any further metrics."""
         return bool(self.evaluate.objective_function) or self.env.uses_hooks
@@ -265,6 +281,7 @@ class Settings(Section):
             isolate=env.isolate,
             cases=env.cases,
             validation_episodes=self.evaluate.episodes,
+            vector=env.vector,
         )
 
     def in_scenario(self, name: str) -> Self:
@@ -301,6 +318,8 @@ class Settings(Section):
         if "id" not in self.evaluate.env:  # The same environment keeps the arguments and options that are not given.
             task["args"] = self.env.args | task["args"]
             task["reset_options"] = self.env.reset_options | task["reset_options"]
+        elif self.evaluate.env["id"] != self.env.id:
+            task["vector"] = self.evaluate.env.get("vector")
         task["args"] = task["args"] | self.evaluate.env_args
         task["max_episode_steps"] = self.evaluate.max_episode_steps or task["max_episode_steps"]
         return EnvSettings(**task)

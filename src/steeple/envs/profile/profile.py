@@ -49,3 +49,8 @@ class EnvProfile:
 
     num_steps: int
     """How many steps of random play the profile rests on."""
+    call_seconds: float = 0.0
+    """For a batched simulator, the time of a step however few copies it has. Then `step_seconds` and `build_seconds`
+    are what each copy adds. It is 0 for an ordinary environment."""
+    wave_size: int = 0
+    """How many episodes a batched simulator always scores together, or 0 if that number is free."""

@@ -14,10 +14,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from steeple.envs.action_masks import read_action_mask
-from steeple.envs.build import wrappers_of
+from steeple.envs.batch import EnvBatch
+from steeple.envs.build import simulator_of, wrappers_of
 from steeple.envs.config import EnvConfig, EnvTraits
-from steeple.envs.env_list import EnvList
-from steeple.envs.faults import EnvContractError, describe_lost_process, summarize_error
+from steeple.envs.faults import EnvContractError, blame_user_code, describe_lost_process, summarize_error
 from steeple.envs.single_env import SingleEnv
 from steeple.envs.traits.episode_order import add_episode_order
 from steeple.envs.traits.shared_state import Interference, detect_interference, play_each_alone
@@ -233,7 +233,7 @@ def _time_import(config: EnvConfig) -> float:
 
 
 def _run_with_heartbeats(experiment: Callable[..., T], *args: Any) -> T:
-    with sending_heartbeats(EnvList.process_progress_marker, lambda: True):
+    with sending_heartbeats(EnvBatch.process_progress_marker, lambda: True):
         return experiment(*args)
 
 
@@ -242,6 +242,8 @@ def _first_look(config: EnvConfig) -> _FirstLook:
     with SingleEnv(config) as env:
         layers = (*wrappers_of(env.env), env.env.unwrapped)
         is_trusted = all(type(layer).__module__.startswith(_TRUSTED_PACKAGES) for layer in layers)
+        simulator = simulator_of(env.env)
+        is_trusted &= simulator is None or simulator.is_trusted
         action = env.batch.spaces.action
         has_masks = action.kind != "Box" and _gives_masks(env)
     return _FirstLook(has_masks, action.is_categorical, is_trusted, seconds=time.monotonic() - started_at)
@@ -250,7 +252,15 @@ def _first_look(config: EnvConfig) -> _FirstLook:
 def _gives_masks(env: SingleEnv) -> bool:
     """Return whether an action mask comes with a reset, or with one of the first few steps."""
     env.reset(seed=0)
-    while read_action_mask(env.env, env.observation, env.info) is None:
+    while _find_mask(env) is None:
         if env.num_steps == _STEPS_TO_FIND_A_MASK or env.step(env.random_action()).is_done:
             return False
     return True
+
+
+def _find_mask(env: SingleEnv) -> Any:
+    simulator = simulator_of(env.env)
+    if simulator is None:
+        return read_action_mask(env.env, env.observation, env.info)
+    with blame_user_code(f"Reading the action masks of {env.batch.name}"):
+        return simulator.action_masks()

@@ -22,6 +22,8 @@ from steeple.common.extras import describe_missing_extra
 from steeple.common.formatting import join_words
 from steeple.common.suggestions import nearest_name, suggest_name
 from steeple.envs.config import UserCode
+from steeple.envs.simulators.recognition import is_simulator_class, is_wrapper_class
+from steeple.envs.simulators.registries import LIBRARIES, locate_in_library
 from steeple.envs.user_code.importing import (
     explaining_import_errors,
     find_module_file,
@@ -44,6 +46,8 @@ def locate_env(reference: str, code: UserCode) -> EnvSpec | Creator:
         return cast(EnvSpec | Creator, _unpickle_object(reference, code))
 
     location, name = _split_reference(reference)
+    if location in LIBRARIES:
+        return locate_in_library(location, name)
     if location:
         return _locate_env_in_module(location, name, code)
     spec = _find_spec(name)
@@ -53,12 +57,14 @@ def locate_env(reference: str, code: UserCode) -> EnvSpec | Creator:
 
 
 def name_only_env_in_file(file: str, code: UserCode) -> str:
-    """Return the reference to the one environment class that a Python file defines."""
+    """Return the reference to the one environment class that a Python file defines, or else to its one simulator."""
     _enter_folder(code.folder)
     module = import_location(file, code)
-    names = [name for name in _subclass_names(module, gym.Env) if name in _names_defined_in(module)]
+    names = [name for name in _env_class_names(module) if name in _names_defined_in(module)]
     classes = {name: getattr(module, name) for name in names if not name.startswith("_")}
-    references = [f"{file}:{name}" for name, found in classes.items() if not issubclass(found, gym.Wrapper)]
+    classes = {name: found for name, found in classes.items() if not is_wrapper_class(found)}
+    ordinary = [name for name, found in classes.items() if issubclass(found, gym.Env)]
+    references = [f"{file}:{name}" for name in ordinary or classes]
     if len(references) == 1:
         return references[0]
     if references:
@@ -189,7 +195,7 @@ def _locate_env_in_module(location: str, name: str, code: UserCode) -> EnvSpec |
     if spec:
         return spec
 
-    candidates = sorted([*_subclass_names(module, gym.Env), *(set(gym.registry) - ids_before)])
+    candidates = sorted([*_env_class_names(module), *(set(gym.registry) - ids_before)])
     if candidates:
         advice = suggest_name(name, candidates)
     else:
@@ -258,6 +264,12 @@ def _find_callable(module: ModuleType, name: str) -> Creator | None:
     with explaining_import_errors(name):  # A module's `__getattr__` may import it only now.
         member = getattr(module, name, None)
     return member if callable(member) else None
+
+
+def _env_class_names(module: ModuleType) -> list[str]:
+    """Return the names of a module's environments and batched simulators."""
+    classes = {name: member for name, member in vars(module).items() if isinstance(member, type)}
+    return [name for name, member in classes.items() if issubclass(member, gym.Env) or is_simulator_class(member)]
 
 
 def _subclass_names(module: ModuleType, base: type) -> list[str]:

@@ -11,6 +11,7 @@ import re
 import types
 import typing
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -19,8 +20,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from steeple.credentials.redaction import redact_data
 from steeple.envs.config import UserCode
+from steeple.envs.simulators.recognition import NUM_ENVS, as_batched, is_atari_creator, is_jax_class
 from steeple.envs.user_code.locate import Creator, creator_of, locate_env, locate_wrapper
-from steeple.envs.user_code.packages import ATARI_PACKAGE
 
 ArgumentKind = Literal["int", "float", "bool", "str", "tuple"]
 _KIND_BY_TYPE: dict[Any, ArgumentKind] = {int: "int", float: "float", bool: "bool", str: "str", tuple: "tuple"}
@@ -65,6 +66,8 @@ class ConstructorSignature:
     """Whether the constructor may also take names that `arguments` does not list."""
     is_atari: bool = False
     """Whether the environment is an Atari game whose observations are pictures."""
+    is_batched: bool = False
+    """Whether it looks like a batched simulator, which steps many copies. Its `num_envs` is not among `arguments`."""
 
     @property
     def can_render(self) -> bool:
@@ -72,11 +75,23 @@ class ConstructorSignature:
         return self.accepts_any_keyword or "render_mode" in self.arguments
 
 
-def read_signature(reference: str, code: UserCode, *, is_wrapper: bool) -> ConstructorSignature:
-    """Import the environment or wrapper that text such as `file.py:Class` names, and return its signature."""
+def read_signature(
+    reference: str, code: UserCode, *, is_wrapper: bool, vector: bool | None = None
+) -> ConstructorSignature:
+    """Import the environment or wrapper that text such as `file.py:Class` names, and return its signature.
+
+    `vector` is the setting `env.vector`.
+    """
     spec_or_creator = locate_wrapper(reference, code) if is_wrapper else locate_env(reference, code)
-    creator = creator_of(spec_or_creator)
+    batched = None if is_wrapper else as_batched(spec_or_creator, vector)
+    creator = creator_of(batched or spec_or_creator)
     arguments, accepts_any_keyword = arguments_of(creator, is_wrapper=is_wrapper)
+    if batched:
+        arguments.pop(NUM_ENVS, None)
+    if batched and "max_episode_steps" in arguments:  # Steeple passes the time limit, if there is one.
+        arguments["max_episode_steps"] = replace(arguments["max_episode_steps"], is_required=False)
+    if batched and isinstance(creator, type) and is_jax_class(creator):
+        arguments, accepts_any_keyword = _with_jax_params(creator, arguments)
 
     if isinstance(spec_or_creator, EnvSpec):
         location, colon, _ = reference.rpartition(":")
@@ -90,9 +105,9 @@ def read_signature(reference: str, code: UserCode, *, is_wrapper: bool) -> Const
     for name, argument in arguments.items():
         arguments[name] = replace(_without_credential(name, argument), help=_find_help(name, docstrings))
 
-    is_game = str(getattr(creator, "__module__", "")).startswith(f"{ATARI_PACKAGE}.")
     observes_ram = arguments.get("obs_type", ConstructorArgument()).default == "ram"
-    return ConstructorSignature(reference, arguments, accepts_any_keyword, is_atari=is_game and not observes_ram)
+    is_atari = is_atari_creator(creator) and not observes_ram
+    return ConstructorSignature(reference, arguments, accepts_any_keyword, is_atari, is_batched=batched is not None)
 
 
 def arguments_of(creator: Creator, *, is_wrapper: bool = False) -> tuple[dict[str, ConstructorArgument], bool]:
@@ -119,6 +134,24 @@ def arguments_of(creator: Creator, *, is_wrapper: bool = False) -> tuple[dict[st
         if not has_kwargs:
             # A subclass may have taken names out of **kwargs before it passed the rest on.
             return arguments, is_inherited
+    return arguments, True
+
+
+def _with_jax_params(
+    env_class: type, arguments: dict[str, ConstructorArgument]
+) -> tuple[dict[str, ConstructorArgument], bool]:
+    """Add the parameters of an environment in gymnax's form to its arguments, and say whether it may have others.
+
+    Only an instance knows them, so they stay unknown if there cannot be one without arguments.
+    """
+    from steeple.envs.simulators.jax_env import TIME_LIMIT_PARAM, param_values
+
+    with suppress(Exception):
+        defaults = param_values(getattr(env_class(), "default_params", None))
+        defaults.pop(TIME_LIMIT_PARAM, None)  # That is `env.max_episode_steps`.
+        params = {name: _with_default(ConstructorArgument(), default) for name, default in defaults.items()}
+        drawing = {"render_mode": ConstructorArgument()} if hasattr(env_class, "render") else {}
+        return params | drawing | arguments, False
     return arguments, True
 
 

@@ -30,6 +30,7 @@ class Chooser(ABC):
 
     acts_on_bare_env = False
     """Whether it takes the bare environment's observations and gives its actions, and not those of the wrapped one."""
+    reads_observations = True
     policy: Actor | None = None
     """The policy that it asks, if it has one."""
 
@@ -48,6 +49,8 @@ class Chooser(ABC):
 class RandomChooser(Chooser):
     """Draws each action uniformly from the legal ones. Each episode has a generator that follows from its seed."""
 
+    reads_observations = False
+
     def __init__(self, actions: ActionDomain) -> None:
         self._actions = actions
         self.begin(0)
@@ -63,6 +66,8 @@ class RandomChooser(Chooser):
 
 class ConstantChooser(Chooser):
     """Always takes one action or, where the mask forbids that, the nearest legal one. `point` is that action, flat."""
+
+    reads_observations = False
 
     def __init__(self, actions: ActionDomain, point: Array) -> None:
         self._actions = actions
@@ -83,7 +88,8 @@ class RuleChooser(Chooser):
         self._reference = reference
         self._rule = load_rule(reference, code)
         self._takes_mask = MASK_PARAMETER in inspect.signature(self._rule).parameters
-        self._was_clipped = False
+        self._warnings: set[str] = set()
+        """Copies of the chooser share this set."""
         self._codec: ActionCodec | None = None
         with suppress(InputError):  # An action of any other space, such as a `Dict`, goes to the environment as it is.
             self._codec = ActionCodec(action_leaf(space), scale=False)
@@ -110,9 +116,7 @@ class RuleChooser(Chooser):
 
     def warnings(self) -> list[str]:
         """Say so if an action had to be clipped."""
-        if not self._was_clipped:
-            return []
-        return [f"The rule {self._reference} gave actions beyond their bounds. They were clipped, as a policy's are."]
+        return list(self._warnings)
 
     def _clip(self, action: Any, codec: ActionCodec) -> Any:
         """Bring a continuous action within its bounds. Anything else is returned as it is, to be checked."""
@@ -127,5 +131,7 @@ class RuleChooser(Chooser):
 
         clipped = np.clip(values.ravel(), *self._bounds).reshape(values.shape)
         if (clipped != values).any() and not np.allclose(clipped, values):  # A float32 bound may be rounded.
-            self._was_clipped = True
+            self._warnings.add(
+                f"The rule {self._reference} gave actions beyond their bounds. They were clipped, as a policy's are."
+            )
         return clipped

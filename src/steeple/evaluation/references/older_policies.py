@@ -63,7 +63,7 @@ def load_older_policy(saved: SavedPolicy, env: EnvSettings, envs: EnvBatch, bare
         return PolicyChooser(_fit(saved.include_stored_wrappers(policy, about), bare), acts_on_bare_env=True)
 
     try:
-        return PolicyChooser(_fit(policy, envs.envs[0]), acts_on_bare_env=False)
+        return PolicyChooser(_fit(policy, envs), acts_on_bare_env=False)
     except InputError:
         if trained_env or not (env.wrappers or env.atari):
             raise

@@ -7,6 +7,7 @@ bare environment shows a rule its observations, and steps it with the rule's act
 An environment may live in a process of its own, so the functions that reach inside it are called there.
 """
 
+import copy
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,11 +16,12 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from steeple.envs.batch import BatchStep
+from steeple.envs.batch import BatchStep, EnvBatch
 from steeple.envs.build import Env, layers_of
 from steeple.envs.env_list import EnvList
 from steeple.envs.isolation.process import call_in_env_process, is_isolated
 from steeple.envs.isolation.proxy import ByReference
+from steeple.envs.simulators.simulator_batch import SimulatorBatch
 from steeple.envs.wrappers.bare_env_tap import BareEnvTap, OriginalMethods
 from steeple.errors import EnvFault, InputError
 from steeple.evaluation.references.action_domain import ActionDomain
@@ -43,8 +45,10 @@ class BareSpaces(NamedTuple):
     """Whether any of the experiment's wrappers lie around it."""
 
 
-def read_bare_spaces(envs: EnvList) -> BareSpaces:
+def read_bare_spaces(envs: EnvBatch) -> BareSpaces:
     """Return the spaces of the environment inside the wrappers."""
+    if envs.plays_in_waves:
+        return BareSpaces(envs.observation_space, envs.action_space, has_wrappers=False)
     return call_in_env_process(envs.envs[0], _bare_spaces)
 
 
@@ -70,6 +74,35 @@ class DirectPlayer:
     @property
     def _mask(self) -> Array | None:
         return None if self._envs.masks is None else self._envs.masks[0]
+
+
+class WavePlayer:
+    """Plays a batched simulator. Each of its copies gets a copy of the chooser, which is asked only while it plays."""
+
+    def __init__(self, chooser: Chooser, envs: SimulatorBatch) -> None:
+        self._choosers = [copy.copy(chooser) for _ in range(envs.num_envs)]
+        self._envs = envs
+        self._is_playing = np.zeros(envs.num_envs, bool)
+
+    def begin(self, env_index: int, seed: int, frame: Array) -> None:
+        """Start an episode."""
+        self._choosers[env_index].begin(seed)
+        self._is_playing[env_index] = True
+
+    def act(self) -> Array:
+        """Return the choosers' actions."""
+        envs = self._envs
+        actions = envs.some_legal_actions()
+        for index in np.flatnonzero(self._is_playing).tolist():
+            chooser = self._choosers[index]
+            observation, info = envs.latest_result(index) if chooser.reads_observations else (None, None)
+            mask = None if envs.masks is None else envs.masks[index]
+            actions[index] = chooser.choose(observation, mask, info)
+        return actions
+
+    def observe(self, step: BatchStep) -> None:
+        """Note the episodes that have ended."""
+        self._is_playing &= ~(step.terminated | step.truncated)
 
 
 class TappingPlayer(DirectPlayer):

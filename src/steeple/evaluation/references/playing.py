@@ -11,25 +11,34 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from steeple.config.sections.evaluate import CONSTANT_REFERENCE, RANDOM_REFERENCE
 from steeple.config.sections.settings import Settings
+from steeple.envs.batch import EnvBatch
 from steeple.envs.config import UserCode
 from steeple.envs.env_list import EnvList
+from steeple.envs.simulators.simulator_batch import SimulatorBatch
 from steeple.envs.user_code.objective import UserObjective
 from steeple.envs.wrappers.original_return import ORIGINAL_RETURN
 from steeple.errors import EnvFault, InputError
 from steeple.evaluation.references.action_domain import ActionDomain
 from steeple.evaluation.references.choosers import Chooser, ConstantChooser, RandomChooser, RuleChooser
 from steeple.evaluation.references.constant_search import RankKey, SearchBudget, SearchStopped, search_best_constant
-from steeple.evaluation.references.players import ChooserPolicy, DirectPlayer, TappingPlayer, read_bare_spaces
+from steeple.evaluation.references.players import (
+    ChooserPolicy,
+    DirectPlayer,
+    TappingPlayer,
+    WavePlayer,
+    read_bare_spaces,
+)
 from steeple.processes.child_main import send_to_parent, sending_heartbeats
 from steeple.spaces.conversion import observation_leaves
 from steeple.spaces.layout import Array
 from steeple.spaces.observations import ObservationEncoder
+from steeple.training.episodes.players import Player
 from steeple.training.episodes.results import EPISODE_CAP, Episode, Evaluation
-from steeple.training.episodes.runner import run_one_episode
+from steeple.training.episodes.runner import run_wave, split_into_waves
 from steeple.training.episodes.scorers import EpisodeScorer
 from steeple.training.run_warnings import collect_warnings
 from steeple.training.seeds import EpisodeSeeds, SeedStream
@@ -112,7 +121,7 @@ def _open_session(task: ReferenceTask) -> Iterator["_Session"]:
     session: _Session | None = None
 
     def progress_marker() -> Any:
-        return EnvList.process_progress_marker(), session and session.num_decisions
+        return EnvBatch.process_progress_marker(), session and session.num_decisions
 
     # The environment's own warnings are dropped, since the training has given them.
     with collect_warnings([]), sending_heartbeats(progress_marker, lambda: None):
@@ -133,7 +142,7 @@ class _Session:
         # This may build an environment, which some simulators allow only while no other is open.
         self._is_objective_wrapped = bool(task.source) and _objective_changes_spaces(task.settings, task.code)
         self._scorer = EpisodeScorer(task.settings, task.code, seed=0, training_spaces=None)
-        self._envs = cast(EnvList, self._scorer.envs)
+        self._envs = self._scorer.envs
         self._envs.time_limit = self._envs.time_limit or task.max_length
         self._bare = read_bare_spaces(self._envs) if task.source else None
 
@@ -155,19 +164,20 @@ class _Session:
         episodes: list[Episode] = []
         started_at = time.monotonic()
         limit = None
-        for seed in seeds:
-            limit = self._limit_reached(episodes, started_at)
+        for wave in split_into_waves(self._envs, seeds):
+            limit = self._limit_reached(episodes, started_at, num_next=len(wave))
             if limit:
                 break
-            episodes.append(run_one_episode(player, self._envs, seed))
-            send_to_parent(episodes[-1])
+            for episode in run_wave(player, self._envs, wave):
+                episodes.append(episode)
+                send_to_parent(episode)
         return PlayEnding(limit, [*chooser.warnings(), *self._warn_of_hidden_actions(player, episodes)])
 
     def try_briefly(self) -> None:
         """Play the first steps of the task's first episode."""
         seed, *_ = self._envs.plan_episodes(self._task.seeds)
         self._envs.time_limit = _TRIAL_STEPS
-        run_one_episode(self._create_player(self._create_chooser()), self._envs, seed)
+        run_wave(self._create_player(self._create_chooser()), self._envs, [seed])
 
     @property
     def _needs_episodes(self) -> bool:
@@ -201,16 +211,21 @@ class _Session:
             )
         return chooser
 
-    def _create_player(self, chooser: Chooser) -> DirectPlayer:
+    def _create_player(self, chooser: Chooser) -> Player:
+        if isinstance(self._envs, SimulatorBatch):
+            return WavePlayer(chooser, self._envs)
+        assert isinstance(self._envs, EnvList)
         if chooser.acts_on_bare_env and self._bare and self._bare.has_wrappers:
             return TappingPlayer(chooser, self._envs, self._bare)
         return DirectPlayer(chooser, self._envs)
 
-    def _limit_reached(self, episodes: Sequence[Episode], started_at: float) -> Literal["time", "steps"] | None:
-        """Return what forbids a further episode after these, if anything does."""
+    def _limit_reached(
+        self, episodes: Sequence[Episode], started_at: float, num_next: int
+    ) -> Literal["time", "steps"] | None:
+        """Return what forbids `num_next` further episodes after these, if anything does."""
         if len(episodes) >= _MIN_EPISODES_IN_TIME:
             now = time.monotonic()
-            if now + (now - started_at) / len(episodes) > self._task.deadline:
+            if now + num_next * (now - started_at) / len(episodes) > self._task.deadline:
                 return "time"
         has_spent_steps = sum(episode.length for episode in episodes) >= self._task.max_steps
         return "steps" if has_spent_steps and len(episodes) >= _MIN_EPISODES_IN_STEPS else None
@@ -221,7 +236,7 @@ class _Session:
         def count_decision() -> None:
             self.num_decisions += 1
 
-        env = self._bare if chooser.acts_on_bare_env and self._bare else self._envs.envs[0]
+        env = self._bare if chooser.acts_on_bare_env and self._bare else self._envs
         encoder = ObservationEncoder(observation_leaves(env.observation_space)[0], exact=True)
         chooser.begin(seeds[0])
         policy = chooser.policy or ChooserPolicy(chooser, encoder, env.action_space, count_decision)
@@ -243,13 +258,13 @@ class _Session:
 
         def evaluate(point: Array, seeds: list[int]) -> Evaluation:
             chooser = ConstantChooser(actions, point)
-            episodes = []
-            for seed in self._envs.plan_episodes(seeds) if self._needs_episodes else ():
-                key = (point.tobytes(), seed)
-                if key not in played:
+            episodes: list[Episode] = []
+            for wave in split_into_waves(self._envs, self._envs.plan_episodes(seeds)) if self._needs_episodes else ():
+                keys = [(point.tobytes(), seed) for seed in wave]
+                if keys[-1] not in played:
                     stop_if_spent()
-                    played[key] = run_one_episode(DirectPlayer(chooser, self._envs), self._envs, seed)
-                episodes.append(played[key])
+                    played.update(zip(keys, run_wave(self._create_player(chooser), self._envs, wave), strict=True))
+                episodes += [played[key] for key in keys]
             extra = {}
             if self._has_objective:
                 stop_if_spent()
@@ -263,14 +278,15 @@ class _Session:
                 return _WORST_RANK
             return settings.goal.rank_key(evaluation.metrics)
 
-        is_costly = self._has_objective or self._envs.traits.episode_order == "cursor"
+        follows_cases = isinstance(self._envs, EnvList) and self._envs.traits.episode_order == "cursor"
+        is_costly = self._has_objective or follows_cases
         evaluations = _MAX_COSTLY_EVALUATIONS if is_costly else None
         budget = SearchBudget(task.search_episodes, settings.evaluate.episodes, evaluations)
         point = search_best_constant(actions, rank, budget, task.hint)
         send_to_parent(ChosenConstant(actions.to_action(point).tolist(), was_hurried))
         return point
 
-    def _warn_of_hidden_actions(self, player: DirectPlayer, episodes: Sequence[Episode]) -> list[str]:
+    def _warn_of_hidden_actions(self, player: Player, episodes: Sequence[Episode]) -> list[str]:
         """Warn if wrappers have changed the rewards without seeing the actions that were really taken."""
         if not (isinstance(player, TappingPlayer) and player.hides_actions):
             return []

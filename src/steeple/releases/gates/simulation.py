@@ -17,9 +17,11 @@ import numpy as np
 from steeple.config.sections.goals import RETURN
 from steeple.config.sections.release import LATENCY
 from steeple.envs.batch import BatchStep
+from steeple.envs.build import simulator_of
 from steeple.envs.config import EnvConfig
 from steeple.envs.env_list import EnvList
 from steeple.envs.metrics import never_seen_metrics
+from steeple.envs.simulators.simulator import layers_of_simulator
 from steeple.envs.wrappers.bare_env_tap import BareEnvTap
 from steeple.errors import NoAction
 from steeple.policy.wrapped import WrappedPolicy
@@ -78,7 +80,8 @@ def run_simulation(task: SimulationTask) -> SimulationResult:
     with _open_simulator(loaded, env_config) as (envs, player), sending_heartbeats(envs.progress_marker, lambda: True):
         episodes = run_episodes(loaded.policy, envs, envs.plan_episodes(task.seeds), sample=False, player=player)
         player.finish_episode()
-        time_step = _find_time_step(envs.envs[0].unwrapped)
+        simulator = simulator_of(envs.envs[0])
+        time_step = _find_time_step(layers_of_simulator(simulator.env)[-1] if simulator else envs.envs[0].unwrapped)
 
     episode_metrics = [
         guard_metrics | {RETURN: episode.score} | episode.metrics

@@ -39,6 +39,7 @@ _MIN_SLICES = 12
 _TRAINING_PER_PAUSING = 12
 """A slice lasts this many times as long as pausing and resuming take, if the time allows."""
 _LEAST_TRAINING_PER_PAUSING = 4
+_EPISODES_PER_SLICE = 3
 STARTING_SECONDS = 3.0
 """About what a trial's first slice loses to starting and compiling."""
 
@@ -55,6 +56,7 @@ _BONUS_ENDS_AT = 0.4
 
 _PATIENCE_EPISODES = 300
 _PATIENCE_ROLLOUTS = 25
+_PATIENCE_EPISODES_PER_ENV = 2
 _OFF_POLICY_PATIENCE_EPISODES = 30
 _OFF_POLICY_PATIENCE_STEPS = 4_000
 
@@ -115,12 +117,17 @@ class SlicePlanner:
         if run and run.curve and run.steps:
             episode_seconds = pace_of(self._coordinator, run).episode_seconds
 
-        # Resuming builds the environments, and replays each one's episode up to where it was.
+        # Resuming builds the environments, and replays each one's episode up to where it was, unless they are a batch.
         num_envs = settings.train.envs / max(1, settings.runtime.explorers)
         replayed_episodes = settings.runtime.evaluator_count * num_envs / 2
+        if settings.steps_as_batch:
+            replayed_episodes = 0
         pausing_seconds = (settings.evaluate.curve_episodes + replayed_episodes) * episode_seconds
         pausing_seconds += 2 * num_envs * situation.build_seconds
         wanted = max(_SLICE_GROWTH * age, _TRAINING_PER_PAUSING * pausing_seconds)
+        if settings.steps_as_batch:  # It may begin its episodes anew, and must see more than their beginnings.
+            round_seconds = settings.train.envs * situation.horizon / self._guess_steps_per_second(settings)
+            wanted = max(wanted, _EPISODES_PER_SLICE * round_seconds)
         longest = max(total_seconds / _MIN_SLICES, _LEAST_TRAINING_PER_PAUSING * pausing_seconds)
         return max(MIN_SLICE_SECONDS, min(wanted, longest))
 
@@ -165,10 +172,11 @@ class SlicePlanner:
     def _patience(self, settings: Settings) -> int:
         """Return the steps that a trial is given to improve in, however quickly it has learnt before."""
         horizon = self._plan.situation.horizon
+        in_every_env = _PATIENCE_EPISODES_PER_ENV * settings.train.envs * horizon
         if settings.agent.off_policy:
-            return max(_OFF_POLICY_PATIENCE_EPISODES * horizon, _OFF_POLICY_PATIENCE_STEPS)
+            return max(_OFF_POLICY_PATIENCE_EPISODES * horizon, _OFF_POLICY_PATIENCE_STEPS, in_every_env)
         rollout_steps = settings.agent.rollout_length * settings.train.envs
-        return max(_PATIENCE_EPISODES * horizon, _PATIENCE_ROLLOUTS * rollout_steps)
+        return max(_PATIENCE_EPISODES * horizon, _PATIENCE_ROLLOUTS * rollout_steps, in_every_env)
 
     def _guess_episode_seconds(self) -> float:
         return self._plan.situation.episode_seconds / self._coordinator.experiment.settings.runtime.evaluator_count

@@ -32,9 +32,9 @@ class RolloutCollector:
     """Steps a batch of environments with whichever policy it is handed. Episodes run on from rollout to rollout.
 
     `policy` gives the form of the policies to come, and need have no weights. `reseed` is the setting `env.reseed`:
-    whether every episode gets a seed of its own, or only each environment's first. None means yes, except for Atari.
-    `reward_offset` is the setting `env.reward_offset`. `share` is this process's part of the run's environments and
-    seeds, if several processes collect.
+    whether every episode gets a seed of its own, or only each environment's first. None means yes, except for Atari and
+    for a batched simulator. `reward_offset` is the setting `env.reward_offset`. `share` is this process's part of the
+    run's environments and seeds, if several processes collect.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class RolloutCollector:
         self._has_abandoned = np.ones(envs.num_envs, bool) if share.generation else None
         """Whether each environment has given up an episode since the last rollout, or None if none has."""
 
-        self._rows = self._layout.initial_rows(self._reset_envs(list(range(envs.num_envs))))
+        self._rows = self._layout.initial_rows(self._reset_envs(list(range(envs.num_envs)), needs_seeds=True))
         with blame_algorithm(algorithm):
             self._carry: Tree = algorithm.initial_carry(policy, envs.num_envs)
 
@@ -123,7 +123,7 @@ class RolloutCollector:
         if lost:
             self._has_abandoned = np.isin(np.arange(self._envs.num_envs), lost)
             with blame_algorithm(self._algorithm):
-                self._start_episodes(self._first_policy, self._has_abandoned)
+                self._start_episodes(self._first_policy, self._has_abandoned, needs_seeds=True)
 
         restore_global_rng_states(state["global_generators"])
         return len(lost)
@@ -162,15 +162,19 @@ class RolloutCollector:
     def _hold_invalid_rows(self, step: BatchStep, *, rows_before_acting: Array, previous_carry: Tree) -> None:
         """Move the input rows on after a step, but undo the acting wherever an environment ignored its action."""
         self._is_starting = self._is_starting & ~step.valid
+        if self._carry:
+            self._carry = _revert_invalid_carry(self._carry, previous_carry, step.valid)
+        if not self._is_stateful:
+            self._rows = step.observation
+            return
         self._rows = next_input_rows(
             self._layout, step, before_acting=rows_before_acting, after_acting=self._rows, is_starting=self._is_starting
         )
-        self._carry = _revert_invalid_carry(self._carry, previous_carry, step.valid)
 
-    def _start_episodes(self, policy: Policy, is_chosen: Array) -> None:
+    def _start_episodes(self, policy: Policy, is_chosen: Array, *, needs_seeds: bool = False) -> None:
         """Reset the chosen environments, and with them their input rows and their rows of the carry."""
         (env_indices,) = is_chosen.nonzero()
-        first_rows = self._layout.initial_rows(self._reset_envs(env_indices.tolist()))
+        first_rows = self._layout.initial_rows(self._reset_envs(env_indices.tolist(), needs_seeds=needs_seeds))
         if first_rows is not self._rows:  # Rows of one frame may be the batch's own array, which is up to date.
             np.copyto(self._rows, first_rows, where=is_chosen[:, None])
 
@@ -178,13 +182,16 @@ class RolloutCollector:
         self._is_starting = self._is_starting | is_chosen
         self._carry = self._algorithm.reset_carry(policy, self._carry, env_indices)
 
-    def _reset_envs(self, env_indices: list[int]) -> Array:
-        """Reset these environments with the next episodes' seeds, and return the newest frames of all."""
+    def _reset_envs(self, env_indices: list[int], *, needs_seeds: bool) -> Array:
+        """Reset these environments with the next episodes' seeds, and return the newest frames of all.
+
+        Even without `reseed`, an environment `needs_seeds` when it is new, or a resume would replay the run's start.
+        """
         episode_numbers = range(self._num_episodes, self._num_episodes + len(env_indices))
         self._num_episodes = episode_numbers.stop
 
         seeds = None
-        if self._reseed or episode_numbers.start == 0:
+        if self._reseed or needs_seeds:
             seeds = [self._episode_seeds[self._share.global_episode_number(number)] for number in episode_numbers]
         return self._envs.reset(env_indices, seeds)
 
@@ -274,8 +281,13 @@ def blame_algorithm(algorithm: Algorithm) -> AbstractContextManager[None]:
     return blame_user_code(f"The algorithm {algorithm.algorithm}")
 
 
-def approximate_resume_warning(step: int, num_lost: int) -> str:
+def approximate_resume_warning(step: int, num_lost: int, *, is_batched: bool = False) -> str:
     """Return the warning for a run that resumed at `step` without `num_lost` of its episodes."""
+    if is_batched:
+        return (
+            f"The run resumed approximately at step {step:,}: the simulator's state cannot be saved, so its "
+            f"{num_lost} episode(s) began anew. For exact resumption, give its class get_state() and set_state(state)."
+        )
     return (
         f"The run resumed approximately at step {step:,}: {num_lost} episode(s) could not be replayed from "
         f"their seeds (in up to {MAX_REPLAYED_STEPS:,} steps), and began anew. For exact resumption, draw "

@@ -10,6 +10,7 @@ from steeple.envs.batch import EnvBatch
 from steeple.envs.config import EnvConfig, UserCode
 from steeple.envs.env_list import EnvList
 from steeple.envs.seeding import seed_global_generators
+from steeple.envs.simulators.simulator_batch import SimulatorBatch
 from steeple.envs.traits.lookup import traits_of
 from steeple.spaces.images import BY_CNN, ImageReading
 from steeple.training.seeds import EpisodeSeeds, SeedStream
@@ -48,10 +49,9 @@ WHOLE_RUN = ExplorerShare()
 
 
 def build_env_batch(env_config: EnvConfig, num_envs: int, seed: int, *, images: ImageReading) -> EnvBatch:
-    """Build a batch of environments, whose observations are encoded for a policy that reads `images` so.
-
-    This is the one place where training and scoring choose an implementation.
-    """
+    """Build a batch of environments, whose observations are encoded for a policy that reads `images` so."""
+    if env_config.steps_as_batch:
+        return SimulatorBatch(env_config, num_envs, images)
     return EnvList(env_config, num_envs, seed, images)
 
 

@@ -10,6 +10,7 @@ from steeple.agents.buffers.shards import ShardSamples
 from steeple.agents.trees import Tree
 from steeple.policy.policy import Policy
 from steeple.training.collection.collector import RolloutCollector
+from steeple.training.collection.compiled_policy import CompiledPolicy
 
 
 class Experience(NamedTuple):
@@ -51,18 +52,24 @@ class RolloutSource(Protocol):
 
 
 class LocalSource:
-    """A `RolloutSource` that steps the environments in the learner's own process, between updates."""
+    """A `RolloutSource` that steps the environments in the learner's own process, between updates.
+
+    If it `compiles`, the policy acts through compiled code.
+    """
 
     phase = "exploring"
     rollouts_ahead = 0
 
-    def __init__(self, collector: RolloutCollector) -> None:
+    def __init__(self, collector: RolloutCollector, *, compiles: bool) -> None:
         self._collector = collector
+        self._compiles = compiles
 
     def collect(
         self, policy: Policy, params: Tree, context: Context, length: int, metrics: dict[str, float]
     ) -> Experience:
         """Collect a rollout here and now."""
+        if self._compiles:
+            policy = CompiledPolicy.of(policy)
         rollout, episode_returns = self._collector.collect(policy, params, context, length)
         return Experience(rollout, episode_returns)
 

@@ -324,7 +324,8 @@ class WorkerGroup:
                 self._warnings.warn(message, kind=kind)
         num_lost = sum(note.get("num_lost_episodes", 0) for note in notes)
         if num_lost:
-            self._warnings.mark_inexact(approximate_resume_warning(step, num_lost), kind=APPROXIMATE_RESUME)
+            warning = approximate_resume_warning(step, num_lost, is_batched=self._settings.steps_as_batch)
+            self._warnings.mark_inexact(warning, kind=APPROXIMATE_RESUME)
 
     def _join(self, messages: list[Message]) -> Experience:
         """Copy a batch's parts out of their slots, into one rollout."""

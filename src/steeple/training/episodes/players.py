@@ -46,7 +46,7 @@ def adapt_policy_to_envs(policy: Any, envs: EnvBatch) -> Actor:
         return policy
 
     _require_same_spaces(replace(envs.spaces, action=action_leaf(policy.model.action_space)), envs)
-    adapted: Actor = policy.adapted_to(envs.envs[0].observation_space)
+    adapted: Actor = policy.adapted_to(envs.observation_space)
     return adapted
 
 

@@ -1,7 +1,8 @@
 """Runs one whole episode for each of a list of seeds, on a batch of environments.
 
 A *player* chooses the policy's actions and keeps its state for each episode. A *trace* is the start of an episode, step
-by step. The *cap* is the length at which an episode that has not ended is stopped.
+by step. The *cap* is the length at which an episode that has not ended is stopped. A batched simulator plays in
+*waves*, in which every environment has one episode and all begin together.
 """
 
 from collections.abc import Callable, Sequence
@@ -48,11 +49,18 @@ def run_episodes(
     return tuple(episodes[seed] for seed in seeds)
 
 
-def run_one_episode(player: Player, envs: EnvBatch, seed: int) -> Episode:
-    """Run one episode, with a player that needs no policy."""
-    envs.plan_episodes([seed])
-    with temporary_global_seed(seed):
-        return _EpisodeRunner(envs, player, [seed], traces=(), on_frame=None).run()[seed]
+def split_into_waves(envs: EnvBatch, seeds: Sequence[int]) -> list[Sequence[int]]:
+    """Group the seeds whose episodes `run_episodes` would begin together. Unless it plays in waves, each is alone."""
+    size = envs.num_envs if envs.plays_in_waves else 1
+    return [seeds[start : start + size] for start in range(0, len(seeds), size)]
+
+
+def run_wave(player: Player, envs: EnvBatch, seeds: Sequence[int]) -> list[Episode]:
+    """Run the episodes of one of `split_into_waves`' groups, with a player that needs no policy."""
+    envs.plan_episodes(seeds)
+    with temporary_global_seed(seeds[0]):
+        episodes = _EpisodeRunner(envs, player, seeds, traces=(), on_frame=None).run()
+    return [episodes[seed] for seed in seeds]
 
 
 class _EpisodeRunner:
@@ -114,7 +122,9 @@ class _EpisodeRunner:
         return self._episodes
 
     def _start_episodes(self, free_envs: Sequence[int]) -> None:
-        """Give waiting seeds to these environments in turn, as far as the seeds go."""
+        """Give waiting seeds to these environments in turn, as far as they go. A wave waits until all are free."""
+        if self._envs.plays_in_waves:
+            free_envs = () if self._seeds else range(self._envs.num_envs)
         env_indices = free_envs[: len(self._waiting_seeds)]
         seeds = [self._waiting_seeds.pop() for _ in env_indices]
         if seeds:

@@ -16,9 +16,11 @@ from steeple.config.sections.settings import Settings
 from steeple.envs.batch import EnvBatch
 from steeple.envs.build import Env
 from steeple.envs.config import UserCode
+from steeple.envs.env_list import EnvList
 from steeple.envs.isolation.process import call_in_env_process, is_isolated
 from steeple.envs.isolation.proxy import ByReference
 from steeple.envs.seeding import temporary_global_seed
+from steeple.envs.simulators.simulator_batch import SimulatorBatch
 from steeple.envs.traits.lookup import traits_of
 from steeple.envs.user_code.objective import UserObjective
 from steeple.envs.wrappers.case_selector import case_selectors_of
@@ -137,7 +139,13 @@ class InProcessScorer(ABC):
 
 
 def num_scoring_envs(settings: Settings) -> int:
-    """Return how many episodes are scored at once."""
+    """Return how many episodes are scored at once.
+
+    Most batched simulators step all their copies whether or not they are needed, so they get no more than a point of
+    the learning curve can use.
+    """
+    if settings.scoring_env().vector:
+        return min(settings.evaluate.curve_episodes, settings.evaluate.episodes)
     return min(settings.train.envs, max(settings.evaluate.episodes, settings.evaluate.curve_episodes))
 
 
@@ -159,14 +167,21 @@ class EpisodeScorer(InProcessScorer):
         env_config = settings.env_config(code, scoring=True)
         traits = traits_of(env_config)
         can_run_side_by_side = traits.episode_order == "seed" and not traits.needs_isolation
-        num_envs = math.ceil(num_scoring_envs(settings) / num_scorers) if can_run_side_by_side else 1
+        num_envs = math.ceil(num_scoring_envs(settings) / num_scorers)
+        images = settings.policy.image_reading
 
         with temporary_global_seed(0):
             function = settings.evaluate.objective_function
             if function:
                 self._objective = UserObjective(function, code, settings.evaluate.objective_args)
                 self._policy_adapter = ObjectivePolicyAdapter(settings, code, takes_env=self._objective.takes_env)
-            self.envs = build_env_batch(env_config, num_envs, 0, images=settings.policy.image_reading)
+            self.envs: EnvBatch
+            if not can_run_side_by_side:
+                self.envs = EnvList(env_config, 1, 0, images)
+            elif env_config.steps_as_batch:
+                self.envs = SimulatorBatch.for_scoring(env_config, num_envs, images)
+            else:
+                self.envs = build_env_batch(env_config, num_envs, 0, images=images)
 
         mismatch = find_space_mismatch(training_spaces, self.envs.spaces) if training_spaces else None
         if mismatch:
@@ -219,13 +234,14 @@ class EpisodeScorer(InProcessScorer):
     def _prepare_objective_env(self, seeds: list[int]) -> Env:
         """Return the environment to hand to the objective function.
 
-        It has the run's own `env` settings, even those that `evaluate.env` overrides for scored episodes.
+        It has the run's own `env` settings, even those that `evaluate.env` overrides for scored episodes. Of a batched
+        simulator, it is a single copy.
         """
         settings = self._settings
-        if settings.evaluate.env and not self._objective_envs:
+        if (settings.evaluate.env or self.envs.plays_in_waves) and not self._objective_envs:
             with temporary_global_seed(0):
                 env_config = settings.for_objective_function().env_config(self._code, scoring=True)
-                self._objective_envs = build_env_batch(env_config, 1, 0, images=settings.policy.image_reading)
+                self._objective_envs = EnvList(env_config, 1, 0, settings.policy.image_reading)
 
         envs = self._objective_envs or self.envs
         envs.plan_episodes(seeds)

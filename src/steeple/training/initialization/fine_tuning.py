@@ -76,7 +76,7 @@ def _read_sb3_policy(reference: str, code: UserCode, envs: EnvBatch) -> Policy:
     from steeple.training.sb3.conversion import convert_sb3_policy
 
     model = read_sb3_model(reference, code.folder)
-    return convert_sb3_policy(model.adapted_to(envs.envs[0].observation_space))
+    return convert_sb3_policy(model.adapted_to(envs.observation_space))
 
 
 def _require_same_wrappers(settings: Settings, code: UserCode, earlier: Policy, template: Policy) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from steeple.envs.build import Env, apply_wrapper, build_env, layers_of
+from steeple.envs.build import Env, apply_wrapper, build_env, layers_of, simulator_of
 from steeple.envs.config import EnvConfig, UserCode
 from steeple.envs.faults import EnvRuntimeError, user_traceback
 from steeple.envs.isolation.process import call_with_local_env
@@ -109,7 +109,8 @@ def _analyze(
     layers = layers_of(envs.envs[0])
     bare_spaces = spaces[0]
     pipeline = WrapperPipeline()
-    if config.atari:  # This preprocessing is Steeple's own, so its steps are known without watching it.
+    # This preprocessing is Steeple's own, so its steps are known without watching it. A batched simulator has its own.
+    if config.atari and not simulator_of(layers[0]):
         pipeline = WrapperPipeline(names=(ATARI_WRAPPER_NAME,), steps=tuple(atari_steps(layers[0])))
         layers = layers[1:]
         spaces = spaces[1:]

@@ -14,6 +14,7 @@ from steeple.config.sections.settings import Settings
 from steeple.envs.diagnostics.env_checker import EnvCheckReport
 from steeple.processes.resources import usable_cores, usable_memory
 from steeple.training.episodes.results import EPISODE_CAP
+from steeple.training.episodes.scorers import num_scoring_envs
 from steeple.training.metrics.cost_estimate import TrainingCost
 
 _DEFAULT_CURVE_POINTS = 10
@@ -104,7 +105,10 @@ def _estimate_training_seconds(settings: Settings, env_report: EnvCheckReport, c
     if settings.env.uses_hooks:  # A function of the user's does each scoring, and has been timed as a whole.
         return exploring_seconds + learning_seconds + (num_validations + 1) * cost.hook_seconds
 
-    episode_seconds = _estimate_episode_length(settings, env_report) * cost.exploring_per_step / runtime.evaluator_count
+    step_seconds = cost.exploring_per_step
+    if settings.steps_as_batch:  # A call for the few copies that are scored takes at least as long as one for one copy.
+        step_seconds = max(step_seconds, env_report.seconds_per_step / num_scoring_envs(settings))
+    episode_seconds = _estimate_episode_length(settings, env_report) * step_seconds / runtime.evaluator_count
     final_scoring_seconds = 2 * evaluate.episodes * episode_seconds  # The last validation, and the test.
     if not runtime.explorers:
         curve_seconds = num_validations * evaluate.curve_episodes * episode_seconds

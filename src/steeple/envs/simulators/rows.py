@@ -1,0 +1,101 @@
+"""Taking some copies' rows out of what a batched simulator returns, and joining the copies' values into a batch.
+
+In a *batch* of observations, every array has a leading axis with a row for each copy of the environment.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from steeple.spaces.layout import Array
+from steeple.spaces.observations import SpaceMismatch
+
+
+@dataclass(frozen=True, repr=False)
+class SharedNumber:
+    """Stands for a number in `info` that belongs to no one copy, so that it cannot be taken for an episode's metric."""
+
+    value: float
+
+    def __repr__(self) -> str:
+        return f"{self.value} for the whole batch (and not an array with an entry for each copy)"
+
+
+def select_observations(space: gym.Space[Any], batch: Any, rows: int | Array) -> Any:
+    """Return a copy of one row of a batch of observations, or a smaller batch of several. `space` is one copy's.
+
+    A part that is missing is left for the checks of the observation to report.
+    """
+    if isinstance(space, gym.spaces.Dict) and isinstance(batch, Mapping):
+        return {key: select_observations(part, batch[key], rows) for key, part in space.items() if key in batch}
+    if isinstance(space, gym.spaces.Tuple) and isinstance(batch, tuple | list):
+        return tuple(select_observations(part, values, rows) for part, values in zip(space, batch, strict=False))
+    if space.shape is None:  # Such as text.
+        return np.fromiter(batch, object)[rows]
+
+    values = np.asarray(batch)
+    row_shape = values.shape[1:]
+    is_lone_number = np.prod(row_shape) == np.prod(space.shape) == 1
+    if not values.ndim or not (row_shape == space.shape or is_lone_number):
+        raise SpaceMismatch(
+            f"the observations have shape {values.shape}, but must have a row of shape {space.shape} for each copy"
+        )
+    return values[rows].copy()
+
+
+def stack_observations(space: gym.Space[Any], observations: Sequence[Any]) -> Any:
+    """Return single observations as a batch."""
+    batch: Any = create_empty_array(space, len(observations))
+    return concatenate(space, observations, batch)
+
+
+def select_info(info: Mapping[Any, Any], index: int, num_envs: int) -> dict[Any, Any]:
+    """Return one copy's entries of an `info` in Gymnasium's batched form.
+
+    That has an array under each key. If only some copies have a key, another such as `_key` flags those that do.
+    """
+    selected: dict[Any, Any] = {}
+    for key, values in info.items():
+        is_flag = isinstance(key, str) and key.startswith("_") and key[1:] in info
+        has_key = info.get(f"_{key}")
+        if is_flag or (has_key is not None and not has_key[index]):
+            continue
+        if isinstance(values, Mapping):
+            selected[key] = select_info(values, index, num_envs)
+        else:
+            selected[key] = _select_value(values, index, num_envs)
+    return selected
+
+
+def stack_masks(masks: Any, num_envs: int) -> Array:
+    """Return a batch's action masks as `[num_envs, flags]`. A copy that has given none gets zeros.
+
+    They may be one array, a tuple of arrays for the elements of a `MultiDiscrete`, or a list with each copy's mask.
+    """
+    if isinstance(masks, tuple):
+        return np.hstack([stack_masks(part, num_envs) for part in masks])
+    if not isinstance(masks, list) and np.asarray(masks).dtype != object:
+        flags = np.asarray(masks)
+        if flags.shape[:1] != (num_envs,):
+            raise SpaceMismatch(f"the action masks have shape {flags.shape}, but must have a row for each copy")
+        return flags.reshape(num_envs, -1)
+
+    given = {index: np.hstack(mask) for index, mask in enumerate(masks) if mask is not None}
+    stacked = np.zeros((num_envs, max(map(len, given.values()), default=0)))
+    for index, mask in given.items():
+        stacked[index] = mask
+    return stacked
+
+
+def _select_value(values: Any, index: int, num_envs: int) -> Any:
+    """Return a copy's entry if there is one for each, and otherwise what they all share."""
+    if isinstance(values, list | tuple):
+        return values[index] if len(values) == num_envs else values
+    array = np.asarray(values)
+    if array.shape[:1] == (num_envs,):
+        return array[index]
+    return SharedNumber(array.item()) if array.size == 1 and array.dtype.kind in "biuf" else values
