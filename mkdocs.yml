@@ -37,6 +37,7 @@ nav:
       - coming-from.md
   - Describe your task:
       - environments.md
+      - batched.md
       - observations.md
       - goals.md
       - secrets.md
