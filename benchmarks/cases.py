@@ -20,9 +20,26 @@ class Case:
     """The width of the dense layer in which the CNN ends."""
     frames: int = 1
     normalize_rewards: bool = False
+    vector: bool = False
+    """Whether `env` is a batched simulator."""
+    atari: bool = False
+    """Whether the simulator's Atari preprocessing is set up for training."""
+    flatten: bool = False
+    """Whether a small image is flattened."""
 
 
 _LANDING = {"n_steps": 64, "batch_size": 256, "n_epochs": 3, "learning_rate": 7e-4, "gamma": 0.96, "gae_lambda": 0.93}
+_ZOO_ATARI = {
+    "n_steps": 128,
+    "batch_size": 256,
+    "n_epochs": 4,
+    "learning_rate": "lin_2.5e-4",
+    "clip_range": "lin_0.1",
+    "ent_coef": 0.01,
+}
+_LARGE_BATCH = {"n_steps": 32, "batch_size": 512, "n_epochs": 4, "learning_rate": 1e-3, "ent_coef": 0.01}
+_BATCHED = {"libraries": ("Steeple", "SB3"), "vector": True}
+_REJAX_DEFAULTS = {"n_steps": 64, "batch_size": 256, "n_epochs": 8, "ent_coef": 0.01, "clip_range_vf": 0.2}
 
 # Those named "zoo" have the RL Baselines3 Zoo's values.
 CASES = {
@@ -52,14 +69,7 @@ CASES = {
         "ppo",
         "catch:Catch-v0",
         8,
-        {
-            "n_steps": 128,
-            "batch_size": 256,
-            "n_epochs": 4,
-            "learning_rate": "lin_2.5e-4",
-            "clip_range": "lin_0.1",
-            "ent_coef": 0.01,
-        },
+        _ZOO_ATARI,
         widths=(),
         libraries=("Steeple", "SB3"),
         pixels=True,
@@ -79,6 +89,17 @@ CASES = {
         )
         for name, libraries in (("fast", ("Steeple", "SB3")), ("once", ("SB3",)), ("agentforge", ("SB3",)))
     },
+    "ppo-vector-cartpole": Case("ppo", "CartPole-v1", 256, _LARGE_BATCH, **_BATCHED),
+    "ppo-envpool-lunarlander": Case("ppo", "envpool:LunarLander-v3", 64, _LARGE_BATCH | {"n_steps": 128}, **_BATCHED),
+    "ppo-envpool-doorkey": Case(
+        "ppo", "envpool:MiniGrid-DoorKey-5x5-v0", 64, _LARGE_BATCH | {"n_steps": 128}, flatten=True, **_BATCHED
+    ),
+    "ppo-pong-zoo": Case(
+        "ppo", "ale_py:ALE/Pong-v5", 8, _ZOO_ATARI, widths=(), pixels=True, frames=4, atari=True, **_BATCHED
+    ),
+    "ppo-gymnax-cartpole": Case(
+        "ppo", "gymnax:CartPole-v1", 64, _REJAX_DEFAULTS, libraries=("Steeple", "Rejax"), vector=True
+    ),
     "a2c-cartpole-zoo": Case("a2c", "CartPole-v1", 8, libraries=("Steeple", "SB3")),
     "impala-cartpole-defaults": Case("impala", "CartPole-v1", 8, libraries=("Steeple",)),
     "dqn-cartpole-zoo": Case(

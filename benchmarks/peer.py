@@ -11,6 +11,7 @@ import time
 import numpy as np
 import torch
 from cases import CASES
+from sb3_adapter import BatchedVecEnv
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -46,8 +47,8 @@ def as_sb3_value(value):
 
 def build_model(library, case, seed):
     """Return an untrained model with its environments."""
-    envs = make_vec_env(case.env, case.envs, seed=seed)
-    if case.frames > 1:
+    envs = BatchedVecEnv(case, seed) if case.vector else make_vec_env(case.env, case.envs, seed=seed)
+    if case.frames > 1 and not case.atari:
         envs = VecFrameStack(envs, case.frames)
     if case.normalize_rewards:
         envs = VecNormalize(envs, norm_obs=False)

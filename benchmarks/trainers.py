@@ -29,6 +29,8 @@ class Training:
     score: float | None
     usage: dict | None = None
     """The memory and the CPU time in Steeple's run record."""
+    curve: list | None = None
+    """The validation scores in that record."""
 
     def steady_rate(self, after):
         """Return the steps a second from the first mark at or past step `after`, which leaves out compilation."""
@@ -46,29 +48,35 @@ def train(library, name, steps, *, peers, core, seed=0, episodes=0, cache=None, 
     case = CASES[name]
     if library == "alone":
         command = [sys.executable, Path(__file__).with_name("alone.py"), name, steps, seed]
-        return train_peer(_pinned_to([core], command), os.environ | thread_limit_variables(1))
+        return train_peer(pinned_to([core], command), os.environ | thread_limit_variables(1))
     if library != "Steeple":
-        command = [peers, Path(__file__).with_name("peer.py"), library, name, steps, seed, episodes]
-        return train_peer(_pinned_to([core], command), os.environ | thread_limit_variables(1) | {"PYTHONPATH": SOURCE})
+        script = "rejax_peer.py" if library == "Rejax" else "peer.py"
+        command = [peers, Path(__file__).with_name(script), library, name, steps, seed, episodes]
+        return train_peer(pinned_to([core], command), os.environ | thread_limit_variables(1) | {"PYTHONPATH": SOURCE})
 
+    return train_steeple(experiment_of(case, steps, seed, episodes), [core], cache, changes)
+
+
+def experiment_of(case, steps, seed=0, episodes=0):
+    """Return a case as one of Steeple's experiments."""
     policy = {"width": case.widths}
     if case.pixels:
         # SB3 does not pad images, and padding would make the network larger than its.
         policy |= {"activation": "relu", "cnn_features": case.features, "cnn_padding": False}
+    if case.flatten:
+        policy["cnn"] = False
+    env = {"id": case.env, "frame_stack": case.frames, "normalize": "rewards" if case.normalize_rewards else False}
+    if case.vector:
+        env |= {"vector": True, "atari": case.atari}
     # Without `episodes`, scoring is kept to the least that the command allows, as the peers do none.
-    experiment = {
+    return {
         "seed": seed,
-        "env": {
-            "id": case.env,
-            "frame_stack": case.frames,
-            "normalize": "rewards" if case.normalize_rewards else False,
-        },
+        "env": env,
         "policy": policy,
         "agent": {"algorithm": case.algorithm, **case.agent},
         "train": {"steps": steps, "envs": case.envs},
         "evaluate": {"every": steps, "episodes": episodes or 1},
     }
-    return train_steeple(experiment, [core], cache, changes)
 
 
 def train_steeple(experiment, cores=CORES, cache=None, changes=None):
@@ -83,23 +91,24 @@ def train_steeple(experiment, cores=CORES, cache=None, changes=None):
         changes = {"env.folder": Path(__file__).resolve().parent, **(changes or {})}
         command += [f"--set={key}={value}" for key, value in changes.items()]
         compiled = {"JAX_COMPILATION_CACHE_DIR": cache or str(Path(scratch, "compiled"))}
-        seconds, result = _run(_pinned_to(cores, command), os.environ | thread_limit_variables(1) | compiled)
+        seconds, result = run_for_json(pinned_to(cores, command), os.environ | thread_limit_variables(1) | compiled)
         record = json.loads(Path(result["policy"]).with_name("record.json").read_text())
     marks = [(point["step"], point["seconds"]) for point in record["log"]]
-    return Training(seconds, marks, result["score"]["value"], record["usage"])
+    curve = [evaluation["score"] for evaluation in record["evaluations"] if evaluation["stream"] == "validation"]
+    return Training(seconds, marks, result["score"]["value"], record["usage"], curve)
 
 
 def train_peer(command, variables=None):
     """Run a script that prints its marks and its score as JSON, as peer.py does."""
-    seconds, result = _run(command, variables)
+    seconds, result = run_for_json(command, variables)
     return Training(seconds, result["marks"], result["score"])
 
 
-def _pinned_to(cores, command):
+def pinned_to(cores, command):
     return ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
 
 
-def _run(command, variables):
+def run_for_json(command, variables):
     """Run a command, and return its seconds and the JSON object that it prints last."""
     started = time.perf_counter()
     done = subprocess.run(list(map(str, command)), env=variables, capture_output=True, text=True)
