@@ -18,6 +18,7 @@ UVICORN_OPTIONS: dict[str, Any] = {
     "access_log": False,
     "log_level": "warning",
     "lifespan": "off",
+    "loop": "asyncio",  # Otherwise it would be uvloop's wherever some other package has brought that along.
     "proxy_headers": False,
 }
 
