@@ -50,7 +50,8 @@ def test_a_thumbnail_beside_a_cnn_is_refused():
 @pytest.mark.slow
 def test_a_policy_learns_from_thumbnails_and_its_file_takes_whole_images(tmp_path):
     changes = {"env__args": {"shape": [40, 30, 3], "mixed": True}, "env__normalize": True}
-    experiment = quick(probe("Picture"), policy__thumbnail=3, **changes)
+    # Once the policy is perfect, normalised advantages are pure noise, which may upset it again.
+    experiment = quick(probe("Picture"), policy__thumbnail=3, agent__normalize_advantage=False, **changes)
     result = steeple.train(experiment, out=tmp_path, progress=False)
 
     assert result.score.value == steeple.evaluate(result.policy, episodes=40).scores[0].score.value == 1
