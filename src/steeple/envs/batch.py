@@ -112,6 +112,8 @@ class EnvBatch(ABC):
         """Whether every training episode gets a seed of its own when `env.reseed` is not set."""
         self.plays_in_waves = False
         """Whether a reset with seeds ends the episodes of all environments, so that scored ones must begin together."""
+        self.shares_one_seed = False
+        """Whether all episodes of such a wave follow from its first seed, so that none can be played again alone."""
         self._newest_batches.append(weakref.ref(self))
 
     @abstractmethod

@@ -84,6 +84,13 @@ def test_one_simulator_goes_through_every_command():
     assert trained["references"]["cue"]["difference"]["high"] == 0
     assert trained["references"]["random"]["difference"]["low"] > 0
 
+    # Only the scenario's episodes, which are played by single copies, have seeds of their own.
+    worst_seeds = {entry["scenario"]: entry["worst"]["seed"] for entry in trained["scenarios"]["scores"]}
+    report = Path("out/report.html").read_text()
+    assert worst_seeds["nominal"] is None
+    assert f"--scenario noisy --seed {worst_seeds['noisy']}" in report
+    assert "--scenario nominal" not in report
+
     assert str(trained["score"]["value"]) in json.dumps(command("evaluate", policy))
     command("watch", policy, "--out", "play.gif")
     assert Path("play.gif").stat().st_size

@@ -61,6 +61,7 @@ class SimulatorBatch(EnvBatch):
         self.unreadable_parts = unreadable_parts
         self.reseeds_by_default = False
         self.plays_in_waves = True
+        self.shares_one_seed = not simulator.seeds_each_copy
 
         self._env_config = env_config
         self._frames: Array = self.observations.encode(self.raw_observations, self.masks)
@@ -75,7 +76,7 @@ class SimulatorBatch(EnvBatch):
     def for_scoring(cls, env_config: EnvConfig, num_envs: int, images: ImageReading) -> Self:
         """Return a batch of `num_envs` copies if each takes a seed of its own, and otherwise one of `WAVE_SIZE`."""
         batch = cls(env_config, num_envs, images)
-        if batch.simulator.seeds_each_copy or num_envs == WAVE_SIZE:
+        if not batch.shares_one_seed or num_envs == WAVE_SIZE:
             return batch
         batch.close()
         return cls(env_config, WAVE_SIZE, images)

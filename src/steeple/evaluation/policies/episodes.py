@@ -41,6 +41,8 @@ class EpisodeOutcome(NamedTuple):
 
     evaluation: Evaluation
     warnings: list[str]
+    is_replayable: bool
+    """Whether an episode's seed gives the same episode when it is played alone."""
 
 
 def score_saved_policy(request: EpisodeRequest) -> EpisodeOutcome:
@@ -57,7 +59,7 @@ def score_saved_policy(request: EpisodeRequest) -> EpisodeOutcome:
 
             scoring = ScoringRequest(is_test=True, step=about.get("steps", 0), num_episodes=request.num_episodes)
             scored = scorer.score(adapt_policy_to_envs(actor, scorer.envs), scoring, seeds[request.skip :])
-            return EpisodeOutcome(scored.evaluation, warnings)
+            return EpisodeOutcome(scored.evaluation, warnings, is_replayable=not scorer.envs.shares_one_seed)
 
 
 def choose_episode_seeds(about: Mapping[str, Any], count: int, first_seed: int | None = None) -> list[int]:

@@ -18,8 +18,11 @@ class WorstEpisode:
 
     policy: str
     """The path of the policy that acted in it."""
-    seed: int
-    """The episode's seed. Pass it to `evaluate` or `watch`, with this policy and scenario, to replay the episode."""
+    seed: int | None
+    """The episode's seed. Pass it to `evaluate` or `watch`, with this policy and scenario, to replay the episode.
+
+    It is None on a batched simulator whose copies share one seed.
+    """
     score: float
     """The episode's value of the table's `episode_figure`."""
     length: int

@@ -31,10 +31,12 @@ def score_in_scenario(
     label: str,
     scenario: str,
     is_single_policy: bool,
+    is_replayable: bool = True,
 ) -> ScenarioScore:
     """Summarise how a row's policies did in one scenario, and how far that is below their nominal scores.
 
-    The intervals are over episodes for a single policy, and over training seeds for several.
+    The intervals are over episodes for a single policy, and over training seeds for several. The worst episode has a
+    seed only if it `is_replayable`.
     """
     goal = settings.goal
     tests = list(evaluations.values())
@@ -68,7 +70,7 @@ def score_in_scenario(
         figures=metrics,
         unmet=unmet_evidence(checks),
         worst_tenth=worst_tenth,
-        worst=worst_episode,
+        worst=worst_episode if is_replayable else replace(worst_episode, seed=None),
         requirements=checks,
     )
 

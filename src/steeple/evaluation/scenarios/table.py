@@ -58,6 +58,7 @@ class _Cell:
     """The episodes of each policy that could be scored, by the policy's path."""
     first_error: str | None = None
     """Why the first of the other policies failed."""
+    is_replayable: bool = True
 
 
 def evaluate_runs_in_scenarios(
@@ -118,6 +119,7 @@ def build_scenario_table(
             raise outcome
         if not isinstance(outcome, SteepleError):
             cell.evaluations[request.policy.reference] = outcome.evaluation
+            cell.is_replayable = outcome.is_replayable
             warnings += _warnings_of(outcome, request.scenario)
         elif cell.first_error is None:
             cell.first_error = summarize_error(str(outcome))
@@ -168,6 +170,7 @@ def _score_cells(
             label=label,
             scenario=scenario,
             is_single_policy=len(rows[label]) == 1,
+            is_replayable=cell.is_replayable,
         )
         scores.append(score)
     return scores

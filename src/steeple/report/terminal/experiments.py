@@ -288,7 +288,7 @@ def _describe_scenario_scores(result: ScenarioTable | None) -> str:
         num_episodes=result.episodes,
         units=list(dict.fromkeys(f"{entry.unit}s" for entry in result.scores)),
         hardest_scenario=hardest.scenario,
-        replay_command=replay_command,
+        replay_command=None if hardest.worst.seed is None else replay_command,
     )
 
 
