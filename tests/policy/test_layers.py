@@ -1,14 +1,14 @@
 """Our layers beside PyTorch's, and their compiled forms beside the NumPy ones."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
 
-from steeple.agents.learning.compiled import encode_rows, encode_sequences, native_convolve
+from steeple.agents.learning.compiled import encode_rows, encode_sequences
+from steeple.agents.learning.convolutions import fastest_convolve, native_convolve
+from steeple.agents.learning.winograd import share_of_multiplications, winograd_convolve
 from steeple.policy.distributions import Categorical
 from steeple.policy.inputs import InputLayout
 from steeple.policy.layers import convolve, gru
@@ -42,6 +42,40 @@ def test_a_convolution_is_pytorchs(size, stride, xp, function, rng):
     np.testing.assert_allclose(function(xp, x, kernel, stride), expected, atol=1e-4)
 
 
+def by_winograd(xp, x, kernel, stride):
+    return winograd_convolve(x, kernel)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "size", "stride", "dtype"),
+    [
+        (by_winograd, (3, 9, 14, 4), 3, 1, np.float32),
+        (by_winograd, (3, 10, 2, 4), 2, 1, np.float32),
+        (fastest_convolve, (32, 20, 20, 32), 4, 2, np.float32),
+        (fastest_convolve, (11, 84, 84, 4), 8, 4, np.uint8),
+        (fastest_convolve, (19, 20, 21, 64), 3, 1, np.float32),
+    ],
+    ids=["uneven_tiles", "one_output_across", "winograd_with_a_stride", "gathered_bytes", "padded_chunks"],
+)
+def test_a_fast_convolution_and_its_gradients_are_xlas_own(function, shape, size, stride, dtype, rng):
+    x = rng.integers(256, size=shape).astype(dtype)
+    kernel = rng.standard_normal((size, size, shape[3], 32), np.float32)
+
+    def output_and_gradients(convolution):
+        output, backward = jax.vjp(lambda x, kernel: convolution(jnp, x, kernel, stride), x, kernel)
+        x_gradient, kernel_gradient = backward(np.random.default_rng(1).standard_normal(output.shape, np.float32))
+        return [output, kernel_gradient] if dtype == np.uint8 else [output, kernel_gradient, x_gradient]
+
+    results = (jax.jit(output_and_gradients, static_argnums=0)(each) for each in (function, native_convolve))
+    for got, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(got, expected, atol=5e-5 * np.abs(expected).max())
+
+
+def test_winograds_method_saves_multiplications_only_with_many_channels():
+    assert share_of_multiplications((9, 9, 64), (3, 3, 64, 64)) < 0.5
+    assert share_of_multiplications((84, 84, 1), (3, 3, 1, 8)) > 1
+
+
 def test_the_gru_is_pytorchs(rng):
     cell = torch.nn.GRUCell(3, 4).requires_grad_(False)
     weights = {
@@ -55,14 +89,14 @@ def test_the_gru_is_pytorchs(rng):
     np.testing.assert_allclose(gru(np, weights, x, memory), cell(torch.tensor(x), torch.tensor(memory)), atol=1e-6)
 
 
-def test_the_cpus_chunks_of_images_and_the_gpus_convolution_agree_with_numpy_and_in_their_gradients(rng):
+def test_the_cpus_and_the_gpus_convolutional_networks_agree_with_numpy_and_in_their_gradients(rng):
     inputs = InputLayout(0, (grey_image(63, 45),))
     network = Network(inputs, (), (), "tanh", Categorical((2,)), image_features=4, padding=True, pooling=True)
     weights = network.unflatten(network.initial_weights(rng, orthogonal=True, log_std=0))
-    rows = rng.integers(256, size=(13, inputs.size), dtype=np.uint8)  # That makes three chunks, one of them padded.
+    rows = rng.integers(256, size=(13, inputs.size), dtype=np.uint8)
 
     def encode_as_on_a_gpu(network, weights, rows):
-        return network.encode(jnp, weights, inputs.split(rows), partial(network.run_cnn, convolve=native_convolve))
+        return network.encode(jnp, weights, inputs.split(rows), native_convolve)
 
     def loss_and_gradient(encode):
         def loss(weights, rows):

@@ -42,10 +42,17 @@ class BehaviourPolicy:
         """Where the run stood when the rollout began."""
         self._noise = _noise_by_step(distribution, policy.weights["log_std"], length, num_envs, rng)
         self._outputs: list[Array] = []
+        self._values: list[Array] = []
+        # The critic shares the costly CNN. A vector beside the images may be normalised otherwise by the update.
+        self._keeps_values = policy.network.critic == "state" and not policy.network.inputs.vector_size
 
     def sample(self, observation: Array) -> Array:
         """Draw a raw action for each environment, and advance any memory in the `[N, inputs]` rows in place."""
-        outputs = self.policy.forward(observation)
+        if self._keeps_values:
+            outputs, value = self.policy.forward_with_value(observation)
+            self._values.append(value)
+        else:
+            outputs = self.policy.forward(observation)
         self._outputs.append(outputs)
         return self.distribution.choose(outputs, next(self._noise))
 
@@ -55,10 +62,15 @@ class BehaviourPolicy:
         if len(self._outputs) != length:
             return None
 
-        outputs = np.concatenate(self._outputs, dtype=np.float32)
+        # NumPy sums over a few columns several times as fast if each column is contiguous.
+        outputs = np.asfortranarray(np.concatenate(self._outputs, dtype=np.float32))
         log_std = self.policy.weights["log_std"]
         log_prob, _ = self.distribution.assess(np, outputs, log_std, raw_actions.reshape(-1, action_size))
         return np.asarray(log_prob).reshape(length, num_envs)
+
+    def values(self) -> Array | None:
+        """Return the critic's estimate for each call of `sample`, if observations are nothing but images."""
+        return np.stack(self._values) if self._values else None
 
 
 def _noise_by_step(
@@ -91,4 +103,4 @@ def as_if_collected_by(policy: Policy, distribution: Distribution, rollout: Roll
             if rollout.valid is not None:
                 memory = np.where(rollout.valid[t, :, None], memory, inputs.memories(observation[t]))
             inputs.memories(observation[t + 1])[:] = memory
-    return replace(rollout, observation=observation, log_prob=log_prob)
+    return replace(rollout, observation=observation, log_prob=log_prob, value=None)

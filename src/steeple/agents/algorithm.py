@@ -185,10 +185,12 @@ class Algorithm(Section):
 
     def finish_rollout(self, behaviour: BehaviourPolicy, rollout: Rollout) -> Rollout:
         """Complete a rollout after its last step. By default this fills in `log_prob`, if `act` sampled."""
-        if self.off_policy:
+        log_prob = None if self.off_policy else behaviour.log_probs(rollout.choice)
+        if log_prob is None:
             return rollout
-        log_prob = behaviour.log_probs(rollout.choice)
-        return rollout if log_prob is None else replace(rollout, log_prob=log_prob)
+        # A class of the user's may act on other observations than it learns from, such as augmented ones.
+        value = behaviour.values() if type(self).__module__.startswith(f"{__package__}.") else None
+        return replace(rollout, log_prob=log_prob, value=value)
 
     # Settings
 

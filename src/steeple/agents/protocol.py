@@ -50,6 +50,8 @@ class Rollout:
     valid: Array | None = None
     """Whether each row is a real step, or None if all are. An environment ignored the action of an invalid row, which
     must not be learnt from. Such a row has no reward and no ending, and its observation is that of the next step."""
+    value: Array | None = None
+    """The critic's estimate of each valid row, if acting has computed it with the weights that are to be updated."""
 
     def column_groups(self) -> Iterator[tuple[slice, Array | slice]]:
         """Split the columns, in order, into groups in which no environment occurs twice.

@@ -93,29 +93,36 @@ def pad_images(xp: Any, images: Any, below: int, right: int) -> Any:
 def convolve(xp: Any, x: Any, kernel: Any, stride: int) -> Any:
     """Convolve `[rows, height, width, channels]` with a `[size, size, channels, filters]` kernel, without padding.
 
-    This is one matrix product with the input's patches, which on a CPU beats XLA's own convolution. The kernel's size
-    is a multiple of the stride, so folding each `stride` × `stride` block of pixels into the channels first makes every
-    patch a few plain slices.
+    This is one matrix product with the input's patches. Once the stride is folded away, they are a few plain slices.
     """
-    kernel_size, _, channels, filters = kernel.shape
-    rows = len(x)
-    height = (x.shape[1] - kernel_size) // stride + 1
-    width = (x.shape[2] - kernel_size) // stride + 1
+    blocks, kernel = fold_stride(x, kernel, stride)
+    size, _, _, filters = kernel.shape
+    height = blocks.shape[1] - size + 1
+    width = blocks.shape[2] - size + 1
 
-    kernel_blocks = kernel_size // stride
-    blocks_down = height + kernel_blocks - 1
-    blocks_across = width + kernel_blocks - 1
-    blocks = x[:, : blocks_down * stride, : blocks_across * stride]
-    blocks = blocks.reshape(rows, blocks_down, stride, blocks_across, stride * channels).transpose(0, 1, 3, 2, 4)
-    blocks = blocks.reshape(rows, blocks_down, blocks_across, stride * stride * channels)
+    slices = [blocks[:, top : top + height, left : left + width] for top in range(size) for left in range(size)]
+    matrix = kernel.reshape(-1, filters)
+    patches = xp.concatenate(slices, axis=3).reshape(len(x) * height * width, len(matrix))
+    return xp.dot(patches.astype(np.float32), matrix).reshape(len(x), height, width, filters)
 
-    offsets = range(kernel_blocks)
-    slices = [blocks[:, top : top + height, left : left + width] for top in offsets for left in offsets]
-    patches = xp.concatenate(slices, axis=3).reshape(rows * height * width, kernel_size * kernel_size * channels)
 
-    # The kernel's entries go into the same order as a patch's.
-    matrix = kernel.reshape(kernel_blocks, stride, kernel_blocks, stride * channels, filters).transpose(0, 2, 1, 3, 4)
-    return xp.dot(patches.astype(np.float32), matrix.reshape(-1, filters)).reshape(rows, height, width, filters)
+def fold_stride(x: Any, kernel: Any, stride: int) -> tuple[Any, Any]:
+    """Return the images and the kernel whose convolution at a stride of 1 equals that of these at `stride`.
+
+    Each `stride` × `stride` block of pixels becomes one pixel with more channels. The kernel's size is a multiple of
+    the stride.
+    """
+
+    def fold(images: Any) -> Any:
+        rows, height, width, channels = images.shape
+        down = height // stride
+        across = width // stride
+        blocks = images[:, : down * stride, : across * stride].reshape(rows, down, stride, across, stride * channels)
+        return blocks.transpose(0, 1, 3, 2, 4).reshape(rows, down, across, stride * stride * channels)
+
+    size, _, _, filters = kernel.shape
+    folded_kernel = fold(kernel.reshape(1, size, size, -1))
+    return fold(x), folded_kernel.reshape(size // stride, size // stride, -1, filters)
 
 
 def fold_frame_differences(xp: Any, kernel: Any, bias: Any, num_frames: int, gain: float) -> tuple[Any, Any]:

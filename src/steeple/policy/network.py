@@ -98,18 +98,15 @@ class Network:
             return Features(rows)
         return self.advance_memory(xp, weights, self.encode(xp, weights, self.inputs.split(rows)))
 
-    def encode(
-        self, xp: Any, weights: Weights, parts: InputParts, run_cnn: Callable[..., Any] | None = None
-    ) -> Features:
-        """Run the shared layers that come before the memory. `run_cnn` can stand in for the method of that name."""
-        run_cnn = run_cnn or self.run_cnn
+    def encode(self, xp: Any, weights: Weights, parts: InputParts, convolve: Callable[..., Any] = convolve) -> Features:
+        """Run the shared layers that come before the memory, with this way to `convolve`."""
         encoded = [parts.vector] if self.inputs.vector_size else []
         for index, (pixels, image) in enumerate(zip(parts.images, self.inputs.images, strict=True)):
             if self.custom:
                 encoded.append(_flatten_rows(pixels) * np.float32(image.scale))
             else:
-                feature_maps = run_cnn(xp, weights, index, pixels)
-                dense = feature_maps.dot(weights[f"cnn{index}.dense.weight"]) + weights[f"cnn{index}.dense.bias"]
+                feature_maps = self.run_cnn(xp, weights, index, pixels, convolve=convolve)
+                dense = xp.dot(feature_maps, weights[f"cnn{index}.dense.weight"]) + weights[f"cnn{index}.dense.bias"]
                 encoded.append(ACTIVATIONS["relu"](xp, dense))
 
         values = xp.concatenate(encoded, axis=1) if parts.images else parts.vector

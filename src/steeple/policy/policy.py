@@ -234,14 +234,23 @@ class Policy:
 
     def forward(self, rows: Array) -> Any:
         """Normalise input rows and return the network's outputs for them. Any memory in them is advanced in place."""
-        features = self._features(rows)
-        if features.memory is not None:
-            self.network.inputs.memories(rows)[:] = features.memory
-        return self.network.outputs(np, self.weights, features)
+        return self.network.outputs(np, self.weights, self._advance(rows))
+
+    def forward_with_value(self, rows: Array) -> tuple[Array, Array]:
+        """Do as `forward` does, and also return the critic's estimates, in the units that it learns in."""
+        features = self._advance(rows)
+        return self.network.outputs(np, self.weights, features), self.network.value(np, self.weights, features)
 
     def with_weights(self, flat_weights: Array) -> Self:
         """Return the same policy with other weights, given as a flat vector."""
         return replace(self, weights=self.network.unflatten(flat_weights))
+
+    def _advance(self, rows: Array) -> Features:
+        """Return the rows' features, and write any new memory into the rows."""
+        features = self._features(rows)
+        if features.memory is not None:
+            self.network.inputs.memories(rows)[:] = features.memory
+        return features
 
     def _features(self, rows: Array) -> Features:
         """Normalise input rows, and run the layers that the policy and the critics share."""

@@ -100,8 +100,8 @@ class ObservationEncoder:
         self._discrete_elements = np.flatnonzero(elements_where(lambda leaf: leaf.kind != "Box"))
         self._categorical_elements = np.flatnonzero(is_categorical)
         self._one_hot_offsets = first_columns[is_categorical] - low[is_categorical].astype(np.int64)
-        self._copied_elements = np.flatnonzero(~is_categorical)
-        self._copied_columns = first_columns[~is_categorical]
+        self._copied_elements = _as_slice_if_possible(np.flatnonzero(~is_categorical))
+        self._copied_columns = _as_slice_if_possible(first_columns[~is_categorical])
 
         is_pixel = elements_where(_holds_pixels)
         self._column_scales: Array | None = None
@@ -302,6 +302,12 @@ def leaf_values(observation: Any, leaf: SpaceLeaf) -> Array:
     raise SpaceMismatch(
         f"observation{format_subscripts(leaf.path)} must be numbers of shape {leaf.shape}, not {part!r:.200}"
     )
+
+
+def _as_slice_if_possible(indices: Array) -> Array | slice:
+    """Return ascending indices as a slice if they have no gap, which NumPy copies many times as fast."""
+    has_no_gap = len(indices) > 0 and indices[-1] - indices[0] + 1 == len(indices)
+    return slice(indices[0], indices[-1] + 1) if has_no_gap else indices
 
 
 def _holds_pixels(leaf: SpaceLeaf) -> bool:

@@ -17,7 +17,7 @@ from steeple.training.collection.environments import ExplorerShare
 from steeple.training.initialization.policy import build_initial_policy
 
 from inputs.array_batch import IDLE_VALUE
-from inputs.batches import BATCHES, UNSAVABLE, COUNTDOWN
+from inputs.batches import BATCHES, COUNTDOWN, UNSAVABLE
 
 CONTEXT = Context(envs=1, total_steps=1000, step=0, rng=np.random.default_rng(0))
 WITH_IDLE_STEPS = ["next_step_reset", "turns"]

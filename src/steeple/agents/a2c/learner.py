@@ -13,7 +13,6 @@ import numpy as np
 import optax
 
 from steeple.agents.a2c.settings import A2C
-from steeple.agents.learning.compiled import fast_jit
 from steeple.agents.learning.minibatches import (
     Minibatch,
     MinibatchTable,
@@ -25,6 +24,7 @@ from steeple.agents.learning.on_policy import LearningTargets, explained_varianc
 from steeple.agents.learning.packing import pack_coefficients
 from steeple.agents.learning.train_state import TrainState, compute_gradient, split_into_blocks
 from steeple.agents.protocol import Context, Progress, Rollout
+from steeple.common.fast_jit import fast_jit
 from steeple.policy.layers import Weights
 from steeple.policy.network import Network
 from steeple.spaces.layout import Array

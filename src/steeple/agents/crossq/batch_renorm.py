@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from steeple.agents.learning.compiled import materialize
+from steeple.agents.learning.products import materialize
 
 _MAX_STD_RATIO = 3.0
 """The paper's r_max: how many times wider or narrower than the running spread a minibatch's is corrected for."""

@@ -25,7 +25,7 @@ from steeple.agents.crossq.batch_renorm import (
     fold,
     unfold,
 )
-from steeple.agents.learning.compiled import materialize
+from steeple.agents.learning.products import materialize
 from steeple.agents.learning.train_state import BlockLayout, TrainState
 from steeple.policy.layers import ACTIVATIONS, Weights
 from steeple.policy.network import Network, NetworkPart

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from steeple.agents.dqn.settings import DQN
-from steeple.agents.learning.compiled import encode_rows, fast_jnp
+from steeple.agents.learning.compiled import encode_rows
 from steeple.agents.learning.off_policy import (
     GradientStepResult,
     OffPolicyState,
@@ -21,6 +21,7 @@ from steeple.agents.learning.off_policy import (
     create_off_policy_state,
     learn_from_replay,
 )
+from steeple.agents.learning.products import fast_jnp
 from steeple.agents.learning.train_state import (
     Blocks,
     TrainState,

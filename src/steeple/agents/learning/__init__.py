@@ -1,6 +1,7 @@
 """The JAX code that the algorithms' learners share.
 
-- `compiled` runs the networks in the forms that compile to the fastest code.
+- `compiled` runs the networks in the forms that compile to the fastest code, and `acting` does so for a large batch of
+  environments. `products`, `convolutions` and `winograd` have those forms of single layers.
 - `train_state` holds weights with their optimiser's state, and takes gradient steps.
 - `packing` puts minibatches into the few large arrays that compiled code is called with.
 - `on_policy` and `minibatches` serve PPO, A2C and IMPALA: value estimates and diagnostics, and shuffled minibatches.

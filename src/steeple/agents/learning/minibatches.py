@@ -16,13 +16,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from steeple.agents.base_settings import OnPolicy
-from steeple.agents.learning.compiled import encode_sequences, fast_jnp
+from steeple.agents.learning.compiled import encode_sequences
 from steeple.agents.learning.on_policy import LearningTargets
 from steeple.agents.learning.packing import PackedLayout, table_capacity
+from steeple.agents.learning.products import fast_jnp
 from steeple.agents.protocol import Rollout
 from steeple.policy.layers import Weights
 from steeple.policy.network import Network
 from steeple.spaces.layout import Array
+
+_LARGE_MINIBATCHES_PER_TABLE = 4
+"""Even minibatches of images share a call, since each call has to clear fresh scratch memory."""
+_MAX_LARGE_TABLE_BYTES = 2**25
 
 
 class Minibatch(NamedTuple):
@@ -115,7 +120,7 @@ def minibatch_tables(
     order = _shuffle_steps(plan, rollout.reward.shape, settings.n_steps, rng)
 
     batch_size = order.shape[1]
-    capacity = table_capacity(batch_size, numbers[0].nbytes + observations[0].nbytes) if plan.batch_size else 1
+    capacity = _capacity(batch_size, numbers[0].nbytes + observations[0].nbytes) if plan.batch_size else 1
     for start in range(0, len(order), capacity):
         steps = order[start : start + capacity]
         table = MinibatchTable(
@@ -133,6 +138,12 @@ def minibatch_tables(
             fields["advantage"][:] = _standardize(fields["advantage"], fields["weight"], num_real_steps)
         fields["weight"] /= num_real_steps
         yield table
+
+
+def _capacity(batch_size: int, row_bytes: int) -> int:
+    """Return how many minibatches a table has room for."""
+    large_minibatches = min(_LARGE_MINIBATCHES_PER_TABLE, _MAX_LARGE_TABLE_BYTES // (batch_size * row_bytes))
+    return max(table_capacity(batch_size, row_bytes), large_minibatches)
 
 
 @cache

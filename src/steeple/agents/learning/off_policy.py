@@ -14,9 +14,9 @@ import numpy as np
 
 from steeple.agents.base_settings import OffPolicy
 from steeple.agents.buffers.replay import ReplayBuffer, Transitions, create_replay_buffer, importance_weights
-from steeple.agents.learning.compiled import fast_jit
 from steeple.agents.learning.packing import PackedLayout, pack_coefficients, table_capacity
 from steeple.agents.protocol import Context, Progress, Rollout
+from steeple.common.fast_jit import fast_jit
 from steeple.policy.network import Network
 from steeple.spaces.layout import Array
 

@@ -13,15 +13,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from steeple.agents.base_settings import OnPolicy
-from steeple.agents.learning.compiled import encode_rows, fast_jit
+from steeple.agents.learning.compiled import encode_rows
 from steeple.agents.learning.train_state import Blocks, weights_by_name
 from steeple.agents.protocol import Rollout
 from steeple.agents.returns import gae
+from steeple.common.fast_jit import fast_jit
 from steeple.policy.network import Network
 from steeple.spaces.layout import Array
 
 _IMAGES_PER_CALL = 32
-"""Rows with images are sent to compiled code in batches of this one size, so that it is compiled once."""
+_VECTORS_PER_CALL = 512
+"""Rows are sent to compiled code in batches of one size, so that it is compiled once."""
+_MIN_COMPILED_VECTORS = 4096
+"""Fewer rows without images are left to NumPy, since they would hardly repay the compiling."""
 _MAX_LOG_RATIO = 20
 """Keeps the exponential of a log-ratio finite."""
 _MIN_TARGET_VARIANCE = 1e-12
@@ -71,13 +75,23 @@ def estimate_rollout(
     num_envs = shape[1]
 
     step_rows = rollout.observation.reshape(num_steps, -1)
-    rows = np.concatenate([step_rows, rollout.next_observation, rollout.final_observation])
-    raw_actions = rollout.choice.reshape(num_steps, -1) if with_log_prob else None
-    values, log_prob = _values_and_log_probs(network, blocks, rows, raw_actions)
+    later_rows = np.concatenate([rollout.next_observation, rollout.final_observation])
+    log_prob = None
+    if rollout.value is None or with_log_prob:
+        rows = np.concatenate([step_rows, later_rows])
+        raw_actions = rollout.choice.reshape(num_steps, -1) if with_log_prob else None
+        values, log_prob = _values_and_log_probs(network, blocks, rows, raw_actions)
+    else:
+        # An invalid row has been given another observation since it was acted on.
+        invalid_steps = np.empty(0, int) if rollout.valid is None else np.flatnonzero(~rollout.valid)
+        rows = np.concatenate([later_rows, step_rows[invalid_steps]])
+        missing, _ = _values_and_log_probs(network, blocks, rows, raw_actions=None)
+        values = np.append(rollout.value, missing[: len(later_rows)])
+        values[invalid_steps] = missing[len(later_rows) :]
 
     # A step leads to the next row of its column, unless a time limit cut its episode short.
     next_value = values[num_envs : num_steps + num_envs].reshape(shape).copy()
-    next_value[rollout.truncated] = values[num_steps + num_envs : len(rows)]
+    next_value[rollout.truncated] = values[num_steps + num_envs :]
     value = values[:num_steps].reshape(shape)
     return RolloutEstimates(value, next_value, None if log_prob is None else log_prob.reshape(shape))
 
@@ -123,8 +137,8 @@ def _values_and_log_probs(
 ) -> tuple[Array, Any]:
     """Return the rows' values, and the log-probabilities of any `raw_actions`, which belong to the leading rows."""
     weights = weights_by_name(network, [np.asarray(block) for block in blocks])
-    if network.inputs.images:  # These are worth a call into compiled code, and onto the GPU if there is one.
-        values, outputs = _forward_images(network, blocks, rows)
+    if network.inputs.images or len(rows) >= _MIN_COMPILED_VECTORS:
+        values, outputs = _forward_in_batches(network, blocks, rows, with_outputs=raw_actions is not None)
     else:
         features = network.features(np, weights, rows)
         values = network.value(np, weights, features)
@@ -136,20 +150,20 @@ def _values_and_log_probs(
     return values, log_prob
 
 
-def _forward_images(network: Network, blocks: Blocks, rows: Array) -> tuple[Array, Array]:
-    """Return the values and the policy's outputs for rows with images.
-
-    The rows are padded to a whole number of batches, so the results may have extra entries at the end.
-    """
-    padded = np.pad(rows, ((0, -len(rows) % _IMAGES_PER_CALL), (0, 0)))
-    batches = padded.reshape(-1, _IMAGES_PER_CALL, rows.shape[1])
-    values, outputs = zip(*(_compiled_forward(network, blocks, batch) for batch in batches), strict=True)
-    return np.concatenate(values), np.concatenate(outputs)
+def _forward_in_batches(network: Network, blocks: Blocks, rows: Array, *, with_outputs: bool) -> tuple[Array, Array]:
+    """Return the rows' values and, if asked, the policy's outputs, from compiled code."""
+    size = _IMAGES_PER_CALL if network.inputs.images else _VECTORS_PER_CALL
+    *batches, rest = np.split(rows, range(size, len(rows), size))
+    batches.append(np.pad(rest, ((0, size - len(rest)), (0, 0))))
+    values, outputs = zip(*(_compiled_forward(network, with_outputs, blocks, batch) for batch in batches), strict=True)
+    return np.concatenate(values)[: len(rows)], np.concatenate(outputs) if with_outputs else np.empty(0)
 
 
-@partial(fast_jit, static_argnums=0)
-def _compiled_forward(network: Network, blocks: Blocks, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Return the values and the policy's outputs for one batch of rows."""
+@partial(fast_jit, static_argnums=(0, 1))
+def _compiled_forward(
+    network: Network, with_outputs: bool, blocks: Blocks, rows: jax.Array
+) -> tuple[jax.Array, jax.Array | None]:
+    """Return the values and, if asked, the policy's outputs for one batch of rows."""
     weights = weights_by_name(network, blocks)
     features = network.advance_memory(jnp, weights, encode_rows(network, weights, rows))
-    return network.value(jnp, weights, features), network.outputs(jnp, weights, features)
+    return network.value(jnp, weights, features), network.outputs(jnp, weights, features) if with_outputs else None

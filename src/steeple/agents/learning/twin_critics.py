@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from steeple.agents.learning.compiled import encode_rows
 from steeple.agents.learning.off_policy import ReplayBatch
+from steeple.agents.learning.products import fast_jnp
 from steeple.agents.learning.train_state import TrainState, compute_gradient
 from steeple.policy.layers import Weights
 from steeple.policy.network import Features, Network
@@ -41,7 +42,7 @@ def update_critics(
 
     def critic_loss(weights: Weights) -> tuple[jax.Array, tuple[jax.Array, jax.Array, Features]]:
         features = encode_rows(network, weights, batch.observation)
-        q_values = network.action_values(jnp, weights, features, batch.raw_action)  # [critics, batch size]
+        q_values = network.action_values(fast_jnp, weights, features, batch.raw_action)  # [critics, batch size]
         loss = loss_scale * ((q_values - target) ** 2).mean(axis=1).sum()
         return loss, (loss, q_values, features)
 

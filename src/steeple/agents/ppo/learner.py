@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from steeple.agents.learning.compiled import fast_jit
 from steeple.agents.learning.minibatches import (
     Minibatch,
     MinibatchTable,
@@ -26,6 +25,7 @@ from steeple.agents.learning.train_state import TrainState, compute_gradient, sp
 from steeple.agents.novelty import with_novelty_bonus
 from steeple.agents.ppo.settings import PPO
 from steeple.agents.protocol import Context, Progress, Rollout
+from steeple.common.fast_jit import fast_jit
 from steeple.policy.layers import Weights
 from steeple.policy.network import Network
 from steeple.spaces.layout import Array

@@ -19,6 +19,7 @@ from steeple.agents.learning.off_policy import (
     create_off_policy_state,
     learn_from_replay,
 )
+from steeple.agents.learning.products import fast_jnp
 from steeple.agents.learning.train_state import (
     Blocks,
     TrainState,
@@ -101,7 +102,7 @@ def _gradient_step(
 
     # The actor maximises the most pessimistic critic's value plus the weighted entropy (equation 9).
     def actor_loss(weights: Weights) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        action, log_prob = sample_action(network, network.outputs(jnp, weights, features), noise)
+        action, log_prob = sample_action(network, network.outputs(fast_jnp, weights, features), noise)
         q_values = network.action_values(jnp, weights_by_name(network, critic.blocks, "critic"), features, action)
         loss = (temperature * log_prob - q_values.min(axis=0)).mean()
         return loss, (loss, -log_prob.mean())

@@ -18,6 +18,7 @@ from steeple.agents.learning.off_policy import (
     create_off_policy_state,
     learn_from_replay,
 )
+from steeple.agents.learning.products import fast_jnp
 from steeple.agents.learning.train_state import (
     Blocks,
     TrainState,
@@ -86,7 +87,7 @@ def _gradient_step(
 
     def actor_loss(weights: Weights) -> tuple[jax.Array, None]:
         """The deterministic policy gradient: raise the first critic's value of the actor's action."""
-        action = jnp.tanh(network.outputs(jnp, weights, features))
+        action = jnp.tanh(network.outputs(fast_jnp, weights, features))
         critic_weights = weights_by_name(network, critic.blocks, "critic")
         return -network.action_values(jnp, critic_weights, features, action, num_critics=1).mean(), None
 

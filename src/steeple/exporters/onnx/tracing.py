@@ -29,7 +29,7 @@ def trace_network(graph: Graph, network: Network, weights: Weights, parts: Input
         _require_traceable(network.custom, weights, custom_input_size(network.inputs))
 
     xp = TracingNumpy(graph)
-    encoded = network.encode(xp, weights, parts, run_cnn=partial(network.run_cnn, convolve=_convolve))
+    encoded = network.encode(xp, weights, parts, _convolve)
     features = network.advance_memory(xp, weights, encoded)
     return network.outputs(xp, weights, features), features.memory
 

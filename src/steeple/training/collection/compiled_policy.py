@@ -4,9 +4,10 @@ An *input row* is all that the network sees for one decision. JAX is imported on
 processes that only step environments import this module too.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -14,12 +15,18 @@ from steeple.policy.network import Network
 from steeple.policy.policy import Policy
 from steeple.spaces.layout import Array
 
-_MIN_HIDDEN_VALUES = 2**15
-"""Compiled code wins once a batch's hidden layers hold this many numbers. benchmarks/batched.py measures it."""
+if TYPE_CHECKING:
+    from steeple.agents.learning.acting import ForwardPass
+
+_MIN_IMAGES = 32
+_MIN_HIDDEN_VALUES = 2**14
+"""Compiled code wins once a batch has so many images, or so many numbers in its hidden layers."""
 
 
 def is_worth_compiling(network: Network, num_envs: int) -> bool:
     """Return whether to act for that many environments in compiled code. No clock is asked, so that runs repeat."""
+    if network.inputs.images and num_envs >= _MIN_IMAGES:
+        return True
     return num_envs * (sum(network.policy_widths) + 3 * network.inputs.memory_size) >= _MIN_HIDDEN_VALUES
 
 
@@ -34,14 +41,22 @@ class CompiledPolicy(Policy):
 
     def forward(self, rows: Array) -> Any:
         """Normalise input rows and return the network's outputs for them. Any memory in them is advanced in place."""
+        return np.asarray(self._run(rows, with_value=False).outputs)
+
+    def forward_with_value(self, rows: Array) -> tuple[Array, Array]:
+        """Do as `forward` does, and also return the critic's estimates."""
+        result = self._run(rows, with_value=True)
+        return np.asarray(result.outputs), np.asarray(result.value)
+
+    def _run(self, rows: Array, *, with_value: bool) -> "ForwardPass":
         normalized = rows if self.normalizer is None else self.normalizer(rows)
-        outputs, memory = self._compiled_forward(normalized)
-        if memory is not None:
-            self.network.inputs.memories(rows)[:] = memory
-        return np.asarray(outputs)
+        result = self._forward_pass(normalized, with_value)
+        if result.memory is not None:
+            self.network.inputs.memories(rows)[:] = result.memory
+        return result
 
     @cached_property
-    def _compiled_forward(self) -> Any:
+    def _forward_pass(self) -> Callable[[Array, bool], "ForwardPass"]:
         from steeple.agents.learning.acting import bind_weights
 
         return bind_weights(self.network, self.weights)
