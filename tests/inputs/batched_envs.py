@@ -87,6 +87,41 @@ class MaskedVector(ArrayVector):
         return super().describe(reward) | {"action_mask": self.legal() & ~self.has_ended[:, None]}
 
 
+class UnseededVector(ArrayVector):
+    """Ignores its seeds."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(options=options)
+
+
+class PictureVector(ArrayVector):
+    """Shows the game's three numbers as the bands of an image."""
+
+    def __init__(self, num_envs):
+        super().__init__(num_envs)
+        self.single_observation_space = gym.spaces.Box(0, 255, (36, 36, 1), np.uint8)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+
+    def observe(self):
+        bands = (40 * super().observe()).astype(np.uint8)
+        return np.repeat(bands, 12 * 36, axis=1).reshape(-1, 36, 36, 1)
+
+
+class DictVector(ArrayVector):
+    """Shows a `Dict`, and gives its masks through a method."""
+
+    def __init__(self, num_envs, mode):
+        super().__init__(num_envs, mode)
+        self.single_observation_space = gym.spaces.Dict(age=gym.spaces.Discrete(6), numbers=OBSERVATION_SPACE)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+
+    def observe(self):
+        return {"age": self.ages.copy(), "numbers": super().observe()}
+
+    def action_masks(self):
+        return np.arange(3) != (self.ages + self.seeds + 1)[:, None] % 3
+
+
 class FaultyVector(ArrayVector):
     """Has one `fault`. Where that is a single copy's, it is copy 2's, at the second step of an episode."""
 
@@ -175,11 +210,12 @@ def gathered(num_envs, mode="NextStep", game="Countdown", in_processes=False):
     return vector_class([lambda: GameEnv(GAMES[game])] * num_envs, autoreset_mode=mode)
 
 
-def gathered_by_sb3(num_envs, game="Countdown", normalize=False):
+def gathered_by_sb3(num_envs, game="Countdown", normalize=False, in_processes=False):
     """Ordinary environments in one of SB3's `VecEnv`s."""
-    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
-    envs = DummyVecEnv([lambda: GameEnv(GAMES[game])] * num_envs)
+    creators = [lambda: GameEnv(GAMES[game])] * num_envs
+    envs = SubprocVecEnv(creators, start_method="fork") if in_processes else DummyVecEnv(creators)
     return VecNormalize(envs) if normalize else envs
 
 
@@ -189,6 +225,21 @@ def single_in_spite_of_its_argument(num_envs=1):
 
 def normalized(num_envs):
     return gym.wrappers.vector.NormalizeReward(ArrayVector(num_envs))
+
+
+def wrapped_pool(num_envs):
+    import envpool
+
+    pool = envpool.make_gymnasium("CartPole-v1", num_envs=num_envs, num_threads=1)
+    return gym.wrappers.vector.TransformReward(pool, lambda reward: 2 * reward)
+
+
+def wrapped_gymnax():
+    import gymnax
+    from gymnax.wrappers import LogWrapper
+
+    env, params = gymnax.make("CartPole-v1")
+    return LogWrapper(env), params
 
 
 def taxis(num_envs, mode="NextStep"):

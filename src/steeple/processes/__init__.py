@@ -5,5 +5,6 @@
 - `heartbeat`: killing a child that has stopped reporting.
 - `output`: showing what a child prints.
 - `cluster`, `remote_child`, `address`: the same on other machines, through Ray.
+- `jax_variables`: how JAX is set up in a child.
 - `resources`: cores, memory and CPU time.
 """

@@ -24,6 +24,7 @@ import psutil
 from steeple.common.deadline import current_deadline
 from steeple.errors import InputError, SteepleError
 from steeple.processes import child_main, forkserver
+from steeple.processes.jax_variables import jax_variables
 from steeple.processes.output import OutputForwarder
 
 T = TypeVar("T")
@@ -135,7 +136,8 @@ class ChildProcess:
         self.inbox: queue.Queue[ChildEvent] = queue.Queue() if inbox is None else inbox
         self._output = OutputForwarder()
         self._lifeline = _Lifeline(*os.pipe()) if sys.platform == "linux" else None
-        self._process = _start({**os.environ, **variables, _CHILD_VARIABLE: "1"}, imports, self._lifeline)
+        all_variables = {**os.environ, **jax_variables(), **variables, _CHILD_VARIABLE: "1"}
+        self._process = _start(all_variables, imports, self._lifeline)
         self.pid = self._process.pid
         self._monitor = threading.Thread(target=self._monitor_until_end, daemon=True)
         self._monitor.start()

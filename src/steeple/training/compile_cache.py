@@ -10,7 +10,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-CACHE_DIR_VARIABLE = "JAX_COMPILATION_CACHE_DIR"
+from steeple.processes.jax_variables import CACHE_DIR_VARIABLE
+
 CACHE_WARNING = re.compile(
     r"Error (?P<operation>reading|writing) persistent compilation cache entry for '(?P<function>.*?)'"
 )

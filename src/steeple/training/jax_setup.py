@@ -5,53 +5,29 @@ without it.
 """
 
 import os
-from contextlib import suppress
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
-from platformdirs import user_cache_path
 
 from steeple.errors import InputError
 from steeple.policy.custom_features import CustomFeatures
+from steeple.processes.jax_variables import jax_variables
 from steeple.processes.resources import thread_limit_variables
 from steeple.training import compile_cache
-
-_DETERMINISM_FLAG = "--xla_gpu_deterministic_ops"
-_MAX_COMPILE_CACHE_BYTES = 2**28
 
 
 def learner_env_vars(threads: int, device: str = "auto") -> dict[str, str]:
     """Return the environment variables for a learner's process. JAX reads them once, when it is imported."""
-    defaults = {
-        compile_cache.CACHE_DIR_VARIABLE: str(user_cache_path("steeple") / "compiled"),
-        "JAX_COMPILATION_CACHE_MAX_SIZE": str(_MAX_COMPILE_CACHE_BYTES),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        # Otherwise the first worker takes three quarters of a GPU's memory.
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        # A GPU would multiply in TF32, with 10 bits of mantissa, and so disagree with the NumPy policy that acted.
-        "JAX_DEFAULT_MATMUL_PRECISION": "highest",
-    }
-    variables = {name: os.environ.get(name, default) for name, default in defaults.items()}
+    variables = jax_variables()
+    # XLA takes fresh scratch memory for each call. In small pages, touching that costs a sixth of a CNN's update.
+    variables["GLIBC_TUNABLES"] = os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
 
     # The user's own values do not override these.
     variables |= thread_limit_variables(threads)
     variables["PYTHONHASHSEED"] = "0"
-    variables["JAX_ENABLE_X64"] = "0"
-    variables["XLA_FLAGS"] = _add_determinism_flag(os.environ.get("XLA_FLAGS", ""))
     if device == "cpu":
         variables["JAX_PLATFORMS"] = "cpu"
     return variables
-
-
-def _add_determinism_flag(flags: str) -> str:
-    """Return the user's XLA_FLAGS with deterministic operations switched on, unless they set that flag themselves."""
-    if flags.strip() and not flags.lstrip().startswith("-"):  # XLA takes this for the name of a file of flags.
-        with suppress(OSError):
-            flags = Path(flags).read_text()
-    if _DETERMINISM_FLAG in flags:
-        return flags
-    return f"{flags.strip()} {_DETERMINISM_FLAG}=true".strip()
 
 
 def start_jax() -> str:

@@ -1,14 +1,21 @@
 """Training on batched simulators: what is learnt, resuming, and explorers."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from steeple.agents.learning.on_policy import estimate_rollout
+from steeple.agents.learning.train_state import split_into_blocks
+from steeple.envs.simulators.simulator_batch import WAVE_SIZE
+from steeple.envs.traits.lookup import traits_of
 from steeple.training.collection.compiled_policy import CompiledPolicy, is_worth_compiling
+from steeple.training.episodes.scorers import EpisodeScorer
 from steeple.training.resume import advance_run
 
-from helpers import batched, new_run, quick, same_weights, trained
+from helpers import batched, load, new_run, quick, same_weights, trained
 from inputs.batches import MODES, SIMULATORS
 
 pytestmark = pytest.mark.slow
@@ -111,3 +118,29 @@ def test_compiled_acting_is_the_policys_own(changes):
     assert is_worth_compiling(policy.network, 512)
     np.testing.assert_allclose(CompiledPolicy.of(policy).forward(compiled_rows), policy.forward(rows), atol=1e-5)
     np.testing.assert_allclose(compiled_rows, rows, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"train__envs": 4}, {"train__envs": 32, "policy__memory": "gru", "env__frame_stack": 2}],
+    ids=["numpy", "compiled_with_memory"],
+)
+def test_the_values_that_acting_has_left_are_those_that_the_update_would_compute(changes):
+    with new_run(quick(batched("PictureVector"), env__vector=True, **changes)) as run:
+        run.start()
+        run.iterate()
+        rollout = run._source.collect(run.policy, {}, run._context(), 12, {}).rollout
+    estimate = partial(estimate_rollout, run.policy.network, split_into_blocks(run.policy.network, run._weights))
+
+    assert rollout.truncated.any()
+    assert not rollout.valid.all()
+    assert rollout.value.std() > 0.01
+    np.testing.assert_allclose(estimate(rollout)[:2], estimate(replace(rollout, value=None))[:2], atol=1e-4)
+
+
+def test_a_simulator_that_ignores_its_seeds_is_still_scored_in_waves():
+    experiment = load({"env": batched("UnseededVector")})
+    scorer = EpisodeScorer(experiment.settings, experiment.code, seed=0, training_spaces=None)
+
+    assert traits_of(experiment.settings.env_config(experiment.code, scoring=True)).episode_order == "chance"
+    assert scorer.envs.num_envs == WAVE_SIZE

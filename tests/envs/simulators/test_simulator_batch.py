@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 import gymnasium as gym
+import jax
 import numpy as np
 import pytest
 
 from steeple.envs.build import build_env
 from steeple.envs.faults import EnvContractError
 from steeple.envs.metrics import InfoMetric
+from steeple.envs.simulators.packed_tree import PackedTree
 from steeple.envs.simulators.simulator_batch import SimulatorBatch
 from steeple.errors import EnvFault
 from steeple.training.episodes.runner import run_episodes
@@ -18,6 +20,7 @@ from helpers import batched
 from inputs.batches import MODES, SIMULATORS, simulator_batch
 
 ATARI = "ale_py:ALE/Pong-v5"
+SEEDING_EACH = ("gathered", "gathered_by_sb3", "wrapped_pool", "wrapped_gymnax")
 
 
 class CueNamer:
@@ -119,6 +122,50 @@ def test_masks_are_kept_to_in_training_and_by_the_copies_that_a_wave_has_left_be
 
 
 @pytest.mark.parametrize("mode", MODES)
+def test_a_dict_is_read_for_each_copy_and_masks_may_come_from_a_method(mode):
+    with simulator_batch("DictVector", {"mode": mode}, 4, action_mask=True) as batch:
+        play(batch, 23)
+        game = batch.simulator.env
+        observations = batch.observations.from_rows(batch.raw_observations)
+
+        np.testing.assert_equal(observations, game.observe())
+        np.testing.assert_array_equal(batch.masks, game.action_masks())
+        assert len(set(game.ages)) > 1
+
+
+@pytest.mark.slow
+def test_sb3s_processes_play_the_episodes_that_it_plays_in_one():
+    def episodes(in_processes):
+        with simulator_batch("gathered_by_sb3", {"in_processes": in_processes}, 2) as batch:
+            return run_episodes(CueNamer(), batch, range(7), sample=False)
+
+    assert episodes(in_processes=True) == episodes(in_processes=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("env_id", ["envpool:MountainCar-v0", "gymnax:MountainCar-v0"])
+def test_a_library_truncates_with_the_true_last_observation(env_id):
+    def fifth_step(limit):
+        with SimulatorBatch(replace(config_of(env_id, vector=True), max_episode_steps=limit), 2) as batch:
+            batch.reset([0, 1], [3, 4])
+            return [batch.step(np.array([0, 2])) for _ in range(5)][-1]
+
+    cut, uncut = fifth_step(5), fifth_step(200)
+    assert cut.truncated.all()
+    assert not uncut.truncated.any()
+    np.testing.assert_allclose(cut.observation, uncut.observation, atol=1e-7)
+
+
+@pytest.mark.slow
+def test_a_jax_state_is_packed_bit_for_bit():
+    state = {"nan": np.float32([np.nan, -0.0]), "count": 7, "flag": np.array([True]), "map": np.eye(9, dtype=np.int32)}
+    packed = jax.jit(PackedTree.of)(state)
+
+    assert packed.words.shape == (3,)
+    np.testing.assert_equal(jax.tree.map(np.asarray, jax.jit(PackedTree.unpack)(packed)), state)
+
+
+@pytest.mark.parametrize("mode", MODES)
 def test_the_masks_of_gathered_environments_are_those_of_their_states(mode):
     taxi = gym.make("Taxi-v4").unwrapped
     with simulator_batch("taxis", {"mode": mode}, 3, action_mask=True) as batch:
@@ -128,7 +175,7 @@ def test_the_masks_of_gathered_environments_are_those_of_their_states(mode):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("env_id", ["envpool:LunarLander-v3", "gymnax:CartPole-v1", batched("gathered")])
+@pytest.mark.parametrize("env_id", ["envpool:LunarLander-v3", "gymnax:CartPole-v1", *map(batched, SEEDING_EACH)])
 def test_where_each_copy_takes_a_seed_an_episode_is_the_same_in_a_batch_and_alone(env_id):
     config = config_of(env_id, vector=True)
     with SimulatorBatch(config, 4) as batch:

@@ -9,7 +9,7 @@ conditions. `NOMINAL` stands for no scenario.
 
 from dataclasses import replace
 
-from steeple.config.checks.inspector import PRELOADED_MODULES
+from steeple.config.checks.inspector import PRELOADED_MODULES, CodeInspector
 from steeple.config.checks.sb3_compatibility import find_mask_mismatch
 from steeple.config.document import Document, KeyPath, problem_from_error
 from steeple.config.parse.branches import ALGORITHM_PATH
@@ -19,7 +19,6 @@ from steeple.config.sections.settings import Settings
 from steeple.envs.config import EnvConfig, EnvTraits, UserCode
 from steeple.envs.traits.detector import TraitDetector
 from steeple.envs.traits.lookup import traits_of, variant_key
-from steeple.envs.user_code.file_tracking import UsedFiles
 from steeple.errors import InputError
 
 MISREAD_ENV = "misread_env"
@@ -27,21 +26,21 @@ MISREAD_ENV = "misread_env"
 _ENV_ID_PATH = ("env", "id")
 
 
-def detect_env_traits(settings: Settings, search: SearchTemplate, code: UserCode, document: Document) -> UsedFiles:
-    """Add the environment's traits to `code`, report the settings that clash with them, and return the files used."""
-    used_files = UsedFiles.empty()
+def detect_env_traits(settings: Settings, search: SearchTemplate, inspector: CodeInspector, document: Document) -> None:
+    """Add the environment's traits to the inspector's `code`, and report the settings that clash with them."""
+    code = inspector.code
     if settings.env.uses_hooks or code.traits is None:
-        return used_files
+        return
 
     scoring = settings.in_scenario(NOMINAL).env_config(code, scoring=True)
     known_traits = code.traits.setdefault(settings.env.id, {})
     if variant_key(scoring) not in known_traits:
         try:
-            with TraitDetector(settings.search.timeout, PRELOADED_MODULES) as detector:
+            with TraitDetector(settings.search.timeout, PRELOADED_MODULES, inspector.call_on_env) as detector:
                 known_traits |= _detect_for_each_variant(detector, settings, search, scoring)
         except InputError as error:
             raise InputError(document.locate(_ENV_ID_PATH, problem_from_error(error, "cannot be used. "))) from None
-        used_files.update(detector.used_files)
+        inspector.used_elsewhere.update(detector.used_files)
         for warning in dict.fromkeys(detector.warnings):
             document.warn(_ENV_ID_PATH, f"may be misread. {warning}", kind=MISREAD_ENV)
 
@@ -61,7 +60,6 @@ def detect_env_traits(settings: Settings, search: SearchTemplate, code: UserCode
         )
     if traits.episode_order == "cursor" and settings.env.cases is None:
         document.warn(_ENV_ID_PATH, _describe_case_order(settings, traits.num_cases))
-    return used_files
 
 
 def can_share_episodes(settings: Settings, code: UserCode) -> bool:

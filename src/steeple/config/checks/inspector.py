@@ -108,6 +108,14 @@ class CodeInspector:
             raise InputError(cause, kind="import_hung_or_died") from None
         return result
 
+    def call_on_env(self, function: Callable[[EnvConfig], ResultT], env: EnvConfig) -> ResultT:
+        """Return what `function(env)` returns in the child. Raises `ProcessLost` if it takes long or crashes."""
+        try:
+            return self._child.call(function, env, timeout=_SMOKE_TEST_SECONDS)
+        except ProcessLost:
+            self._child = self._new_child()
+            raise
+
     def read_env_signature(self, reference: str, vector: bool | None = None) -> ConstructorSignature:
         """Import an environment, or a file of hooks, and return the arguments that it takes.
 

@@ -78,7 +78,7 @@ def run_checks(
     # The second round runs the environment.
     if settings.env.vector is None and signatures[ENV_ARGS_PATH].is_batched:
         settings = _with_vector_detected(settings, search, document, inspector)
-    inspector.used_elsewhere.update(detect_env_traits(settings, search, inspector.code, document))
+    detect_env_traits(settings, search, inspector, document)
     spaces = _smoke_test_nominal(settings, document, inspector, signatures)
     if spaces:
         document.add_problems(find_incompatibilities(settings, spaces.action))

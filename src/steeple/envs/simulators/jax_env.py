@@ -15,9 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from steeple.common.fast_jit import fast_jit
 from steeple.common.jax_trees import from_plain_leaves, to_plain_leaves
 from steeple.envs.action_masks import MASK_KEY
 from steeple.envs.faults import ApiViolation, EnvContractError
+from steeple.envs.simulators.packed_tree import PackedTree
 from steeple.envs.simulators.rows import select_observations
 from steeple.envs.simulators.simulator import Outcome, Simulator, refuse_reset_options
 from steeple.spaces.layout import Array
@@ -25,6 +27,10 @@ from steeple.spaces.layout import Array
 TIME_LIMIT_PARAM = "max_steps_in_episode"
 _STEPS_PAST_THE_LIMIT = 2
 _MAX_SEED = 2**32
+_NEXT_KEY = np.array([1, 0], np.uint32)
+"""JAX's generator gives independent numbers for any two keys, so counting serves as well as splitting, and is free."""
+_QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1}
+"""For the reset of a whole batch, which is seldom called."""
 _STEP_CONTRACT = (
     '`step` must return (observation, state, reward, terminated, truncated, info), with info["final_observation"], or '
     "else (observation, state, reward, done, info)"
@@ -35,7 +41,8 @@ class _Copy(NamedTuple):
     """All that there is to one copy. In a batch, every array has a leading axis."""
 
     key: jax.Array
-    state: Any
+    """The random key that was last used. It begins with a count of steps, and ends with the copy's seed."""
+    state: PackedTree
 
 
 class _Transition(NamedTuple):
@@ -47,6 +54,16 @@ class _Transition(NamedTuple):
     reward: Any
     terminated: Any
     truncated: Any
+    info: Any
+
+
+class _StepOutput(NamedTuple):
+    """A `_Transition` as compiled code returns it. Each array that is fetched costs as much as a cheap step."""
+
+    observation: Any
+    last_observation: Any
+    outcome: jax.Array
+    """The reward, and then the flags `terminated` and `truncated`."""
     info: Any
 
 
@@ -64,8 +81,8 @@ class JaxEnv(Simulator):
         self.seeds_each_copy = True
         self.is_trusted = True
         self._params = params
-        self._reset_all = jax.jit(jax.vmap(partial(_reset, env, params)))
-        self._step_all = jax.jit(jax.vmap(partial(_step, env, params)))
+        self._reset_all = jax.jit(jax.vmap(partial(_reset, env, params)), compiler_options=_QUICK_TO_COMPILE)
+        self._step_all = fast_jit(jax.vmap(partial(_step, env, params)))
         self._copies: _Copy | None = None
         if hasattr(env, "is_truncated") and TIME_LIMIT_PARAM in param_values(params):
             self.time_limit = int(param_values(params)[TIME_LIMIT_PARAM])
@@ -75,19 +92,21 @@ class JaxEnv(Simulator):
         refuse_reset_options(options)
         if seeds is not None:
             self.seeds = [seed % _MAX_SEED for seed in seeds]
-        elif self._copies:
-            self.seeds = np.asarray(self._copies.key)[:, -1].tolist()
-        self._copies, observation = self._reset_all(np.array(self.seeds, np.uint32))
+        keys = np.array([(0, seed) for seed in self.seeds], np.uint32)
+        if seeds is None and self._copies:
+            keys = np.asarray(self._copies.key) + _NEXT_KEY
+        self._copies, observation = self._reset_all(keys)
         self.observation = _to_numpy(observation)
         self.info = {}
 
     def step(self, actions: Array, is_needed: Array | None = None) -> Outcome:
         """Step every copy, in one call of compiled code."""
-        self._copies, transition = self._step_all(self._copies, actions)
-        self.observation = _to_numpy(transition.observation)
-        self._last_observation = transition.last_observation
-        self.info = transition.info
-        return self._record_outcome(transition.reward, transition.terminated, transition.truncated)
+        self._copies, output = self._step_all(self._copies, actions)
+        self.observation = _to_numpy(output.observation)
+        self._last_observation = output.last_observation
+        self.info = output.info
+        outcome = np.asarray(output.outcome)
+        return self._record_outcome(outcome[:, :-2], outcome[:, -2], outcome[:, -1])
 
     def last_observations(self, indices: Array) -> Any:
         """Return what these copies observed before they were reset."""
@@ -110,7 +129,8 @@ class JaxEnv(Simulator):
         if not hasattr(self.env, "render"):
             raise NotImplementedError
         assert self._copies
-        picture = self.env.render(jax.tree.map(lambda leaf: leaf[0], self._copies.state), self._params)
+        first_state = jax.tree.map(lambda leaf: leaf[0], self._copies.state)
+        picture = self.env.render(first_state.unpack(), self._params)
         drawn = picture[0] if isinstance(picture, tuple) else picture
         if not hasattr(drawn, "figure"):
             return picture
@@ -157,17 +177,16 @@ def with_param_values(params: Any, values: Mapping[str, Any]) -> Any:
     return changed
 
 
-def _reset(env: Any, params: Any, seed: jax.Array) -> tuple[_Copy, Any]:
-    """Return one copy at the start of the episode with this seed, and its observation."""
-    key, reset_key = jax.random.split(jax.random.PRNGKey(seed))
-    observation, state = _start_episode(env, params, reset_key)
-    return _Copy(key, _strongly_typed(state)), observation
+def _reset(env: Any, params: Any, key: jax.Array) -> tuple[_Copy, Any]:
+    """Return one copy at the start of an episode, and its observation."""
+    observation, state = _start_episode(env, params, key)
+    return _Copy(key, PackedTree.of(state)), observation
 
 
-def _step(env: Any, params: Any, current: _Copy, action: jax.Array) -> tuple[_Copy, _Transition]:
+def _step(env: Any, params: Any, current: _Copy, action: jax.Array) -> tuple[_Copy, _StepOutput]:
     """Take one step in one copy, and reset it if that ends its episode."""
-    key, step_key = jax.random.split(current.key)
-    step_with = partial(_step_and_reset, env, step_key, current.state, action)
+    key = current.key + _NEXT_KEY
+    step_with = partial(_step_and_reset, env, key, current.state.unpack(), action)
     state, transition = step_with(params)
 
     # `done` covers the time limit too. An ending is the task's own only if it would also come under a later limit.
@@ -178,15 +197,15 @@ def _step(env: Any, params: Any, current: _Copy, action: jax.Array) -> tuple[_Co
     terminated = jnp.logical_and(transition.terminated, unlimited.terminated)
     truncated = jnp.logical_or(transition.truncated, jnp.logical_and(transition.terminated, ~terminated))
 
-    transition = transition._replace(terminated=terminated, truncated=truncated)
-    if transition.last_observation is None:
-        transition = transition._replace(last_observation=unlimited.observation)
-    return _Copy(key, _strongly_typed(state)), transition
+    last_observation = unlimited.observation if transition.last_observation is None else transition.last_observation
+    outcome = jnp.concatenate([jnp.ravel(part) for part in (transition.reward, terminated, truncated)])
+    output = _StepOutput(transition.observation, last_observation, outcome, transition.info)
+    return _Copy(key, PackedTree.of(state)), output
 
 
 def _step_and_reset(env: Any, key: jax.Array, state: Any, action: jax.Array, params: Any) -> tuple[Any, _Transition]:
     """Return the next state and the transition, whichever form of `step` the environment has."""
-    result = env.step(key, state, action, params) if hasattr(env, "step") else ()
+    result: Any = env.step(key, state, action, params) if hasattr(env, "step") else ()
     if len(result) == 6 and "final_observation" in result[-1]:
         observation, state, reward, terminated, truncated, info = result
         other_info = {name: value for name, value in info.items() if name != "final_observation"}
@@ -215,16 +234,6 @@ def _only_adds_a_reset_to_step_env(env_class: type) -> bool:
     """Return whether `step_env` is the whole transition, as it is unless a subclass or a wrapper has its own `step`."""
     owners_of_step = [base for base in env_class.__mro__ if "step" in vars(base)]
     return "step_env" in vars(owners_of_step[0]) if owners_of_step else hasattr(env_class, "step_env")
-
-
-def _strongly_typed(state: Any) -> Any:
-    """Give a state's Python numbers, such as `time=0`, a fixed type. Otherwise the second step would compile again."""
-
-    def with_fixed_type(leaf: Any) -> jax.Array:
-        array = jnp.asarray(leaf)
-        return jnp.asarray(array, array.dtype) if getattr(jax.typeof(array), "weak_type", False) else array
-
-    return jax.tree.map(with_fixed_type, state)
 
 
 def _to_numpy(observation: Any) -> Any:

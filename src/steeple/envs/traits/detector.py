@@ -18,6 +18,7 @@ from steeple.envs.batch import EnvBatch
 from steeple.envs.build import simulator_of, wrappers_of
 from steeple.envs.config import EnvConfig, EnvTraits
 from steeple.envs.faults import EnvContractError, blame_user_code, describe_lost_process, summarize_error
+from steeple.envs.simulators.registries import LIBRARIES
 from steeple.envs.single_env import SingleEnv
 from steeple.envs.traits.episode_order import add_episode_order
 from steeple.envs.traits.shared_state import Interference, detect_interference, play_each_alone
@@ -65,14 +66,22 @@ class TraitDetector:
     Args:
         timeout: The most seconds that an experiment may go without progress.
         imports: The modules for the child process to import in advance.
+        call_in_open_child: Calls `function(config)` in a process that has already imported the environment. It spares
+            a simulator from a library's registry, which needs no experiments, a second slow import.
     """
 
-    def __init__(self, timeout: float = _LONGEST_TIMEOUT, imports: Sequence[str] = (__name__,)) -> None:
+    def __init__(
+        self,
+        timeout: float = _LONGEST_TIMEOUT,
+        imports: Sequence[str] = (__name__,),
+        call_in_open_child: Callable[[Callable[[EnvConfig], Any], EnvConfig], Any] | None = None,
+    ) -> None:
         self.warnings: list[str] = []
         self.used_files = UsedFiles.empty()
         """The user's files that the experiments have read and written."""
         self._timeout = min(timeout, _LONGEST_TIMEOUT)
         self._imports = imports
+        self._call_in_open_child = call_in_open_child
         self._import_seconds = 0.0
         self._is_worth_testing = True
         """False once the environment has turned out to be trusted, or to fail by itself."""
@@ -137,8 +146,10 @@ class TraitDetector:
     def _take_first_look(self, config: EnvConfig) -> _FirstLook | None:
         """Play the environment briefly, and set the timeout to suit it. Returns None if it fails."""
         plain_config = replace(_config_for_experiment(config, EnvTraits()), action_mask=False, isolate=False)
+        is_a_librarys = config.env.id.partition(":")[0] in LIBRARIES and not config.wrappers
+        call = self._call_in_open_child if is_a_librarys and self._call_in_open_child else self._run
         try:
-            first_look = self._run(_first_look, plain_config)
+            first_look: _FirstLook = call(_first_look, plain_config)
         except SteepleError:
             self._is_worth_testing = False
             return None

@@ -166,7 +166,9 @@ class EpisodeScorer(InProcessScorer):
 
         env_config = settings.env_config(code, scoring=True)
         traits = traits_of(env_config)
-        can_run_side_by_side = traits.episode_order == "seed" and not traits.needs_isolation
+        # Environments that ignore their seeds might all play the same episodes, but a simulator's copies do not.
+        orders = ("seed", "chance") if env_config.steps_as_batch else ("seed",)
+        can_run_side_by_side = traits.episode_order in orders and not traits.needs_isolation
         num_envs = math.ceil(num_scoring_envs(settings) / num_scorers)
         images = settings.policy.image_reading
 
