@@ -22,10 +22,11 @@ from steeple.training.jax_setup import learner_env_vars
 CORE = CORES[-1]
 # The steps at which timing starts and ends.
 STEADY = {
-    "ppo-vector-cartpole": (32_768, 524_288),
-    "ppo-envpool-lunarlander": (16_384, 131_072),
-    "ppo-envpool-doorkey": (16_384, 196_608),
+    "ppo-vector-cartpole": (65_536, 1_310_720),
+    "ppo-envpool-lunarlander": (16_384, 262_144),
+    "ppo-envpool-doorkey": (16_384, 327_680),
 }
+STEADY |= {f"{name}-4-epochs": steps for name, steps in STEADY.items()}
 PONG = ("ppo-pong-zoo", 1024, 4096)
 GYMNAX = ("ppo-gymnax-cartpole", 131_072, 1_048_576)
 # The same task as an ordinary environment, and the steps of a training.
@@ -87,7 +88,7 @@ def learning(options):
     """Compare the learning curves on the batched simulator with those on the ordinary environment."""
     shares = [f"At {point / CURVE_POINTS:.0%}" for point in range(1, CURVE_POINTS + 1)]
     table(f"Mean return over {options.seeds} seeds (95% interval)", "Case", "Form", *shares)
-    for name in options.cases:
+    for name in filter(UNBATCHED.__contains__, options.cases):
         plain_id, steps = UNBATCHED[name]
         for form, case in {"batched": CASES[name], "plain": replace(CASES[name], env=plain_id, vector=False)}.items():
             changes = {"evaluate.every": steps // CURVE_POINTS, "evaluate.curve_episodes": 20}

@@ -1,6 +1,6 @@
 """The cases of the training benchmarks: the settings that every library is given, under Stable-Baselines3's names."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ _ZOO_ATARI = {
     "clip_range": "lin_0.1",
     "ent_coef": 0.01,
 }
-_LARGE_BATCH = {"n_steps": 32, "batch_size": 512, "n_epochs": 4, "learning_rate": 1e-3, "ent_coef": 0.01}
+# The minibatches and epochs that auto gives a rollout of 8,192 steps.
+_LARGE_BATCH = {"n_steps": 32, "batch_size": 512, "n_epochs": 8, "learning_rate": 1e-3, "ent_coef": 0.01}
 _BATCHED = {"libraries": ("Steeple", "SB3"), "vector": True}
 _REJAX_DEFAULTS = {"n_steps": 64, "batch_size": 256, "n_epochs": 8, "ent_coef": 0.01, "clip_range_vf": 0.2}
 
@@ -127,4 +128,9 @@ CASES = {
         {"learning_rate": 1e-3, "gamma": 0.98, "buffer_size": 200_000, "learning_starts": 10_000, "action_noise": 0.1},
         widths=(400, 300),
     ),
+}
+# With a cheaper update, all other work weighs more.
+CASES |= {
+    f"{name}-4-epochs": replace(CASES[name], agent=CASES[name].agent | {"n_epochs": 4})
+    for name in ("ppo-vector-cartpole", "ppo-envpool-lunarlander", "ppo-envpool-doorkey")
 }

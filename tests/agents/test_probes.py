@@ -38,7 +38,7 @@ def values_of(run, *observations):
 @every_algorithm
 def test_a_constant_reward_is_learnt(algorithm):
     run, _ = trained(probe_experiment("OneCoin", algorithm, train__steps=SHORT))
-    tolerance = 0.15 if algorithm == "crossq" else 0.05  # Its running statistics lag behind its weights.
+    tolerance = 0.15 if algorithm == "crossq" else 0.05  # Its estimate has an SD of 0.04 over seeds.
     assert values_of(run, 0) == pytest.approx([1], abs=tolerance)
 
 

@@ -4,7 +4,7 @@ An *input row* is one observation as the network reads it, and `blocks` are its 
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -32,10 +32,15 @@ class ForwardPass(NamedTuple):
 def bind_weights(network: Network, weights: Weights) -> Callable[[Array, bool], ForwardPass]:
     """Return the function that runs the network on normalised input rows, with or without its critic."""
     blocks = jax.device_put(split_into_blocks(network, network.flatten(np, weights)))
-    return partial(_forward_pass, network, blocks)
+    return partial(_compiled_forward_pass(network), blocks)
 
 
-@partial(fast_jit, static_argnums=(0, 3))
+@cache
+def _compiled_forward_pass(network: Network) -> Callable[[Blocks, Array, bool], ForwardPass]:
+    """Compile for one network, since hashing it at each call would add a tenth to a small batch's time."""
+    return fast_jit(partial(_forward_pass, network), static_argnums=2)
+
+
 def _forward_pass(network: Network, blocks: Blocks, rows: jax.Array, with_value: bool) -> ForwardPass:
     weights = weights_by_name(network, blocks)
     features = network.advance_memory(jnp, weights, encode_rows(network, weights, rows))
