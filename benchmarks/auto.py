@@ -20,6 +20,7 @@ import gymnasium as gym
 import numpy as np
 from auto_tasks import HELD_BACK_TASKS, TASKS
 from tables import row, table
+from tune import scoring_share
 
 import steeple
 from steeple.processes.resources import thread_limit_variables
@@ -67,10 +68,11 @@ def tune_and_score(task, seed, keep_in):
         finished = subprocess.run(command, env=variables, check=True, stdout=subprocess.PIPE, cwd=scratch)
         seconds = time.perf_counter() - started
 
+        scoring = scoring_share(out, seconds)
         result = json.loads(finished.stdout)
         policy = steeple.load_policy(result["policy"])
         returns = play(task, lambda _, observation, state, mask: policy.predict(observation, state, action_masks=mask))
-    return {"seconds": seconds, "returns": returns, "recipe": result["auto"]["recipe"]}
+    return {"seconds": seconds, "scoring": scoring, "returns": returns, "recipe": result["auto"]["recipe"]}
 
 
 def score_references(task):
@@ -139,7 +141,8 @@ def main(options):
     tasks = TASKS | HELD_BACK_TASKS
     options.results.parent.mkdir(parents=True, exist_ok=True)
     results = Results(options.results)
-    header = ["Task", "Random", "Reference", "Steeple", "Seeds", "Of the way", "Given", "Longest", "SB3", "Recipes"]
+    header = ["Task", "Random", "Reference", "Steeple", "Seeds", "Of the way"]
+    header += ["Given", "Longest", "SB3", "Scoring", "Recipes"]
     table("Mean returns on 100 fresh episodes, and times in minutes", *header)
 
     for name in options.tasks or (HELD_BACK_TASKS if options.held_back else TASKS):
@@ -163,6 +166,7 @@ def main(options):
             f"{task.minutes:g}",
             f"{max(tuning['seconds'] for tuning in tunings) / 60:.2f}",
             f"{zoo['seconds'] / 60:.1f} ({task.zoo[0].upper()})" if zoo else "",
+            f"{statistics.fmean(tuning['scoring'] for tuning in tunings):.1%}",
             ", ".join(dict.fromkeys(tuning["recipe"] for tuning in tunings)),
         )
 

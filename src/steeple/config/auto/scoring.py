@@ -16,7 +16,8 @@ from steeple.config.sections.train import round_up
 from steeple.envs.config import UserCode
 from steeple.envs.traits.lookup import traits_of
 
-_CURVE_SHARE = 0.07
+_CURVE_SHARE = 0.035
+"""Each pause of a trial adds a point beside these. With those and the ending, scoring takes under 8% of the time."""
 _CURVE_POINTS = 40
 """The curve of a training that takes all the time has about this many points. Every point plays the same episodes, so
 more points on fewer episodes would steer the search towards what suits just those."""
@@ -30,9 +31,9 @@ _CUSTOM_SCORING_SECONDS = 10.0
 
 _SCORINGS_IN_ENDING = 6
 _MOST_EPISODES = 100
-_CHEAP_ENDING_SHARE = 0.04
+_CHEAP_ENDING_SHARE = 0.025
 """Episodes beyond the usual number are played only if the ending stays within this share of the time."""
-_COSTLY_ENDING_SHARE = 0.12
+_COSTLY_ENDING_SHARE = 0.04
 """There are fewer than the usual number if the ending would otherwise take more than this."""
 _FEWEST_EPISODES = 10
 
