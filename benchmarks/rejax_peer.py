@@ -8,6 +8,7 @@ import sys
 import time
 
 import jax
+import jax.numpy as jnp
 from cases import CASES
 from gymnax.environments.classic_control.cartpole import CartPole
 from rejax import PPO
@@ -43,11 +44,13 @@ def main(_library, name, steps, seed, _episodes):
         skip_initial_evaluation=True,
     ).replace(eval_callback=lambda *_: ())
 
-    # The first state's types are made those that training returns, so that the loop is compiled only once.
+    @jax.jit
+    def initial_state(key):
+        """Its types are made those that training returns, so that the loop is compiled only once."""
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), ppo.init_state(key))
+
     train = jax.jit(lambda state: ppo.train(train_state=state)[0])
-    state = jax.tree.map(
-        lambda leaf: jax.numpy.asarray(leaf, jax.numpy.result_type(leaf)), ppo.init_state(jax.random.PRNGKey(int(seed)))
-    )
+    state = initial_state(jax.random.PRNGKey(int(seed)))
     marks = []
     for mark in range(1, NUM_MARKS + 1):
         state = jax.block_until_ready(train(state))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cases import CASES
 
-from steeple.processes.resources import thread_limit_variables
+from steeple.processes.resources import allocator_variables, thread_limit_variables
 
 CORES = sorted(os.sched_getaffinity(0))
 SOURCE = str(Path(__file__).resolve().parents[1] / "src")
@@ -52,7 +52,8 @@ def train(library, name, steps, *, peers, core, seed=0, episodes=0, cache=None, 
     if library != "Steeple":
         script = "rejax_peer.py" if library == "Rejax" else "peer.py"
         command = [peers, Path(__file__).with_name(script), library, name, steps, seed, episodes]
-        return train_peer(pinned_to([core], command), os.environ | thread_limit_variables(1) | {"PYTHONPATH": SOURCE})
+        variables = thread_limit_variables(1) | allocator_variables() | {"PYTHONPATH": SOURCE}
+        return train_peer(pinned_to([core], command), os.environ | variables)
 
     return train_steeple(experiment_of(case, steps, seed, episodes), [core], cache, changes)
 

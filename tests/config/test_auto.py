@@ -1,16 +1,19 @@
 """What `agent: auto` chooses while an experiment is loaded."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import steeple
 from steeple import InputError
 from steeple.config.auto.recipes import list_recipes
+from steeple.config.auto.scoring import with_scoring
 from steeple.config.auto.situation import Situation
 from steeple.config.document import set_at, split_key
 from steeple.config.load import load_experiment, load_tasks
 from steeple.config.sections.settings import Settings
+from steeple.envs.config import UserCode
 from steeple.search.auto.candidates import TrialFactory
 from steeple.store.resume.identity import experiment_identity
 
@@ -96,6 +99,18 @@ def test_every_recipe_is_valid_and_normalises(action_kind, facts):
     for settings in map(settings_of, recipes):
         assert settings.env.normalize is True
         assert settings.train.envs >= settings.runtime.explorers == facts.get("explorers", 0)
+
+
+@pytest.mark.parametrize("step_seconds", [1e-5, 1e-4, 1e-3])
+def test_the_planned_scoring_takes_under_8_percent_of_the_time(step_seconds):
+    situation = replace(FAST, step_seconds=step_seconds)
+    own = Settings.model_validate({"env": {"id": "CartPole-v1"}})
+    values = with_scoring(list_recipes(situation, {})[0], situation, own, UserCode(Path.cwd())).values
+
+    curve_episodes = situation.affordable_steps / values["evaluate.every"] * values["evaluate.curve_episodes"]
+    episodes = curve_episodes + 6 * values["evaluate.episodes"]
+    assert episodes * situation.episode_seconds < 0.08 * situation.seconds
+    assert values["evaluate.episodes"] >= 10
 
 
 def load(env="Match", *, searching=True, **sections):

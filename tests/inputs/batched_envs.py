@@ -122,6 +122,14 @@ class DictVector(ArrayVector):
         return np.arange(3) != (self.ages + self.seeds + 1)[:, None] % 3
 
 
+class NoFinalInfo(MaskedVector):
+    """Gives no `final_info`, so that the only mask at an ending is the next episode's."""
+
+    def step(self, actions):
+        *result, info = super().step(actions)
+        return *result, {key: value for key, value in info.items() if "final_info" not in key}
+
+
 class FaultyVector(ArrayVector):
     """Has one `fault`. Where that is a single copy's, it is copy 2's, at the second step of an episode."""
 
@@ -202,6 +210,45 @@ class GameEnv(gym.Env):
         info = {"copy": {"age": self.age}} | ({"hit": reward} if reward else {})
         terminated = bool(self.rules.is_over(self.age, self.game_seed))
         return self.rules.observe(self.age, self.game_seed), reward, terminated, self.age >= self.rules.time_limit, info
+
+
+class LooseGameEnv(GameEnv):
+    """Declares whole numbers and returns floats. Its action is a `Dict`, unless it `is_plain`."""
+
+    observation_space = gym.spaces.Box(-10, 10, (3,), int)
+
+    def __init__(self, is_plain=True):
+        super().__init__(Countdown)
+        self.action_space = ACTION_SPACE if is_plain else gym.spaces.Dict(cue=ACTION_SPACE)
+
+    def reset(self, *, seed=None, options=None):
+        observation, info = super().reset(seed=seed)
+        return observation.astype(int), info
+
+    def step(self, action):
+        if isinstance(action, dict):
+            observation, *outcome = super().step(action["cue"])
+            return observation.astype(int), *outcome
+        return super().step(action)
+
+
+class CueOnly(gym.ActionWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.action_space = ACTION_SPACE
+
+    def action(self, action):
+        return {"cue": action}
+
+
+def loose(num_envs):
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    return DummyVecEnv([LooseGameEnv] * num_envs)
+
+
+def with_dict_actions(num_envs):
+    return SyncVectorEnv([lambda: LooseGameEnv(is_plain=False)] * num_envs)
 
 
 def gathered(num_envs, mode="NextStep", game="Countdown", in_processes=False):

@@ -101,3 +101,11 @@ class JaxGameWithoutStepEnv(OneFlag):
         observation, state, reward, done, info = self.advance(state, action, params)
         observation, state = jax.tree.map(lambda *both: jnp.where(done, *both), self.begin(key), (observation, state))
         return observation, state, reward, done, info
+
+
+class JaxDrift(JaxGameWithOneFlag):
+    """Its reset gives a whole number where its steps give fractions."""
+
+    def step_env(self, key, state, action, params):
+        observation, state, *outcome = super().step_env(key, state, action, params)
+        return observation, state.replace(seed=state.seed + 0.5), *outcome

@@ -15,6 +15,8 @@ from steeple.policy.layers import convolve, gru
 from steeple.policy.network import Network
 from steeple.spaces.images import ImageLayout
 
+from random_policies import random_policy
+
 pytestmark = pytest.mark.slow
 
 
@@ -111,6 +113,27 @@ def test_the_cpus_and_the_gpus_convolutional_networks_agree_with_numpy_and_in_th
     assert [cpu_loss, gpu_loss] == pytest.approx([numpy_loss, numpy_loss], rel=1e-4)
     assert np.abs(cpu_gradient["cnn0.0.weight"]).max() > 0.01
     np.testing.assert_allclose(network.flatten(np, cpu_gradient), network.flatten(np, gpu_gradient), atol=1e-4)
+
+
+class Attention:
+    """A network of the user's, which multiplies arrays of three axes and of one."""
+
+    def init(self, rng, inputs):
+        return {"embed": rng.normal(size=(2, 3)), "query": rng.normal(size=3)}
+
+    def apply(self, xp, weights, x):
+        return xp.dot(xp.tanh(xp.dot(x.reshape(len(x), 2, 2), weights["embed"])), weights["query"])
+
+
+def test_the_users_layers_have_the_gradients_of_numpys_dot(rng):
+    policy = random_policy(features=Attention)
+    network = policy.network
+    rows = rng.standard_normal((2, 4), np.float32)
+
+    got = jax.grad(lambda weights: encode_rows(network, weights, rows).values.sum())(policy.weights)
+    expected = jax.grad(lambda weights: network.features(jnp, weights, rows).values.sum())(policy.weights)
+    assert network.flatten(np, expected).any()
+    np.testing.assert_allclose(network.flatten(np, got), network.flatten(np, expected), atol=1e-6)
 
 
 def test_the_learner_sees_a_sequence_as_the_actor_did_step_by_step(rng):

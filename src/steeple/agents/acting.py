@@ -43,7 +43,8 @@ class BehaviourPolicy:
         self._noise = _noise_by_step(distribution, policy.weights["log_std"], length, num_envs, rng)
         self._outputs: list[Array] = []
         self._values: list[Array] = []
-        # The critic shares the costly CNN. A vector beside the images may be normalised otherwise by the update.
+        # Keeping the values saves the update a second pass through the CNN. That holds only for images alone, since
+        # the update may normalise a vector with newer statistics.
         self._keeps_values = policy.network.critic == "state" and not policy.network.inputs.vector_size
 
     def sample(self, observation: Array) -> Array:

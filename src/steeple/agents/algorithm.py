@@ -189,8 +189,8 @@ class Algorithm(Section):
         if log_prob is None:
             return rollout
         # A class of the user's may act on other observations than it learns from, such as augmented ones.
-        value = behaviour.values() if type(self).__module__.startswith(f"{__package__}.") else None
-        return replace(rollout, log_prob=log_prob, value=value)
+        is_built_in = type(self).__module__.startswith(f"{__package__}.")
+        return replace(rollout, log_prob=log_prob, value=behaviour.values() if is_built_in else None)
 
     # Settings
 

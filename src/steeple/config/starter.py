@@ -44,7 +44,16 @@ _ATARI_ENV_LINES = """\
   atari: true  # the usual preparation: 84 × 84 in grey, and 4 frames an action
   frame_stack: 4
 """
-_SET_BY_ATARI = ("frameskip", "obs_type", "stack_num", "episodic_life", "reward_clip", "reward_clipping", "num_threads")
+_SET_BY_ATARI = (
+    "frameskip",
+    "obs_type",
+    "stack_num",
+    "episodic_life",
+    "use_fire_reset",
+    "reward_clip",
+    "reward_clipping",
+)
+_SET_FOR_A_BATCH = ("max_episode_steps", "num_threads")
 _COSMETIC_ARGUMENT = re.compile(
     r"(^|_)(render|screen|window_size|tile_size|display|show|gui|headless|camera|fps|dpi|font|colou?rs?|highlight"
     r"|audio|sound|debug|verbose|verbosity|logging|seed)(_|$)",
@@ -158,7 +167,11 @@ def _marker_around(argument: ConstructorArgument) -> _Marker | None:
 
 def _arguments_block(signature: ConstructorSignature, markers: Mapping[str, _Marker]) -> str:
     """Return the `args:` block of the `env` section. For an Atari game, `env.atari` decides on the frames."""
-    omitted = ("render_mode", *_SET_BY_ATARI) if signature.is_atari else ("render_mode",)
+    omitted = ["render_mode"]
+    if signature.is_atari:
+        omitted += _SET_BY_ATARI
+    if signature.is_batched:
+        omitted += _SET_FOR_A_BATCH
     block = ""
     for name, argument in signature.arguments.items():
         if name in omitted:

@@ -11,8 +11,8 @@ _DETERMINISM_FLAG = "--xla_gpu_deterministic_ops"
 _MAX_COMPILE_CACHE_BYTES = 2**28
 
 
-def jax_variables() -> dict[str, str]:
-    """Return the variables, with the user's own values wherever those do no harm."""
+def jax_variables(device: str = "auto") -> dict[str, str]:
+    """Return the variables, with the user's own values wherever those do no harm. `device` is `runtime.device`."""
     defaults = {
         CACHE_DIR_VARIABLE: str(user_cache_path("steeple") / "compiled"),
         "JAX_COMPILATION_CACHE_MAX_SIZE": str(_MAX_COMPILE_CACHE_BYTES),
@@ -25,6 +25,8 @@ def jax_variables() -> dict[str, str]:
     variables = {name: os.environ.get(name, default) for name, default in defaults.items()}
     variables["JAX_ENABLE_X64"] = "0"
     variables["XLA_FLAGS"] = _add_determinism_flag(os.environ.get("XLA_FLAGS", ""))
+    if device == "cpu":
+        variables["JAX_PLATFORMS"] = "cpu"
     return variables
 
 

@@ -47,6 +47,14 @@ def _read_numbers(*files: Path) -> list[int]:
         return []
 
 
+def allocator_variables() -> dict[str, str]:
+    """Return the environment variable that has glibc put large arrays in huge pages, unless the user has set it.
+
+    XLA takes fresh scratch memory for each call. In small pages, touching that costs a sixth of a CNN's update.
+    """
+    return {"GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")}
+
+
 def thread_limit_variables(threads: int) -> dict[str, str]:
     """Return the environment variables that give every numerical library's thread pool that size."""
     return dict.fromkeys(_THREAD_POOL_VARIABLES, str(threads))

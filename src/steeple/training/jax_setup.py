@@ -4,7 +4,6 @@ Each function imports JAX itself, so that processes that only schedule runs or s
 without it.
 """
 
-import os
 from functools import cache, partial
 
 import numpy as np
@@ -12,21 +11,17 @@ import numpy as np
 from steeple.errors import InputError
 from steeple.policy.custom_features import CustomFeatures
 from steeple.processes.jax_variables import jax_variables
-from steeple.processes.resources import thread_limit_variables
+from steeple.processes.resources import allocator_variables, thread_limit_variables
 from steeple.training import compile_cache
 
 
 def learner_env_vars(threads: int, device: str = "auto") -> dict[str, str]:
     """Return the environment variables for a learner's process. JAX reads them once, when it is imported."""
-    variables = jax_variables()
-    # XLA takes fresh scratch memory for each call. In small pages, touching that costs a sixth of a CNN's update.
-    variables["GLIBC_TUNABLES"] = os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+    variables = jax_variables(device) | allocator_variables()
 
     # The user's own values do not override these.
     variables |= thread_limit_variables(threads)
     variables["PYTHONHASHSEED"] = "0"
-    if device == "cpu":
-        variables["JAX_PLATFORMS"] = "cpu"
     return variables
 
 

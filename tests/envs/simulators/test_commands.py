@@ -7,7 +7,7 @@ import pytest
 
 import steeple
 
-from helpers import batched, load, problems, steeple_command, write
+from helpers import batched, load, problems, quick, steeple_command, write
 
 pytestmark = pytest.mark.slow
 
@@ -54,6 +54,20 @@ def test_a_wrapper_gets_single_copies_and_the_user_is_told():
 
     assert result.score.value == 0
     assert any("With env.wrappers, each of the train.envs copies" in warning for warning in result.warnings)
+
+
+def test_a_wrapper_can_give_a_simulator_its_dict_of_actions():
+    experiment = quick(batched("with_dict_actions"), env__wrappers=[batched("CueOnly")], evaluate__episodes=40)
+    assert steeple.train(experiment, progress=False).score.value == pytest.approx(3.8, abs=0.6)
+
+
+@pytest.mark.parametrize("env_id", ["envpool:Pong-v5", "envpool:CartPole-v1", "gymnax:Pendulum-v1"])
+def test_the_file_that_init_writes_for_a_librarys_id_loads(env_id):
+    assert steeple_command("init", env_id).returncode == 0
+    experiment = load(Path("experiment.yaml").read_text(), "agent=ppo")
+
+    assert experiment.settings.steps_as_batch
+    assert "max_episode_steps" not in experiment.settings.env.args
 
 
 def command(*args):

@@ -84,8 +84,9 @@ def train_in_parts(data):
         on_simulator("vector-NextStep", "dqn", {"has_time_limit": False}, env__max_episode_steps=3),
         quick("CartPole-v1", env__vector=True, env__normalize=True),
         quick("gymnax:CartPole-v1", env__vector=True),
+        quick(batched("JaxDrift"), env__vector=True),
     ],
-    ids=[*MODES, "own_limit", "gymnasium", "gymnax"],
+    ids=[*MODES, "own_limit", "gymnasium", "gymnax", "jax_state_changes_type"],
 )
 def test_a_simulator_that_can_be_saved_resumes_exactly(data):
     data["train"]["steps"] = 1280

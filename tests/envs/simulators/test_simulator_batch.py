@@ -121,6 +121,27 @@ def test_masks_are_kept_to_in_training_and_by_the_copies_that_a_wave_has_left_be
     assert [episode.score for episode in episodes] == [episode.length for episode in episodes]
 
 
+def test_a_last_observation_never_gets_the_next_episodes_mask():
+    batch = simulator_batch("NoFinalInfo", {"mode": "SameStep"}, 4, action_mask=True)
+    batch.reset(range(4), range(4))
+    while not (step := batch.step(batch.some_legal_actions())).has_endings():
+        assert not batch.masks.all(axis=1).any()
+
+    np.testing.assert_array_equal(batch.masks.all(axis=1), step.terminated | step.truncated)
+
+
+@pytest.mark.slow
+def test_a_last_observation_may_have_a_looser_type_than_its_space():
+    episodes = run_episodes(CueNamer(), simulator_batch("loose", {}, 3), range(9), sample=False)
+    assert [episode.score for episode in episodes] == [episode.length for episode in episodes]
+
+
+@pytest.mark.parametrize(("setting", "argument", "limit"), [(3, 9, 3), (9, 3, 3), (None, 600, 600), (None, None, 500)])
+def test_the_simulator_is_given_the_shorter_of_two_time_limits(setting, argument, limit):
+    config = config_of("CartPole-v1", {"max_episode_steps": argument}, vector=True)
+    assert SimulatorBatch(replace(config, max_episode_steps=setting), 2).simulator.env.max_episode_steps == limit
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_dict_is_read_for_each_copy_and_masks_may_come_from_a_method(mode):
     with simulator_batch("DictVector", {"mode": mode}, 4, action_mask=True) as batch:

@@ -17,7 +17,8 @@ from steeple.policy.network import Features, Network
 
 def encode_rows(network: Network, weights: Weights, rows: Any) -> Features:
     """Run the layers before the memory, such as a CNN, with the convolutions that are fastest on this device."""
-    return network.encode(fast_jnp, weights, network.inputs.split(rows), fastest_convolve)
+    xp = jnp if network.custom else fast_jnp  # The user's layers may multiply other arrays than matrices.
+    return network.encode(xp, weights, network.inputs.split(rows), fastest_convolve)
 
 
 def encode_sequences(network: Network, weights: Weights, rows: Any, is_restart: Any, length: int) -> Features:

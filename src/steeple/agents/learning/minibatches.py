@@ -26,7 +26,7 @@ from steeple.policy.network import Network
 from steeple.spaces.layout import Array
 
 _LARGE_MINIBATCHES_PER_TABLE = 4
-"""Even minibatches of images share a call, since each call has to clear fresh scratch memory."""
+"""Large minibatches, as of images, share a call too, since each call has to clear fresh scratch memory."""
 _MAX_LARGE_TABLE_BYTES = 2**25
 
 

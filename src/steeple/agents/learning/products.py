@@ -40,4 +40,4 @@ def _dot_backward(inputs: tuple[jax.Array, jax.Array], gradient: jax.Array) -> t
 _dot.defvjp(_dot_forward, _dot_backward)
 
 fast_jnp = SimpleNamespace(**vars(jnp) | {"dot": _dot})
-"""`jax.numpy` with a `dot` whose gradient is faster. Use it as `xp` in layers that a loss is differentiated through."""
+"""`jax.numpy` with a `dot` of two matrices whose gradient is faster. Use it as `xp` in layers under a loss."""

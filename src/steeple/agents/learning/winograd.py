@@ -48,7 +48,7 @@ def winograd_convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
 def share_of_multiplications(image_shape: tuple[int, ...], kernel_shape: tuple[int, ...]) -> float:
     """Return the multiplications for one `[height, width, channels]` image, as a share of a plain convolution's.
 
-    The transforms count too. They take the more of them, the larger the image is and the fewer channels it has.
+    The transforms count too, and outweigh the saving for a large image with few channels.
     """
     height, width, channels = image_shape
     size, _, _, filters = kernel_shape

@@ -20,6 +20,7 @@ from steeple.envs.profile.batch_cost import measure_batch_cost
 from steeple.envs.profile.probe import profile_env
 from steeple.errors import EnvFault
 from steeple.processes.child import ChildProcess, ProcessLost
+from steeple.processes.jax_variables import jax_variables
 from steeple.processes.resources import thread_limit_variables
 
 _PROFILE_SHARE = 0.03
@@ -39,8 +40,9 @@ def measure_situation(settings: Settings, inspector: CodeInspector, seconds: flo
     env = replace(settings.in_scenario(NOMINAL).env_config(inspector.code), isolate=False)
     profile_seconds = min(max(_PROFILE_SHARE * seconds, _MIN_PROFILE_SECONDS), _MAX_PROFILE_SECONDS)
     timeout = min(settings.search.timeout, profile_seconds + _PROFILE_GRACE_SECONDS)
+    variables = thread_limit_variables(1) | jax_variables(settings.runtime.device)
     # A training will meet the same fault, and report it with the seed and the step.
-    with suppress(ProcessLost, EnvFault), ChildProcess(thread_limit_variables(1), imports=PRELOADED_MODULES) as child:
+    with suppress(ProcessLost, EnvFault), ChildProcess(variables, imports=PRELOADED_MODULES) as child:
         profile = child.call(profile_env, env, profile_seconds, timeout=timeout)
         if settings.steps_as_batch:
             with suppress(ProcessLost, EnvFault):

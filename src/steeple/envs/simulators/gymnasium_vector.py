@@ -10,6 +10,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers.vector import NormalizeObservation, NormalizeReward
 
+from steeple.envs.action_masks import MASK_KEY
 from steeple.envs.faults import ApiViolation, EnvContractError, normalizing_wrapper_error
 from steeple.envs.simulators.rows import select_info, select_observations
 from steeple.envs.simulators.simulator import (
@@ -119,7 +120,10 @@ class GymnasiumVector(Simulator):
         info = select_info(self.info, index, self.num_envs)
         info.pop("final_obs", None)
         final_info = info.pop("final_info", None)
-        return final_info if is_last and final_info is not None else info
+        if not (is_last and self.autoreset == "same_step"):
+            return info
+        info.pop(MASK_KEY, None)  # It goes with the next episode's first observation.
+        return info if final_info is None else final_info
 
     def render(self) -> Any:
         """Return the first of the copies' pictures."""

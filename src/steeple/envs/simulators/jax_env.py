@@ -29,6 +29,8 @@ _STEPS_PAST_THE_LIMIT = 2
 _MAX_SEED = 2**32
 _NEXT_KEY = np.array([1, 0], np.uint32)
 """JAX's generator gives independent numbers for any two keys, so counting serves as well as splitting, and is free."""
+_RESET_KEY = np.array([2**31, 0], np.uint32)
+"""Leads from a step's key to that of a reset in the same step. Splitting would give one that the step may also draw."""
 _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 1}
 """For the reset of a whole batch, which is seldom called."""
 _STEP_CONTRACT = (
@@ -144,12 +146,13 @@ class JaxEnv(Simulator):
         return pixels
 
     def state(self) -> Any:
-        """Return the copies' keys and states."""
-        return [np.asarray(leaf) for leaf in to_plain_leaves(self._copies)]
+        """Return the copies' keys and states. These are unpacked, since a step may change the types of a reset."""
+        return [np.asarray(leaf) for leaf in to_plain_leaves(_unpack_all(self._copies))]
 
     def restore(self, state: Any) -> None:
         """Go on from a `state`."""
-        self._copies = from_plain_leaves(self._copies, [np.array(leaf) for leaf in state])
+        keys, states = from_plain_leaves(_unpack_all(self._copies), [np.array(leaf) for leaf in state])
+        self._copies = _Copy(keys, _pack_all(states))
 
     def close(self) -> None:
         """Do nothing, since pure functions hold nothing."""
@@ -175,6 +178,10 @@ def with_param_values(params: Any, values: Mapping[str, Any]) -> Any:
     changed = copy.copy(params)
     vars(changed).update(values)  # A frozen dataclass allows this too.
     return changed
+
+
+_unpack_all = jax.jit(jax.vmap(lambda each: (each.key, each.state.unpack())))
+_pack_all = jax.jit(jax.vmap(PackedTree.of))
 
 
 def _reset(env: Any, params: Any, key: jax.Array) -> tuple[_Copy, Any]:
@@ -211,16 +218,15 @@ def _step_and_reset(env: Any, key: jax.Array, state: Any, action: jax.Array, par
         other_info = {name: value for name, value in info.items() if name != "final_observation"}
         return state, _Transition(observation, info["final_observation"], reward, terminated, truncated, other_info)
 
-    step_key, reset_key = jax.random.split(key)
     is_before_reset = _only_adds_a_reset_to_step_env(type(env))
     if is_before_reset:
-        result = env.step_env(step_key, state, action, params)
+        result = env.step_env(key, state, action, params)
     if len(result) != 5:
         raise ApiViolation(f"it returned {len(result)} values", kind="bad_step_result", advice=_STEP_CONTRACT)
     observation, state, reward, done, info = result
 
     last_observation = observation if is_before_reset else None
-    first = _start_episode(env, params, reset_key)
+    first = _start_episode(env, params, key + _RESET_KEY)
     observation, state = jax.tree.map(partial(jnp.where, done), first, (observation, state))
     return state, _Transition(observation, last_observation, reward, done, False, info)
 

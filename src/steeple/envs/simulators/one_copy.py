@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from steeple.envs.action_masks import MASK_KEY
 from steeple.envs.simulators.rows import select_observations, stack_masks
@@ -51,7 +52,7 @@ class OneCopy(gym.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Take one step. At an episode's end, this returns its true last observation."""
-        outcome = self.simulator.step(np.array([action], self.action_space.dtype))
+        outcome = self.simulator.step(_batch_of_one(self.action_space, action))
         reward, terminated, truncated = (values.item() for values in outcome)
         self._has_moved_on = (terminated or truncated) and self.simulator.autoreset == "same_step"
         observation, info = self._observe()
@@ -78,3 +79,11 @@ class OneCopy(gym.Env[Any, Any]):
         if masks is not None:
             info[MASK_KEY] = stack_masks(masks, num_envs=1)[0]
         return select_observations(self.observation_space, simulator.observation, 0), info
+
+
+def _batch_of_one(space: gym.Space[Any], action: Any) -> Any:
+    """Return an action with a leading axis. A wrapper may give one of a `Dict` or a `Tuple` space."""
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        batch: Any = create_empty_array(space, 1)
+        return concatenate(space, [action], batch)
+    return np.array([action], space.dtype)

@@ -48,7 +48,8 @@ def open_simulator(
     limit = config.max_episode_steps or (spec.max_episode_steps if spec else None)
     takes_limit = isinstance(creator, EnvPoolTask) or takes_argument(creator, _TIME_LIMIT)
     if limit and takes_limit:
-        args = {_TIME_LIMIT: limit} | args
+        own_limit = args.get(_TIME_LIMIT) or limit
+        args[_TIME_LIMIT] = min(own_limit, config.max_episode_steps or own_limit)
     arguments, accepts_any_keyword = arguments_of(creator)
     if NUM_ENVS in arguments or (accepts_any_keyword and (spec or isinstance(creator, type))):
         args = {NUM_ENVS: num_envs} | args

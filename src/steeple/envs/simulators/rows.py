@@ -9,7 +9,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from steeple.spaces.layout import Array
 from steeple.spaces.observations import SpaceMismatch
@@ -48,9 +47,16 @@ def select_observations(space: gym.Space[Any], batch: Any, rows: int | Array) ->
 
 
 def stack_observations(space: gym.Space[Any], observations: Sequence[Any]) -> Any:
-    """Return single observations as a batch."""
-    batch: Any = create_empty_array(space, len(observations))
-    return concatenate(space, observations, batch)
+    """Return single observations as a batch. Their types are kept, and are checked later with those of all others."""
+    if isinstance(space, gym.spaces.Dict):
+        return {key: stack_observations(part, [each[key] for each in observations]) for key, part in space.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(map(stack_observations, space, zip(*observations, strict=True)))
+    if space.shape is None:
+        return np.fromiter(observations, object)
+    if np.prod(space.shape) == 1:  # A lone number may come bare or in an array.
+        return np.stack([np.reshape(each, space.shape) for each in observations])
+    return np.stack(observations)
 
 
 def select_info(info: Mapping[Any, Any], index: int, num_envs: int) -> dict[Any, Any]:
@@ -84,11 +90,15 @@ def stack_masks(masks: Any, num_envs: int) -> Array:
             raise SpaceMismatch(f"the action masks have shape {flags.shape}, but must have a row for each copy")
         return flags.reshape(num_envs, -1)
 
-    given = {index: np.hstack(mask) for index, mask in enumerate(masks) if mask is not None}
+    given = {index: _flatten_mask(mask) for index, mask in enumerate(masks) if mask is not None}
     stacked = np.zeros((num_envs, max(map(len, given.values()), default=0)))
     for index, mask in given.items():
         stacked[index] = mask
     return stacked
+
+
+def _flatten_mask(mask: Any) -> Array:
+    return mask.ravel() if isinstance(mask, np.ndarray) and mask.dtype != object else np.hstack(mask)
 
 
 def _select_value(values: Any, index: int, num_envs: int) -> Any:

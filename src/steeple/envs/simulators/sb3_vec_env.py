@@ -26,6 +26,7 @@ class SB3VecEnv(Simulator):
         self._is_starting = np.ones(self.num_envs, bool)
         """Whether each copy's observation is the first of an episode."""
 
+        self._infos_have_masks = False
         self._copies_have_masks = False
         self.seeds_each_copy = isinstance(env.unwrapped, DummyVecEnv | SubprocVecEnv)
         if self.seeds_each_copy:  # These two only gather ordinary environments.
@@ -47,6 +48,7 @@ class SB3VecEnv(Simulator):
             self.env.set_options(options)
         self.observation = self.env.reset()
         self.info = self.env.unwrapped.reset_infos
+        self._infos_have_masks = any(info.get(MASK_KEY) is not None for info in self.info)
         self._is_starting = np.ones(self.num_envs, bool)
 
     def step(self, actions: Array, is_needed: Array | None = None) -> Outcome:
@@ -75,9 +77,8 @@ class SB3VecEnv(Simulator):
 
     def action_masks(self) -> Any:
         """Return each copy's mask from its `info`, or else as SB3-Contrib would find them."""
-        masks = [self.info_of(index, is_last=False).get(MASK_KEY) for index in range(self.num_envs)]
-        if any(mask is not None for mask in masks):
-            return masks
+        if self._infos_have_masks:
+            return [self.info_of(index, is_last=False).get(MASK_KEY) for index in range(self.num_envs)]
         return self.env.env_method("action_masks") if self._copies_have_masks else self._masks_outside_info()
 
     def render(self) -> Any:

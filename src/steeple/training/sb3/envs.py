@@ -17,7 +17,6 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, Ve
 
 from steeple.config.checks.sb3_compatibility import find_mask_mismatch
 from steeple.config.sections.settings import Settings
-from steeple.envs.build import is_atari_env
 from steeple.envs.config import UserCode
 from steeple.envs.env_list import EnvList
 from steeple.envs.seeding import seed_global_generators
@@ -130,7 +129,7 @@ class SB3TrainingEnvs:
 
         first_env = env_lists[0].envs[0]
         reseed = settings.env.reseed
-        self._seeds_every_episode = not is_atari_env(first_env) if reseed is None else reseed
+        self._seeds_every_episode = env_lists[0].reseeds_by_default if reseed is None else reseed
         self.frames = FrameStacker(first_env.observation_space, settings.env.frame_stack)
         self.envs = [CheckedEnv(env_list, self.frames, self._next_seed) for env_list in env_lists]
         self._monitor = VecMonitor(DummyVecEnv([partial(_identity, env) for env in self.envs]))

@@ -17,6 +17,7 @@ from typing import Any
 from ruamel.yaml.error import YAMLError
 
 from steeple.agents import ALGORITHMS, Algorithm
+from steeple.common.fields import as_bool
 from steeple.common.files import resolve_path, write_atomically
 from steeple.config.auto.resolve import wants_auto
 from steeple.config.checks.inspector import CodeInspector
@@ -44,16 +45,18 @@ def first_experiment_text(env: str) -> str:
     return dump_yaml({"env": {"id": env}, "agent": agent, "train": {"steps": 100_000}, "search": {"budget": "5m"}})
 
 
-def inspect_environment(env: str, folder: Path) -> ConstructorSignature:
-    """Import an environment in a child process, and return the arguments that it takes."""
+def inspect_environment(env: str, folder: Path, vector: bool | None = None) -> ConstructorSignature:
+    """Import an environment in a child process, and return the arguments that it takes. `vector` is `env.vector`."""
     with CodeInspector(folder, {}) as inspector:
-        return inspector.read_env_signature(env)
+        return inspector.read_env_signature(env, vector)
 
 
 @lru_cache(32)
-def _inspect_environment_cached(env: str, folder: Path, code_modified_time: float) -> ConstructorSignature:
-    """Return `inspect_environment(env, folder)`. The time is part of the cache's key, so saved code is read again."""
-    return inspect_environment(env, folder)
+def _inspect_environment_cached(
+    env: str, folder: Path, vector: bool | None, code_modified_time: float
+) -> ConstructorSignature:
+    """Return what `inspect_environment` does. The time is part of the cache's key, so saved code is read again."""
+    return inspect_environment(env, folder, vector)
 
 
 class Draft:
@@ -202,8 +205,10 @@ class Draft:
         """Return the arguments that the text's environment takes, or None if it cannot be imported."""
         with suppress(InputError, OSError, RuntimeError, ValueError):  # The full check will say what is wrong.
             env, code_folder = self._env_and_code_folder()
+            written_vector = get_at(self._readable_data, ("env", "vector"))
+            vector = None if written_vector is None else as_bool(written_vector)
             if isinstance(env, str):
-                return _inspect_environment_cached(env, code_folder, self.code_modified_time())
+                return _inspect_environment_cached(env, code_folder, vector, self.code_modified_time())
         return None
 
     def _with_setting(self, path: KeyPath, value_yaml: str | None) -> "Draft":

@@ -183,10 +183,10 @@ def _warn_of_detected_traits(settings: Settings, scoring_config: EnvConfig) -> I
             "action_masks when it predicts. Set env.action_mask to true to confirm that, or to false."
         )
     if traits.needs_isolation and settings.env.isolate is None:
-        yield (
-            "Copies of the environment disturb each other within one process, so each gets a process of its own, "
-            "which is slower. Keep all of its state on `self`, or set env.isolate: true to confirm that."
-        )
+        finding = "Copies of the environment disturb each other within one process, so each gets a process of its own"
+        if settings.steps_as_batch:
+            finding = "Two of these simulators disturb each other, so scoring plays single copies in another process"
+        yield f"{finding}, which is slower. Keep all of its state on `self`, or set env.isolate: true to confirm that."
 
 
 def _try_searched_values(experiment: Experiment) -> Iterator[str]:

@@ -14,7 +14,7 @@ from steeple.store.reading import StoredRun
 
 _NUMERICAL_PACKAGES = re.compile(
     r"python|steeple|numpy|gymnasium.*|jax.*|optax|ml-dtypes|nvidia-.*|.*box2d.*|mujoco.*|ale-py|opencv.*|pybullet"
-    r"|dm-control"
+    r"|dm-control|envpool.*|gymnax"
 )
 """The packages that a training's numbers are known to pass through. Any other one may still be the environment's."""
 _SB3_PACKAGES = re.compile(r"torch|stable-baselines3|sb3-contrib")
