@@ -57,7 +57,7 @@ def by_winograd(xp, x, kernel, stride):
         (fastest_convolve, (11, 84, 84, 4), 8, 4, np.uint8),
         (fastest_convolve, (19, 20, 21, 64), 3, 1, np.float32),
     ],
-    ids=["uneven_tiles", "one_output_across", "winograd_with_a_stride", "gathered_bytes", "padded_chunks"],
+    ids=["uneven_tiles", "one_output_across", "winograd_with_a_stride", "bytes", "padded_chunks"],
 )
 def test_a_fast_convolution_and_its_gradients_are_xlas_own(function, shape, size, stride, dtype, rng):
     x = rng.integers(256, size=shape).astype(dtype)

@@ -8,9 +8,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from steeple.agents.learning.products import fast_jnp, materialize
+from steeple.agents.learning.products import fast_jnp
 from steeple.agents.learning.winograd import share_of_multiplications, winograd_convolve
 from steeple.policy.layers import convolve, fold_stride
 
@@ -48,7 +47,7 @@ def _convolve_in_chunks(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """
 
     def convolve_chunk(images: jax.Array) -> Any:
-        return _convolve_bytes(images, kernel) if images.dtype == jnp.uint8 else convolve(fast_jnp, images, kernel, 1)
+        return convolve(fast_jnp, images, kernel, 1)
 
     num_images = len(x)
     most_images = max(1, _PATCH_VALUES_PER_CHUNK // (math.prod(x.shape[1:]) * len(kernel) ** 2))
@@ -60,15 +59,3 @@ def _convolve_in_chunks(x: jax.Array, kernel: jax.Array) -> jax.Array:
     chunks = padded.reshape(-1, images_per_chunk, *x.shape[1:])
     results: jax.Array = jax.lax.map(jax.checkpoint(convolve_chunk, prevent_cse=False), chunks)
     return results.reshape(-1, *results.shape[2:])[:num_images]
-
-
-def _convolve_bytes(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Convolve by gathering each patch's pixels. That beats slicing, but only where the images need no gradient."""
-    size, _, channels, filters = kernel.shape
-    pixel_numbers = np.arange(math.prod(x.shape[:3])).reshape(x.shape[:3])
-    in_each_patch = np.lib.stride_tricks.sliding_window_view(pixel_numbers, (size, size), axis=(1, 2))
-
-    pixels = materialize(x.reshape(-1, channels).astype(jnp.float32))
-    patches = pixels.at[in_each_patch.ravel()].get(mode="promise_in_bounds").reshape(-1, size * size * channels)
-    outputs: jax.Array = fast_jnp.dot(patches, kernel.reshape(-1, filters))
-    return outputs.reshape(*in_each_patch.shape[:3], filters)

@@ -19,15 +19,18 @@ if TYPE_CHECKING:
     from steeple.agents.learning.acting import ForwardPass
 
 _MIN_IMAGES = 32
+_MIN_PIXEL_VALUES = 2**16
 _MIN_HIDDEN_VALUES = 2**14
-"""Compiled code wins once a batch has so many images, or so many numbers in its hidden layers."""
+"""Compiled code wins once a batch has so many images, or so many numbers in its images or in its hidden layers."""
 
 
 def is_worth_compiling(network: Network, num_envs: int) -> bool:
     """Return whether to act for that many environments in compiled code. No clock is asked, so that runs repeat."""
-    if network.inputs.images and num_envs >= _MIN_IMAGES:
-        return True
-    return num_envs * (sum(network.policy_widths) + 3 * network.inputs.memory_size) >= _MIN_HIDDEN_VALUES
+    inputs = network.inputs
+    pixel_values = num_envs * inputs.num_frames * sum(image.size for image in inputs.images)
+    hidden_values = num_envs * (sum(network.policy_widths) + 3 * inputs.memory_size)
+    has_many_images = bool(inputs.images) and num_envs >= _MIN_IMAGES
+    return has_many_images or pixel_values >= _MIN_PIXEL_VALUES or hidden_values >= _MIN_HIDDEN_VALUES
 
 
 @dataclass(frozen=True, eq=False, repr=False)
