@@ -16,8 +16,8 @@ from cases import CASES
 from tables import row, spread, table
 from trainers import CORES, experiment_of, pinned_to, run_for_json, train, train_steeple
 
+from steeple.processes.jax_variables import learner_env_vars
 from steeple.stats import mean_interval
-from steeple.training.jax_setup import learner_env_vars
 
 CORE = CORES[-1]
 # The steps at which timing starts and ends.

@@ -14,8 +14,9 @@ from tables import row, table
 from steeple.agents import ALGORITHMS, Context, Rollout
 from steeple.policy.inputs import InputLayout
 from steeple.policy.network import Network
+from steeple.processes.jax_variables import learner_env_vars
 from steeple.spaces.conversion import action_leaf
-from steeple.training.jax_setup import learner_env_vars, start_jax
+from steeple.training.jax_setup import start_jax
 
 NUM_INPUTS = 11
 NUM_ACTIONS = 3

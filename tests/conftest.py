@@ -11,7 +11,7 @@ from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
 
 from steeple.config.checks.inspector import CodeInspector
-from steeple.training.jax_setup import learner_env_vars
+from steeple.processes.jax_variables import learner_env_vars
 
 pytest.register_assert_rewrite("schema_contract")
 

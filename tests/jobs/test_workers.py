@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import steeple
+from steeple.config.checks.inspector import CodeInspector
+from steeple.config.load import load_experiment
 from steeple.jobs.local_backend import start_local_worker
 
 from helpers import INPUTS, faulty, quick, records, searchable, write
@@ -22,6 +24,16 @@ def test_a_worker_is_forked_with_jax_already_imported():
     with start_local_worker(unchecked_experiment().settings) as worker:
         assert worker.call(os.getppid, timeout=60) != os.getpid()
         assert worker.call(eval, "'jax' in __import__('sys').modules", timeout=60)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has forkservers")
+def test_gymnax_is_checked_and_trained_in_forks_of_one_server():
+    """Its slow imports are then paid once."""
+    env_id = "gymnax:CartPole-v1"
+    settings = load_experiment(quick(env_id)).settings
+    with CodeInspector(Path.cwd(), {}, env_id=env_id) as inspector, start_local_worker(settings) as worker:
+        inspectors_parent = inspector.call_on_env(eval, "__import__('os').getppid()")
+        assert worker.call(os.getppid, timeout=60) == inspectors_parent != os.getpid()
 
 
 def test_a_worker_that_has_grown_is_replaced():

@@ -9,8 +9,8 @@ import pytest
 
 from steeple.common.jax_trees import from_plain_leaves, to_plain_leaves
 from steeple.processes.child import ChildProcess
+from steeple.processes.jax_variables import learner_env_vars
 from steeple.training.checkpoint import tree_from_bytes, tree_to_bytes
-from steeple.training.jax_setup import learner_env_vars
 
 from helpers import write
 

@@ -180,7 +180,8 @@ def _load_task(
     for path in _referenced_python_files(document.data, folder):
         register_secrets_in_file(path)
 
-    with CodeInspector(folder, raw.objects, variables) as inspector:
+    env_id = str(get_at(document.data, ("env", "id")))
+    with CodeInspector(folder, raw.objects, variables, env_id) as inspector:
         _complete_env_reference(document, inspector)
         auto = None
         if wants_auto(document.data):

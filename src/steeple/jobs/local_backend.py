@@ -6,24 +6,29 @@ A *job* is a stretch of one training run, up to a given step.
 import queue
 
 from steeple.config.sections.settings import Settings
+from steeple.envs.simulators.registries import GYMNAX_IMPORTS, GYMNAX_PREFIX
 from steeple.jobs.file_tracking import run_job_tracking_files
 from steeple.jobs.job import Job
 from steeple.processes.child import ChildEvent, ChildHandle, ChildProcess
-from steeple.training.jax_setup import learner_env_vars
+from steeple.processes.jax_variables import learner_env_vars
 
 _NATIVE_IMPORTS = ("steeple.agents.learning.on_policy", "steeple.agents.learning.off_policy")
 _SB3_IMPORTS = ("steeple.training.sb3.run", "torch._dynamo")
 """PyTorch would import `torch._dynamo` on making its first optimiser, which takes over a second."""
-_GYMNAX_IMPORTS = ("flax", "matplotlib.pyplot", "scipy.stats")
-"""Half of the time of importing gymnax goes into these. It starts threads, and so cannot come before a fork itself."""
 
 
 def start_local_worker(settings: Settings, inbox: "queue.Queue[ChildEvent] | None" = None) -> ChildProcess:
     """Start a process that can train with these settings, with JAX or PyTorch already imported if possible."""
-    engine_imports = _SB3_IMPORTS if settings.sb3 else _NATIVE_IMPORTS
-    env_imports = _GYMNAX_IMPORTS if settings.env.id.startswith("gymnax:") else ()
     variables = learner_env_vars(settings.runtime.threads, settings.runtime.device)
-    return ChildProcess(variables, inbox, imports=(run_job_tracking_files.__module__, *engine_imports, *env_imports))
+    return ChildProcess(variables, inbox, imports=_preloaded_modules(settings))
+
+
+def _preloaded_modules(settings: Settings) -> tuple[str, ...]:
+    if settings.sb3:
+        return (run_job_tracking_files.__module__, *_SB3_IMPORTS)
+    if settings.env.id.startswith(GYMNAX_PREFIX):
+        return GYMNAX_IMPORTS
+    return (run_job_tracking_files.__module__, *_NATIVE_IMPORTS)
 
 
 class LocalBackend:

@@ -17,8 +17,8 @@ from steeple.jobs.job import CheckpointFile, Job, JobResult
 from steeple.jobs.worker import run_job
 from steeple.processes.child import ChildEvent, ChildHandle
 from steeple.processes.child_main import send_to_parent
+from steeple.processes.jax_variables import learner_env_vars
 from steeple.training.checkpoint import list_checkpoints, store_checkpoint_bytes
-from steeple.training.jax_setup import learner_env_vars
 
 _shipped_code: UserCode | None = None
 """In a worker on the cluster: where its machine has the user's files, once its first job has found them."""

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from steeple.processes.resources import allocator_variables, thread_limit_variables
+
 CACHE_DIR_VARIABLE = "JAX_COMPILATION_CACHE_DIR"
 _DETERMINISM_FLAG = "--xla_gpu_deterministic_ops"
 _MAX_COMPILE_CACHE_BYTES = 2**28
@@ -27,6 +29,16 @@ def jax_variables(device: str = "auto") -> dict[str, str]:
     variables["XLA_FLAGS"] = _add_determinism_flag(os.environ.get("XLA_FLAGS", ""))
     if device == "cpu":
         variables["JAX_PLATFORMS"] = "cpu"
+    return variables
+
+
+def learner_env_vars(threads: int, device: str = "auto") -> dict[str, str]:
+    """Return the environment variables for a learner's process. JAX reads them once, when it is imported."""
+    variables = jax_variables(device) | allocator_variables()
+
+    # The user's own values do not override these.
+    variables |= thread_limit_variables(threads)
+    variables["PYTHONHASHSEED"] = "0"
     return variables
 
 

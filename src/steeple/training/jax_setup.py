@@ -10,19 +10,7 @@ import numpy as np
 
 from steeple.errors import InputError
 from steeple.policy.custom_features import CustomFeatures
-from steeple.processes.jax_variables import jax_variables
-from steeple.processes.resources import allocator_variables, thread_limit_variables
 from steeple.training import compile_cache
-
-
-def learner_env_vars(threads: int, device: str = "auto") -> dict[str, str]:
-    """Return the environment variables for a learner's process. JAX reads them once, when it is imported."""
-    variables = jax_variables(device) | allocator_variables()
-
-    # The user's own values do not override these.
-    variables |= thread_limit_variables(threads)
-    variables["PYTHONHASHSEED"] = "0"
-    return variables
 
 
 def start_jax() -> str:

@@ -28,6 +28,7 @@ from steeple.envs.diagnostics import env_checker
 from steeple.envs.diagnostics.behaviour import BehaviourRecording, record_behaviour
 from steeple.envs.diagnostics.env_checker import smoke_test_env
 from steeple.envs.faults import describe_lost_process
+from steeple.envs.simulators.registries import GYMNAX_IMPORTS, GYMNAX_PREFIX
 from steeple.envs.traits.lookup import traits_of
 from steeple.envs.user_code import hooks
 from steeple.envs.user_code.checksums import object_checksum, open_content, semantic_checksum
@@ -44,6 +45,7 @@ from steeple.envs.user_code.signature import ConstructorSignature, read_signatur
 from steeple.envs.user_code.variables import Variables
 from steeple.errors import InputError
 from steeple.processes.child import ChildProcess, ProcessLost
+from steeple.processes.jax_variables import learner_env_vars
 from steeple.processes.resources import thread_limit_variables
 from steeple.spaces.layout import EnvSpaces
 
@@ -60,10 +62,14 @@ class CodeInspector:
 
     As it goes, it gathers the objects that workers will need, and the files that the code uses. `folder` is what
     references are relative to. `objects` has the classes and functions that were given from Python, by reference.
-    `variables` has the values of the `${VARIABLE}`s in the code's arguments.
+    `variables` has the values of the `${VARIABLE}`s in the code's arguments. `env_id` is the environment as the
+    user has written it, and tells what is worth importing beforehand.
     """
 
-    def __init__(self, folder: Path, objects: Mapping[str, Any], variables: Variables | None = None) -> None:
+    def __init__(
+        self, folder: Path, objects: Mapping[str, Any], variables: Variables | None = None, env_id: str = ""
+    ) -> None:
+        self._uses_gymnax = env_id.startswith(GYMNAX_PREFIX)
         self._live_objects = objects
         self._pickled_objects: dict[str, bytes] = {}
         self._object_sources: dict[str, bytes] = {}
@@ -223,7 +229,10 @@ class CodeInspector:
         )
 
     def _new_child(self) -> ChildProcess:
-        child = ChildProcess(thread_limit_variables(1), imports=PRELOADED_MODULES)
+        if self._uses_gymnax:  # With a worker's variables, it shares the workers' forkserver.
+            child = ChildProcess(learner_env_vars(threads=1), imports=GYMNAX_IMPORTS)
+        else:
+            child = ChildProcess(thread_limit_variables(1), imports=PRELOADED_MODULES)
         child.call(start_tracking_files, timeout=_IMPORT_SECONDS)
         return child
 

@@ -10,6 +10,12 @@ from steeple.envs.user_code.importing import explaining_import_errors
 from steeple.errors import InputError
 
 LIBRARIES = ("envpool", "gymnax")
+GYMNAX_PREFIX = "gymnax:"
+GYMNAX_IMPORTS = ("steeple.envs.build", "flax", "matplotlib.pyplot", "scipy.stats")
+"""What a forkserver imports for every process that opens one of gymnax's environments, whether to check it or to train.
+
+These take two seconds, which are then paid once. The rest of gymnax starts threads, and so cannot come before a fork.
+"""
 
 _SETTINGS_OF_THE_POOL = (
     "base_path",
