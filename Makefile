@@ -44,6 +44,7 @@ benchmark: .venv/dev .venv-peers/ready
 	$(BIN)/python benchmarks/train.py --peers .venv-peers/bin/python $(ARGS)
 
 benchmark-batched: .venv/dev .venv-peers/ready .venv-rejax/ready
+	$(INSTALL) minigrid==3.4.0
 	$(BIN)/python benchmarks/batched.py --peers .venv-peers/bin/python --rejax .venv-rejax/bin/python $(ARGS)
 
 benchmark-auto: .venv-auto/ready

@@ -2,9 +2,10 @@
 
 import warnings
 
+import gymnasium as gym
 import pytest
 
-from steeple.training.run_warnings import RunWarnings
+from steeple.training.run_warnings import RunWarnings, collect_warnings
 
 
 def test_a_warning_is_given_once_and_a_departure_makes_the_run_inexact():
@@ -27,3 +28,10 @@ def test_pythons_warnings_from_one_line_share_a_kind_and_are_bounded():
 
     assert len(collected.messages) == 20
     assert len({collected.kind_of(message) for message in collected.messages}) == 1
+
+
+def test_gymnasiums_colours_are_left_out():
+    collected = []
+    with collect_warnings(collected):
+        gym.logger.warn("mind the gap")
+    assert collected[0].endswith(": WARN: mind the gap")

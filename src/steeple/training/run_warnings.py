@@ -1,5 +1,6 @@
 """Collects the warnings that a training run shows its user, both its own and those of Python's `warnings` module."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -10,6 +11,8 @@ from steeple.credentials.redaction import redact
 from steeple.training import compile_cache
 
 _MAX_PYTHON_WARNINGS = 20
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+"""Gymnasium colours its warnings for a terminal, which would be litter in a record or a report."""
 
 APPROXIMATE_RESUME = "approximate_resume"
 """The kind of the warning that a resumed run has had to begin its unfinished episodes anew."""
@@ -53,7 +56,8 @@ class RunWarnings:
             if compile_cache.handle_cache_warning(str(message)) or len(self.messages) >= _MAX_PYTHON_WARNINGS:
                 return
             origin = f"{category.__name__} at {filename}:{line}"
-            self.warn(redact(f"{origin}: {message}"), kind=redact(origin))
+            text = _COLOUR_CODE.sub("", str(message))
+            self.warn(redact(f"{origin}: {text}"), kind=redact(origin))
 
         with warnings.catch_warnings():
             ignore_handled_warnings()

@@ -32,6 +32,11 @@ def test_a_batched_simulator_is_recognised(env, is_batched):
     assert not experiment.warnings
 
 
+def test_envpool_causes_no_warning_of_its_own(capfd):
+    result = steeple.train(quick("envpool:Acrobot-v1"), progress=False)
+    assert "precision" not in " ".join([*result.warnings, capfd.readouterr().err])
+
+
 @pytest.mark.parametrize(
     ("env", "key", "words"),
     [

@@ -71,6 +71,8 @@ class Situation:
 
     horizon: int = _UNKNOWN_HORIZON
     """About how many steps a good policy's episode may last."""
+    has_time_limit: bool = False
+    """Without one, the `horizon` is only what random actions have shown."""
     is_reward_sparse: bool = False
     reward_offset: float = 0.0
     """A constant that makes up nearly all of every reward."""
@@ -105,6 +107,7 @@ class Situation:
             num_pixels=sum(map(math.prod, profile.image_shapes)),
             thumbnail=_choose_thumbnail(profile.image_shapes),
             horizon=_estimate_horizon(profile),
+            has_time_limit=bool(profile.time_limit),
             is_reward_sparse=profile.is_reward_sparse,
             reward_offset=profile.reward_offset,
             needs_memory=profile.needs_memory,
@@ -189,7 +192,8 @@ class Situation:
         copies = self.batch_copies(None)
         step = f"A step of {copies:,} copies in one batch" if self.call_seconds else "A step"
         milliseconds = 1000 * (self.call_seconds + copies * self.step_seconds)
-        sentences = [f"{step} takes {milliseconds:.2g} ms, and an episode up to about {self.horizon:,} steps."]
+        length = "up to about" if self.has_time_limit else "is taken to last about"
+        sentences = [f"{step} takes {milliseconds:.2g} ms, and an episode {length} {self.horizon:,} steps."]
         if self.seconds and not self.steps:
             time_given = format_duration(self.seconds)
             sentences.append(

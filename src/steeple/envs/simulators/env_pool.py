@@ -3,6 +3,7 @@
 It takes its seeds only when it is built, and it can step just some of its copies.
 """
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,6 +31,7 @@ class EnvPool(Simulator):
             raise EnvContractError(
                 f"{name} steps only some of its copies at a time.", kind="async_env_pool", advice="Remove batch_size."
             )
+        _build_spaces_quietly(pool)
         observation_space = _with_mission_as_text(env.single_observation_space)
         super().__init__(env, pool.num_envs, observation_space, env.single_action_space)
         self.seeds_each_copy = True
@@ -66,10 +68,18 @@ class EnvPool(Simulator):
         old_pool = self.env.unwrapped
         spec = type(old_pool.spec)(old_pool.spec.config._replace(env_seed=list(self.seeds)))
         pool = type(old_pool)(spec)
+        _build_spaces_quietly(pool)
         vars(pool).update({name: value for name, value in vars(old_pool).items() if name.startswith("_render")})
         holder = self._wrappers[-1] if self._wrappers else self
         holder.env = pool
         old_pool.close()
+
+
+def _build_spaces_quietly(pool: Any) -> None:
+    """Have a pool build its spaces, which it keeps. Gymnasium would warn of their bounds, which no user can change."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*precision lowered by casting")
+        _ = pool.observation_space, pool.action_space
 
 
 def _with_mission_as_text(space: gym.Space[Any]) -> gym.Space[Any]:

@@ -286,7 +286,7 @@ def approximate_resume_warning(step: int, num_lost: int, *, is_batched: bool = F
     if is_batched:
         return (
             f"The run resumed approximately at step {step:,}: the simulator's state cannot be saved, so its "
-            f"{num_lost} episode(s) began anew. For exact resumption, give its class get_state() and set_state(state)."
+            f"{num_lost} episode(s) began anew. If it is your own, give it get_state() and set_state(state)."
         )
     return (
         f"The run resumed approximately at step {step:,}: {num_lost} episode(s) could not be replayed from "
