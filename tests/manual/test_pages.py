@@ -98,7 +98,7 @@ def test_readme(page):
 
 def test_batched(page):
     page.follow({"--time 30s": f"--time {SHORT_TIME}"})
-    assert "copies in one batch" in json.dumps(read_result(next(Path("runs").glob("valves*"))))
+    assert "copies in one batch" in json.dumps(read_result(next(Path("runs").glob("Valves*"))))
 
 
 def test_the_demo():

@@ -1,5 +1,6 @@
 """A stored result is reused only while the files and the behaviour that it was made with are the same."""
 
+import os
 import re
 import shutil
 import sqlite3
@@ -13,6 +14,7 @@ import pytest
 import steeple
 from steeple.envs.diagnostics.behaviour import RecordedStep, changed_aspects
 from steeple.envs.user_code.checksums import object_checksum
+from steeple.store.folder import ResultsFolder
 
 from helpers import INPUTS, quick, write
 from untrained import pretend_to_train
@@ -81,6 +83,8 @@ def test_parquet_is_tracked_though_no_early_step_shows_the_change():
     write_parquet("price", price=[1.0])
     pretend_to_train(experiment, "out")
     Path("data/older.parquet").replace("data/price.parquet")
+    same_tick = Path("data/price.parquet").stat().st_ctime_ns
+    os.utime(ResultsFolder(Path("out")).outline_file, ns=(same_tick, same_tick))
     assert changes_refused(experiment) == ["../data/price.parquet has changed"]
 
 

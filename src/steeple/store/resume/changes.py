@@ -47,7 +47,10 @@ def describe_file_changes(stored: StoredExperiment, experiment: Experiment, fold
         last_active = max(last_active, folder.progress_file.stat().st_mtime)
 
     def has_changed(name: str) -> bool:
-        """Return whether the user, and not the environment, has added or changed the file since the last command."""
+        """Return whether the user, and not the environment, has added or changed the file since the last command.
+
+        Files' times are coarse. A change in the tick in which that command ended is taken to be the user's.
+        """
         is_identical = name in exact_checksums and exact_checksums[name] == experiment.checksums.get(name)
         if is_identical or name in new.written:
             return False
@@ -55,7 +58,7 @@ def describe_file_changes(stored: StoredExperiment, experiment: Experiment, fold
         path = experiment.code.folder / path_from_stored_name(name)
         if name not in old.checksums:  # It may be a cache that the environment made, or a file that it picks at random.
             is_new_content = new.checksums[name] not in old.checksums.values()
-            return is_new_content and _modification_time(path) > last_active
+            return is_new_content and _modification_time(path) >= last_active
 
         checksum = new.checksums.get(name) or semantic_checksum(path)
         if checksum is None:  # A file outside the project has another name once the project has moved.
@@ -64,7 +67,7 @@ def describe_file_changes(stored: StoredExperiment, experiment: Experiment, fold
             return False
 
         env_may_have_written_it = name in old.touched and any(old.recordings)
-        return not env_may_have_written_it or _modification_time(path, count_replacement=True) > last_active
+        return not env_may_have_written_it or _modification_time(path, count_replacement=True) >= last_active
 
     names = sorted({*old.checksums, *new.checksums})
     return [f"{path_from_stored_name(name).as_posix()} has changed" for name in names if has_changed(name)]
