@@ -27,7 +27,7 @@ STEADY = {
     "ppo-envpool-doorkey": (16_384, 327_680),
 }
 STEADY |= {f"{name}-4-epochs": steps for name, steps in STEADY.items()}
-PONG = ("ppo-pong-zoo", 1024, 4096)
+PONG = ("ppo-pong-zoo", 1024, 6144)
 GYMNAX = ("ppo-gymnax-cartpole", 131_072, 1_048_576)
 # The same task as an ordinary environment, and the steps of a training.
 UNBATCHED = {
@@ -119,7 +119,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--cases", nargs="+", choices=STEADY, default=list(STEADY))
     parser.add_argument("--repeats", type=int, default=3, help="of each timing")
-    parser.add_argument("--seeds", type=int, default=5, help="of each learning curve")
+    parser.add_argument("--seeds", type=int, default=10, help="of each learning curve")
     options = parser.parse_args()
     for part in options.only:
         parts[part](options)
