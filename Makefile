@@ -5,7 +5,7 @@ PARALLEL_PYTEST := $(BIN)/pytest --dist worksteal --ignore tests/manual --ignore
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-e2e test-system test-manual lint docs benchmark benchmark-auto benchmark-batched benchmark-learning benchmark-channel benchmark-runtime benchmark-tune benchmark-tuners benchmark-aggregates benchmark-claims benchmark-serve benchmark-ui
+.PHONY: demo test test-fast test-e2e test-system test-manual lint docs benchmark benchmark-auto benchmark-batched benchmark-problems benchmark-learning benchmark-channel benchmark-runtime benchmark-tune benchmark-tuners benchmark-aggregates benchmark-claims benchmark-serve benchmark-ui
 
 demo: .venv/core
 	$(BIN)/steeple tune examples/forager.yaml
@@ -50,6 +50,9 @@ benchmark-batched: .venv/dev .venv-peers/ready .venv-rejax/ready
 benchmark-auto: .venv-auto/ready
 	.venv-auto/bin/python benchmarks/auto.py $(ARGS)
 
+benchmark-problems: .venv-problems/ready
+	.venv-problems/bin/python benchmarks/problems.py $(ARGS)
+
 benchmark-learning: .venv/dev .venv-peers/ready
 	$(BIN)/python benchmarks/learning.py --peers .venv-peers/bin/python $(ARGS)
 
@@ -85,7 +88,7 @@ benchmark-ui: .venv/dev
 	touch $@
 
 .venv/dev: .venv/core
-	$(INSTALL) --editable '.[dev,atari,box2d,minari,mlflow,mysql,parquet,postgres,ray,sb3,serve,tensorboard,video,web,envpool]'
+	$(INSTALL) --editable '.[dev,atari,box2d,minari,mlflow,mysql,parquet,postgres,ray,sb3,serve,tensorboard,video,wandb,web,envpool]'
 	@# gymnax asks for an older Gymnasium than it needs, which would keep the newest from being tested.
 	$(INSTALL) --no-deps gymnax
 	$(INSTALL) flax seaborn

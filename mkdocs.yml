@@ -40,9 +40,11 @@ nav:
       - batched.md
       - observations.md
       - goals.md
+      - trade-offs.md
       - secrets.md
   - Train:
       - auto.md
+      - demonstrations.md
       - algorithms.md
       - algorithms/ppo.md
       - algorithms/a2c.md

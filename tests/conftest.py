@@ -17,7 +17,7 @@ pytest.register_assert_rewrite("schema_contract")
 
 gc.set_threshold(20_000)  # The command sets the same.
 # Some tests train in this process, which must then be set up as a worker is, before JAX is imported.
-os.environ.update(learner_env_vars(1), ORT_DISABLE_TELEMETRY="1")
+os.environ.update(learner_env_vars(1), ORT_DISABLE_TELEMETRY="1", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 
 _ANY_SPEED = {"deadline": None, "database": None, "suppress_health_check": list(hypothesis.HealthCheck)}
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=200, **_ANY_SPEED)

@@ -42,7 +42,7 @@ from steeple.releases.registry.model_version import ModelVersion
 from steeple.releases.registry.serving_records import ServedEpisode
 from steeple.spaces.actions import ActionCodec
 from steeple.spaces.conversion import action_leaf, observation_leaves
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
 from steeple.spaces.observations import ObservationEncoder
 
 from helpers import INPUTS, STEEPLE, wait_until

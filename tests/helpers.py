@@ -45,6 +45,26 @@ def probe(name):
     return f"{INPUTS / 'probe_envs.py'}:{name}"
 
 
+def everyday(name):
+    """The reference to a problem in the form that people bring it, or to its rule."""
+    return f"{INPUTS / 'everyday_problems.py'}:{name}"
+
+
+def mixed(name):
+    """The `env.id` of a test environment with `Dict` or `Tuple` actions."""
+    return f"{INPUTS / 'mixed_action_envs.py'}:{name}"
+
+
+def with_goals(name):
+    """The `env.id` of a goal-conditioned test environment."""
+    return f"{INPUTS / 'goal_envs.py'}:{name}"
+
+
+def trade_off(name):
+    """The `env.id` of a test environment with several objectives."""
+    return f"{INPUTS / 'trade_off_envs.py'}:{name}"
+
+
 def faulty(name):
     """The `env.id` of a test environment that breaks its contract."""
     return f"{INPUTS / 'faulty_envs.py'}:{name}"

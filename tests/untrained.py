@@ -43,7 +43,7 @@ def validation(step, score=1.0):
 @contextmanager
 def opened_store(experiment, out="out", command="train"):
     store = ExperimentStore(experiment, command, out)
-    store.open(warn=lambda _: None)
+    store.open(warn=lambda _: None, warn_in_result=lambda _: None)
     try:
         yield store
     finally:

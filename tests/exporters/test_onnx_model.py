@@ -22,7 +22,7 @@ from steeple.policy.inputs import Normalizer
 from steeple.policy.layers import ACTIVATIONS
 from steeple.spaces.extremes import extreme_masks
 
-from random_policies import TORQUE, VECTOR, random_policy
+from random_policies import NESTED_ACTIONS, TORQUE, VECTOR, random_policy
 
 UNBOUNDED = Box(-np.inf, np.inf, (4,))
 FIVE = Discrete(5, start=-2)
@@ -208,7 +208,7 @@ def test_the_model_acts_as_the_policy_does(case):
 
 def test_the_cases_cover_every_distribution():
     covered = {type(random_policy(**case).network.distribution).__name__ for case in CASES.values()}
-    assert covered == set(distributions.FAMILIES)
+    assert covered == set(distributions.FAMILIES) - {"Mixed"}  # Nested actions have tests of their own, below.
 
 
 def test_a_relu_is_one_node_and_nothing_unused_is_kept():
@@ -375,3 +375,28 @@ def test_a_policy_that_was_scored_with_sampled_actions_has_their_distribution(ac
 
     assert p_value(deterministic=None) > 1e-7
     assert p_value(deterministic=True) < 1e-7
+
+
+@pytest.mark.parametrize("options", [{}, {"masked": True, "memory": 4}])
+def test_each_part_of_a_nested_action_is_an_output(options):
+    policy = random_policy(VECTOR, NESTED_ACTIONS, **options)
+    outputs = {output.name: (output.type, output.shape[1:]) for output in session_of(policy).get_outputs()}
+    outputs.pop("next_state", None)
+    assert outputs == {
+        "action.arm.0": ("tensor(float)", [2, 2]),
+        "action.arm.1": ("tensor(int64)", []),
+        "action.count": ("tensor(int16)", []),
+        "action.grip.lamps": ("tensor(int8)", [3]),
+        "action.grip.picks": ("tensor(int64)", [2]),
+    }
+    run_check(policy)
+
+
+@pytest.mark.parametrize("output", [0, 8, 11])  # A choice, a switch and a number.
+def test_the_check_notices_a_fault_in_any_part_of_a_nested_action(output):
+    policy = random_policy(VECTOR, NESTED_ACTIONS)
+    bias = policy.weights["policy.2.bias"].copy()
+    bias[output] += 1
+    other = replace(policy, weights={**policy.weights, "policy.2.bias": bias})
+    with pytest.raises(ExportMismatch):
+        run_check(policy, build_onnx_model(other, ""))

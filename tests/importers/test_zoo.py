@@ -21,8 +21,7 @@ def translate_entry(algorithm, text):
     ("algorithm", "text", "detail"),
     [
         ("sac", "train_freq: [1, 'episode']", "agent.train_freq counts steps, not episodes."),
-        ("sac", "replay_buffer_class: HerReplayBuffer", "HerReplayBuffer"),
-        ("td3", "noise_type: ornstein-uhlenbeck, noise_std: 0.3", "noise of that type"),
+        ("sac", "replay_buffer_class: HerReplayBuffer, replay_buffer_kwargs: 'dict(copy_info_dict=True)'", "copy_info"),
         ("ppo", "callback: [some.Callback]", "SB3 callbacks"),
         ("ppo", "normalize: 'dict(clip_obs=5)'", "normalize arguments"),
         ("ppo", "policy: some.Policy", "some.Policy"),
@@ -35,6 +34,18 @@ def test_what_the_engine_lacks_is_named(algorithm, text, detail):
     assert translation.data["agent"]["algorithm"] == f"sb3:{algorithm.upper()}"
     (reason,) = translation.reasons_for_sb3
     assert detail in reason
+
+
+def test_hindsight_and_drifting_noise_run_on_the_engine():
+    text = "replay_buffer_class: HerReplayBuffer, replay_buffer_kwargs: 'dict(n_sampled_goal=2)'"
+    agent = translate_entry("td3", f"{text}, noise_type: ornstein-uhlenbeck, noise_std: 0.3").data["agent"]
+    assert agent == {
+        "algorithm": "td3",
+        "replay_buffer_class": "HerReplayBuffer",
+        "replay_buffer_kwargs": {"n_sampled_goal": 2},
+        "action_noise": 0.3,
+        "action_noise_type": "ornstein-uhlenbeck",
+    }
 
 
 def test_a_reason_leaves_out_the_advice_that_is_meant_for_the_author_of_a_file():

@@ -96,10 +96,10 @@ class NoSpaces(gym.Env):
     """Declares neither of its spaces."""
 
 
-class DictActions(Match):
-    """Has a Dict for its action space."""
+class TextActions(Match):
+    """Has text among its actions."""
 
-    action_space = spaces.Dict(a=spaces.Discrete(2))
+    action_space = spaces.Dict(a=spaces.Discrete(2), b=spaces.Text(3))
 
 
 class OnlyText(Match):

@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from steeple.spaces.conversion import action_leaf, observation_leaves
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
 
 TWO_ACTIONS = spaces.Discrete(2)
 

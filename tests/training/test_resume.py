@@ -11,7 +11,20 @@ from steeple.training.checkpoint import checkpoint_steps, list_checkpoints
 from steeple.training.episodes.results import Evaluation
 from steeple.training.resume import advance_run
 
-from helpers import STEEPLE, awkward, new_run, probe, quick, same_weights, trained, wait_until, write
+from helpers import (
+    STEEPLE,
+    awkward,
+    everyday,
+    mixed,
+    new_run,
+    probe,
+    quick,
+    same_weights,
+    trained,
+    wait_until,
+    with_goals,
+    write,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -36,6 +49,24 @@ EXACT_CASES = {
     "sac-sde": quick("Pendulum-v1", "sac", agent__use_sde=True, agent__use_sde_at_warmup=True, **SHORT),
     "crossq": quick("Pendulum-v1", "crossq", agent__policy_delay=3, env__normalize=True, **SHORT),
     "td3": quick("Pendulum-v1", "td3", agent__policy_delay=3, **SHORT),
+    "td3-drifting-noise": quick("Pendulum-v1", "td3", agent__action_noise_type="ornstein-uhlenbeck", **SHORT),
+    "mixed-actions": quick(mixed("Workshop"), env__action_mask=True, env__normalize=True, **SHORT),
+    "constraints": quick(
+        everyday("Speed"), agent__constrained=True, metrics={"energy": "mean"}, require={"energy": "< 0.2"}, **SHORT
+    ),
+    "demonstrations": quick(
+        everyday("Inventory"),
+        env__normalize=True,
+        train__demonstrations=everyday("base_stock"),
+        train__critic_warmup_steps=700,
+        **SHORT,
+    ),
+    "hindsight": quick(
+        with_goals("BitFlipping"), "dqn", agent__replay_buffer_class="HerReplayBuffer", agent__buffer_size=500, **SHORT
+    ),
+    "objectives": quick(
+        everyday("Speed"), metrics={"energy": "max"}, evaluate__objective=["return", "energy"], **SHORT
+    ),
     "get_state": quick(probe("KeptWear"), **WEARING),
     "get_state-wrapped": quick(probe("KeptWear"), env__wrappers=[{"id": "FlattenObservation"}], **WEARING),
 }

@@ -6,7 +6,7 @@
   the loss. They are apart so that reading an experiment, or a process that only steps environments, imports no JAX.
 - `base_settings` and `entropy_settings` have what several algorithms' settings share, and `returns` has advantage
   estimation.
-- `novelty` is PPO's exploration bonus.
+- `novelty` is PPO's exploration bonus, and `ppo.lagrangian` lets it learn within limits.
 - `learning` has the JAX code that the learners share, and `buffers` the replay buffer.
 - `sb3` describes the settings of Stable-Baselines3's classes.
 

@@ -61,6 +61,15 @@ class Heads(NamedTuple):
     num_critics: int = 1
 
 
+class HindsightSettings(Section):
+    """The arguments of hindsight replay, as Stable-Baselines3's `HerReplayBuffer` names them."""
+
+    n_sampled_goal: Count = 4
+    """How many steps are replayed with a goal that was achieved, for each one with its real goal."""
+    goal_selection_strategy: Annotated[Literal["future", "final", "episode"], CaseInsensitive] = "future"
+    """Which step of the episode achieved that goal: this or a later one, the last, or any."""
+
+
 class Algorithm(Section):
     """A learning algorithm, whose fields are the settings of the `agent:` section.
 
@@ -80,7 +89,7 @@ class Algorithm(Section):
     fixed_at_start: ClassVar[tuple[str, ...]] = ("algorithm",)
     """The settings that `init` builds into the state. Neither `train.changes` nor population-based training may
     change these during a run."""
-    actions: ClassVar[tuple[SpaceKind, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+    actions: ClassVar[tuple[SpaceKind, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
     """The kinds of action space that the algorithm supports."""
     policy_defaults: ClassVar[Mapping[str, Any]] = {}
     """Defaults for the `policy:` section that differ from the usual ones."""
@@ -198,6 +207,16 @@ class Algorithm(Section):
     def rollout_length(self) -> int:
         """The steps that each environment takes between two updates."""
         return self.n_steps
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether the algorithm keeps the limits under `require`, and so needs each step's costs."""
+        return False
+
+    @property
+    def hindsight(self) -> HindsightSettings | None:
+        """How steps are replayed with other goals, if they are."""
+        return None
 
     @property
     def has_schedule(self) -> bool:

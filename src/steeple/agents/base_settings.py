@@ -4,12 +4,13 @@
 `fixed_at_start` lists the settings that cannot change during a run, and `policy_defaults` the network's defaults.
 """
 
+import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from steeple.agents.algorithm import Algorithm, Heads, Schedule, SearchRanges
+from steeple.agents.algorithm import Algorithm, Heads, HindsightSettings, Schedule, SearchRanges
 from steeple.agents.protocol import Context
 from steeple.common.fields import Count, Flag, Fraction, Integer, NonNegative, Positive, Real, Section
 from steeple.errors import InputError
@@ -21,6 +22,7 @@ SDE_RANGES: SearchRanges = {
     "sde_sample_freq": {"choose": [-1, 4, 8, 16, 64]},
 }
 TARGET_RANGES: SearchRanges = {"tau": {"tune": [0.001, 0.05], "log": True}}
+_USUAL_HINDSIGHT = HindsightSettings()
 _SHARED_RANGES: SearchRanges = {
     "learning_rate": {"tune": [2e-5, 5e-3], "log": True},
     "gamma": {"choose": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 0.9999]},
@@ -61,7 +63,7 @@ class OnPolicy(StateDependentExploration, GradientDescent):
     """An actor and a critic of states, which learn from the latest rollout alone: PPO, A2C and IMPALA."""
 
     recurrent: ClassVar[bool] = True
-    fixed_at_start: ClassVar[tuple[str, ...]] = ("algorithm", "use_rms_prop", "use_sde")
+    fixed_at_start: ClassVar[tuple[str, ...]] = ("algorithm", "use_rms_prop", "use_sde", "constrained")
     ranges: ClassVar[SearchRanges] = {
         **_SHARED_RANGES,
         "gae_lambda": {"tune": [0.8, 1.0]},
@@ -102,6 +104,8 @@ class OffPolicy(GradientDescent):
         "train_freq",
         "dueling",
         "prioritized_replay",
+        "replay_buffer_class",
+        "action_noise_type",
     )
     policy_defaults: ClassVar[Mapping[str, Any]] = {"activation": "relu", "ortho_init": False}
     ranges: ClassVar[SearchRanges] = {
@@ -125,6 +129,15 @@ class OffPolicy(GradientDescent):
     """Steps that each environment takes between updates."""
     gradient_steps: Annotated[Integer, Field(ge=-1)] = 1
     """Minibatches in each update. -1 is one for each step collected."""
+    replay_buffer_class: Literal["HerReplayBuffer"] | None = None
+    """`HerReplayBuffer` replays steps with the goals that they achieved, for a goal-conditioned environment."""
+    replay_buffer_kwargs: HindsightSettings | None = None
+    """With that, its `n_sampled_goal` and `goal_selection_strategy`."""
+
+    @property
+    def hindsight(self) -> HindsightSettings | None:
+        """How steps are replayed with other goals, if they are."""
+        return (self.replay_buffer_kwargs or _USUAL_HINDSIGHT) if self.replay_buffer_class else None
 
     @property
     def rollout_length(self) -> int:
@@ -153,6 +166,27 @@ class OffPolicy(GradientDescent):
         if isinstance(value, list) and value[1:] == ["step"]:
             return value[0]
         return value
+
+    @field_validator("replay_buffer_class", mode="before")
+    @classmethod
+    def _drop_sb3_module(cls, value: Any) -> Any:
+        """Accept the class's name with the module that SB3 has it in."""
+        is_qualified = isinstance(value, str) and value.startswith("stable_baselines3")
+        return re.split("[.:]", value)[-1] if is_qualified else value
+
+    @model_validator(mode="after")
+    def _check_hindsight(self) -> Self:
+        if self.replay_buffer_kwargs and not self.replay_buffer_class:
+            raise InputError(
+                "replay_buffer_kwargs has nothing to apply to.",
+                kind="conflicting_settings",
+                advice="Set replay_buffer_class: HerReplayBuffer, or remove it.",
+            )
+        if self.replay_buffer_class and self.n_steps > 1:
+            raise InputError(
+                "HerReplayBuffer replays single steps.", kind="conflicting_settings", advice="Set n_steps: 1."
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_gradient_steps(self) -> Self:

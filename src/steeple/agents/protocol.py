@@ -7,7 +7,7 @@ the `async` schedule, explorers deliver at their own pace, so a rollout is made 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -16,6 +16,25 @@ from steeple.spaces.layout import Array
 
 if TYPE_CHECKING:
     from steeple.agents.buffers.shards import ShardSamples
+
+# The keys of `Rollout.extras` that the loop fills in itself, if a run needs them.
+COST = "cost"
+"""`[T, N, constraints]`: what each step adds to each constrained metric, signed so that higher is worse."""
+EXCESS = "excess"
+"""The same shape: at an episode's last step, how far its metric lies beyond the limit. NaN elsewhere."""
+ACHIEVED_GOAL = "achieved_goal"
+"""`[T, N, size]`: the goal that each step achieved, as the network reads it."""
+
+
+class Goals(Protocol):
+    """What hindsight replay needs of a goal-conditioned environment."""
+
+    achieved: slice
+    desired: slice
+    """The columns of the two goals in an observation's vector."""
+
+    def rewards(self, achieved: Array, desired: Array) -> Array:
+        """Return the reward for each row of these two goals."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +119,14 @@ class Context:
     """If each explorer holds a piece (shard) of the replay buffer, their samples, which stand in for the buffer."""
     is_fine_tuning: bool = False
     """Whether the run's first weights are those of a trained policy, from `train.init_from`."""
+    holds_actor: bool = False
+    """Whether only the critic is to learn from this update, so that it can catch up with a cloned policy."""
+    constraints: tuple[str, ...] = ()
+    """The names of the metrics whose limits the run is to keep."""
+    overshoot: Callable[[Array], Array] | None = None
+    """Gives how far each of `[rows, size]` raw actions lies beyond the bounds that it is clipped to."""
+    goals: Goals | None = None
+    """The environment's goals, if the run replays in hindsight."""
 
     @property
     def remaining(self) -> float:

@@ -43,6 +43,7 @@ def release(
     experiment: ExperimentSource,
     policies: StrPath | Sequence[StrPath],
     *,
+    point: int | None = None,
     name: str | None = None,
     registry: StrPath | None = None,
     why: str | None = None,
@@ -57,6 +58,7 @@ def release(
     Args:
         experiment: The path of an experiment file that has a `release` section, or a dict of the same form.
         policies: Policy files or folders of results. Among several policies, one is chosen on validation episodes.
+        point: For a folder with a Pareto front, the number of the point to release.
         name: The model's name in the registry. By default it is `release.name`, or else the file's name.
         registry: The registry's file, or a database's URL. By default it is `STEEPLE_REGISTRY`, or else `registry.db`.
         why: The reason for the release, for the audit log.
@@ -98,7 +100,7 @@ def release(
             advice='Add a section such as `release: {gates: {return: "> 400"}}`.',
         )
     model_name = parse_model_name(name) if name else (loaded.release.name or default_model_name(loaded.name))
-    request = ReleaseRequest(model_name, sources, resolve_user(by), why, overridden_gates, dry_run)
+    request = ReleaseRequest(model_name, sources, resolve_user(by), why, overridden_gates, dry_run, point)
 
     def report_progress(message: str) -> None:
         if progress:

@@ -309,7 +309,7 @@ def _run_task(
     show_progress: bool,
 ) -> FinalResult:
     """Do the `work` of `train` or `tune` on one experiment, and save its result in `folder`."""
-    if experiment.is_adaptive:
+    if experiment.auto and experiment.auto.sets_own_time:
         current_deadline().apply_default(DEFAULT_SECONDS)
     with open_coordinator(experiment, command, folder, show_progress=show_progress) as coordinator:
         result = work(coordinator)

@@ -40,6 +40,7 @@ UserOption = Annotated[
 def release_command(
     file: ExperimentFileArgument,
     policies: Annotated[list[str], argument("POLICY...", "Policy files or folders of results. One policy is chosen.")],
+    point: Annotated[int | None, option("N", "For a folder with a Pareto front, the point to release.")] = None,
     name: Annotated[
         str | None, option("TEXT", "The model's name. By default release.name, or else the file's name.")
     ] = None,
@@ -58,6 +59,7 @@ def release_command(
         lambda: steeple.release(
             file,
             policies,
+            point=point,
             name=name,
             registry=registry,
             why=why,

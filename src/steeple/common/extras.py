@@ -30,6 +30,7 @@ _PACKAGES = {
         "onnxruntime": "onnxruntime",
     },
     "tensorboard": {"tensorboardX": "tensorboardX"},
+    "wandb": {"wandb": "wandb"},
     "video": _VIDEO_PACKAGES,
     "web": {"fastapi": "fastapi", "uvicorn": "uvicorn", **_VIDEO_PACKAGES},
 }

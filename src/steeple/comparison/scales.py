@@ -152,7 +152,7 @@ def _read_reference_table(path: Path, decimal: str | None) -> dict[str, Sequence
             advice=f"Write {OBSERVED_RANGE}, or name a table of task, low and high.",
         )
     # This imports pandas, which only a table should have to wait for.
-    from steeple.comparison.readers.tables.file_formats import read_sheet
+    from steeple.comparison.readers.tables.sheet import read_sheet
 
     expected = (*_TASK_HEADINGS, *_LOW_HEADINGS, *_HIGH_HEADINGS)
     sheet = read_sheet(path, lambda cell: heading_key(cell) in expected, decimal)

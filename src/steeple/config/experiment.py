@@ -31,6 +31,8 @@ if TYPE_CHECKING:  # A worker has no use for SQLAlchemy, which is slow to import
 
 ParamSchedule = Sequence[tuple[int, Params]]
 """Environment steps, each with the searched values of the agent that hold from that step on."""
+WEIGHTS_PARAM = "train.weights"
+"""The entry of a trial's `params` that has its weights, in a search with several objectives."""
 
 _MERGED_TASK_KEYS = ("args", "reset_options")
 """The keys of `evaluate.env` whose entries are merged into those of `env`, instead of replacing them."""
@@ -165,6 +167,8 @@ class Experiment:
         for dimension in self.space:
             if dimension.applies(params):
                 set_at(data, dimension.path, params[dimension.name])
+        if WEIGHTS_PARAM in params:
+            set_at(data, ("train", "weights"), params[WEIGHTS_PARAM])
         return data
 
     def _pinned_task_overrides(self, params: Params) -> dict[str, Any]:

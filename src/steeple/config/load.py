@@ -23,7 +23,7 @@ from steeple.config.auto.plan import STORED_CHOICE_KEY, AutoPlan
 from steeple.config.auto.resolve import resolve_auto, wants_auto
 from steeple.config.checks.advisories import training_warnings
 from steeple.config.checks.inspector import CodeInspector
-from steeple.config.checks.pipeline import initial_policy_files, run_checks
+from steeple.config.checks.pipeline import demonstration_files, initial_policy_files, run_checks
 from steeple.config.checks.reference_policies import check_reference_policies
 from steeple.config.checks.release import check_release_settings
 from steeple.config.checks.unused_settings import UNUSED_SETTING
@@ -193,7 +193,7 @@ def _load_task(
                 stored_choice=inherited.get(STORED_CHOICE_KEY),
                 num_tasks=num_tasks,
             )
-        has_recipes = auto is not None and auto.is_adaptive
+        has_recipes = auto is not None and (auto.is_adaptive or auto.seeks_front)
         search, settings = run_checks(document, inspector, searching=searching, has_recipes=has_recipes)
         if release:
             check_release_settings(release, settings, document)
@@ -317,7 +317,7 @@ def _possible_file_names(space: Sequence[Dimension], trained: Sequence[Settings]
     """Return every text that a training gives to the user's code or starts from, since any may name a file."""
     values = [value for dimension in space for value in dimension.domain.representative_values()]
     for settings in trained:
-        values += initial_policy_files(settings)
+        values += [*initial_policy_files(settings), *demonstration_files(settings)]
         arguments = [settings.env.args, settings.evaluate.env_args, settings.evaluate.objective_args]
         arguments += [scenario.env_args for scenario in settings.scenarios.values() if scenario.use != "test"]
         for args in arguments:

@@ -14,6 +14,7 @@
 - `profile`: finding out what kind of task it is, for `agent: auto`.
 - `isolation`: running an environment in a process of its own.
 - `action_masks`, `metrics`: reading legal actions and an episode's metrics from what an environment returns.
+- `goals`, `vector_reward`: the conventions of goal-conditioned environments, and of those with several rewards.
 - `faults`: the errors for what an environment does wrong.
 - `seeding`: the global random generators, which many environments draw from.
 """

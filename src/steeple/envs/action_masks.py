@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+
+from steeple.spaces.layout import Array, SpaceLeaf
 
 MASK_KEY = "action_mask"
 
@@ -22,3 +25,13 @@ def read_action_mask(env: gym.Env[Any, Any], observation: Any, info: Any) -> Any
     if isinstance(observation, Mapping):
         return observation.get(MASK_KEY)
     return None
+
+
+def draw_legal_action(space: gym.Space[Any], leaf: SpaceLeaf, mask: Array) -> Array:
+    """Draw an action that a flat mask allows, with the space's own generator. That of a Dict or a Tuple is flat."""
+    element_masks = np.split(mask, np.cumsum(leaf.option_counts())[:-1])
+    categories = np.array([space.np_random.choice(np.flatnonzero(flags)) for flags in element_masks])
+    lowest, _ = leaf.bounds()
+    action = np.empty(leaf.size, leaf.dtype) if leaf.is_categorical else leaf.unnest(space.sample())[0]
+    action[: len(categories)] = categories + lowest[: len(categories)]
+    return action.reshape(leaf.shape)

@@ -10,14 +10,15 @@ A *frame* is one observation, checked and encoded for the network, followed by i
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
 
 from steeple.envs.build import Env
-from steeple.spaces.layout import Array, EnvSpaces, SpaceLeaf
+from steeple.spaces.env_spaces import EnvSpaces
+from steeple.spaces.layout import Array, SpaceLeaf
 from steeple.spaces.observations import ObservationEncoder
 
 MAX_REWARD = 3e38
@@ -97,6 +98,8 @@ class EnvBatch(ABC):
         """The newest observations as flat rows, before they are encoded."""
         self.masks = np.ones((num_envs, mask_size), np.float32) if mask_size else None
         """The newest action masks, with 1 for each legal action."""
+        self.step_metrics = np.empty((num_envs, 0))
+        """The newest step's value of each of `EnvConfig.step_metrics`, or NaN where it has none."""
         self.num_steps = 0
         """The calls of `step` so far."""
         self.num_resets = 0
@@ -106,6 +109,8 @@ class EnvBatch(ABC):
         """The Gymnasium environments behind the rows, or else the one batched simulator, for the user's callback."""
         self.unreadable_parts: Sequence[str] = ()
         """The parts of the observation that a network cannot read, and that frames leave out."""
+        self.weights: Mapping[str, float] = {}
+        """As `EnvConfig.weights`."""
         self.follows_seeds = True
         """Whether an episode depends on its seed. If not, only the first environment is used for scoring."""
         self.reseeds_by_default = True
@@ -126,7 +131,7 @@ class EnvBatch(ABC):
 
     @abstractmethod
     def step(self, actions: Array, env_indices: Sequence[int] | None = None) -> BatchStep:
-        """Take one step with `actions`, which is `[num_envs, *action_shape]`.
+        """Take one step with `actions`, which is `[num_envs, *action_shape]`. Those of a Dict or a Tuple are flat.
 
         Given `env_indices`, in ascending order, only those environments count. The other rows are invalid, and their
         environments must be reset before they count again.

@@ -30,6 +30,8 @@ class EnvTraits:
     """After how many episodes the cursor comes round again, if that is known."""
     advances_by_playing: bool = False
     """Whether the cursor moves on only when an episode is played to its end, and not at a mere reset."""
+    reward_size: int = 1
+    """The components of its reward. There are several if that is a vector."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,10 @@ class EnvConfig:
     """The traits to assume. By default they are looked up in `code`."""
     vector: bool | None = None
     """Whether the environment is a batched simulator, which steps many copies at once."""
+    step_metrics: tuple[InfoMetric, ...] = field(default=(), compare=False)
+    """The metrics whose value at each step is to be reported, because they steer training."""
+    weights: Mapping[str, float] = field(default_factory=dict, compare=False)
+    """With several objectives, the signed weight of each, by which a scored episode gets its weighted sum."""
 
     @property
     def steps_as_batch(self) -> bool:

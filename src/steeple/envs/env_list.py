@@ -10,12 +10,13 @@ all wrappers.
 import contextlib
 from collections import deque
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from steeple.envs.action_masks import draw_legal_action
 from steeple.envs.batch import MAX_REWARD, BatchStep, EnvBatch
 from steeple.envs.build import Env, build_env, is_atari_env, time_limit_of, wrappers_of
 from steeple.envs.config import EnvConfig
@@ -31,9 +32,11 @@ from steeple.envs.step_checks import (
     parse_reward,
 )
 from steeple.envs.traits.lookup import traits_of
+from steeple.envs.vector_reward import declared_reward_size, is_vector, split_vector_reward
 from steeple.envs.wrappers.case_selector import active_case_selector, case_selectors_of
 from steeple.envs.wrappers.original_return import ORIGINAL_RETURN, OriginalReturnRecorder
 from steeple.errors import EnvFault
+from steeple.spaces.composite import CompositeSpace
 from steeple.spaces.conversion import action_leaf, observation_leaves
 from steeple.spaces.images import BY_CNN, ImageReading
 from steeple.spaces.layout import Array
@@ -75,6 +78,8 @@ class EnvList(EnvBatch):
         self.observation_space = envs[0].observation_space
         self.action_space = envs[0].action_space
         self.unreadable_parts = unreadable_parts
+        self.step_metrics = np.full((num_envs, len(env_config.step_metrics)), np.nan)
+        self.weights = env_config.weights
         variants = (env_config, *env_config.other_variants)
         self.follows_seeds = all(traits_of(variant).episode_order == "seed" for variant in variants)
         self.reseeds_by_default = not (env_config.atari or is_atari_env(envs[0]))
@@ -91,6 +96,7 @@ class EnvList(EnvBatch):
         self._env_config = env_config
         self._seed = seed
         self._step_functions = [env.step for env in envs]
+        self._composite = action if isinstance(action, CompositeSpace) else None
         self._accumulators: dict[int, MetricAccumulator] = {}
         self._records_original_return = _should_record_original_return(env_config, envs[0])
         self._original_returns: dict[int, OriginalReturnRecorder] = {}
@@ -191,16 +197,17 @@ class EnvList(EnvBatch):
         # Most of a run's time is spent in this loop. So attributes are looked up once, and each value is first tested
         # for its usual exact type, which costs less than the general check that follows.
         self.num_steps += 1
+        members = self._composite.nest_each(actions) if self._composite else actions
         step_functions = self._step_functions
         raw_observations = self.raw_observations
         vector_shape = self.observations.vector_shape
-        reads_info = self.mask_size or self._env_config.metrics
+        reads_info = self.mask_size or self._env_config.metrics or self._env_config.step_metrics
         returns = self._returns
         rewards = []
         endings = []
         try:
             for index in env_indices:
-                self.last_result = result = step_functions[index](actions[index])
+                self.last_result = result = step_functions[index](members[index])
                 if type(result) is not tuple or len(result) != 5:
                     check_step_result(result)
                 observation, reward, terminated, truncated, info = result
@@ -211,6 +218,8 @@ class EnvList(EnvBatch):
                     self.observations.write_row(observation, raw_observations[index])
 
                 if type(reward) is not float:
+                    if type(reward) is not np.float64 and is_vector(reward):
+                        reward, info = self._read_vector_reward(reward, info)
                     reward = float(reward) if type(reward) is np.float64 else parse_reward(reward)
                 if not -MAX_REWARD < reward < MAX_REWARD:
                     raise SpaceMismatch(f"the reward is {reward}, but must be a finite number that fits in float32")
@@ -230,6 +239,8 @@ class EnvList(EnvBatch):
                         )
                     if self._env_config.metrics:
                         self._accumulators[index].add(info)
+                    if self._env_config.step_metrics:
+                        self.step_metrics[index] = [metric.read(info) for metric in self._env_config.step_metrics]
         except (Exception, SystemExit) as error:
             raise self._fault(index, error) from None
         return rewards, endings
@@ -246,16 +257,11 @@ class EnvList(EnvBatch):
         return self.num_steps - self.episode_starts[index]
 
     def random_action(self, index: int) -> Any:
-        """Return a legal action for one environment, drawn by its action space's own generator."""
+        """Return a legal action for one environment as `step` takes it, drawn by its action space's own generator."""
         space = self.envs[index].action_space
-        if self.masks is None:
-            return space.sample()
-
-        leaf = self.action_leaf
-        element_masks = np.split(self.masks[index], np.cumsum(leaf.category_counts())[:-1])
-        categories = np.array([space.np_random.choice(np.flatnonzero(mask)) for mask in element_masks])
-        lowest, _ = leaf.bounds()
-        return (categories + lowest).astype(leaf.dtype).reshape(leaf.shape)
+        if self.masks is not None:
+            return draw_legal_action(space, self.action_leaf, self.masks[index])
+        return self._composite.unnest(space.sample())[0] if self._composite else space.sample()
 
     def plan_episodes(self, seeds: Sequence[int]) -> list[int]:
         """Tell an environment that follows a list of cases which ones are wanted. It is rebuilt if it is past them."""
@@ -288,6 +294,17 @@ class EnvList(EnvBatch):
     def close(self) -> None:
         """Close every environment."""
         _close_quietly(self.envs)
+
+    @cached_property
+    def declared_reward_size(self) -> int:
+        """The components that the environment's `reward_space` has, or 1 without one."""
+        return call_in_env_process(self.envs[0], declared_reward_size)
+
+    def _read_vector_reward(self, reward: Any, info: Any) -> tuple[Any, Any]:
+        """Return the sum of a vector reward, and `info` with its components. An undeclared one is left as it is."""
+        if np.size(reward) != self.declared_reward_size:
+            return reward, info
+        return split_vector_reward(reward, info)
 
     def _rebuild_first_env(self) -> None:
         _close_quietly(self.envs[:1])

@@ -8,6 +8,7 @@ import numpy as np
 from steeple.envs.build import Env
 from steeple.envs.config import EnvConfig
 from steeple.envs.env_list import EnvList
+from steeple.spaces.actions import create_action_codec
 from steeple.spaces.layout import Array
 
 
@@ -29,6 +30,7 @@ class SingleEnv:
 
     def __init__(self, config: EnvConfig, seed: int = 0) -> None:
         self.batch = EnvList(config, num_envs=1, seed=seed)
+        self._codec = create_action_codec(self.batch.action_leaf, scale=False)
         self.num_steps = 0
         """The steps taken so far, over all episodes."""
 
@@ -74,6 +76,15 @@ class SingleEnv:
     def random_action(self) -> Any:
         """Draw a random legal action."""
         return self.batch.random_action(0)
+
+    def action_with(self, continuous_values: Array) -> Array:
+        """Return an action whose continuous elements are nearest to these. Any others are drawn at random."""
+        leaf = self.batch.action_leaf
+        if leaf.kind == "Box":
+            return np.asarray(self._codec.decode(continuous_values[None])[0])
+        raw_action, _ = self._codec.encode(self.random_action()[None])
+        raw_action[0, -len(continuous_values) :] = continuous_values
+        return np.asarray(self._codec.decode(raw_action)[0])
 
     def encode_observation(self) -> Array:
         """Check the values of the latest observation, and return it encoded as for a network."""

@@ -57,9 +57,9 @@ def parse_reward(reward: Any) -> float:
         raise SpaceMismatch(f"the reward is {reward!r:.100}, but must be a number")
     if value.size != 1:
         raise ApiViolation(
-            f"the reward is a vector of shape {value.shape}, and Steeple optimises one number",
+            f"the reward is a vector of shape {value.shape}, and the environment has no such reward_space",
             kind="vector_reward",
-            advice="Return a weighted sum, and put the parts in `info`",
+            advice="Return one number or, for several objectives, give it a Box of that shape as its reward_space",
         )
     return float(value.item())
 
@@ -81,7 +81,7 @@ class ActionMaskChecker:
     """Reads an environment's action masks, and checks that it gives them at every step or at none."""
 
     def __init__(self, env_config: EnvConfig, traits: EnvTraits, action_leaf: SpaceLeaf) -> None:
-        self.mask_size = action_leaf.flat_dim if traits.has_masks and action_leaf.is_categorical else 0
+        self.mask_size = action_leaf.mask_size if traits.has_masks else 0
         """The flags in one mask, or 0 if masks are not used."""
         self._action_leaf = action_leaf
         self._is_isolated = traits.needs_isolation
@@ -111,7 +111,7 @@ class ActionMaskChecker:
 
     def refuse_unexpected(self, env: Env, observation: Any, info: Any) -> None:
         """Raise `ApiViolation` if there is a mask although loading found none. Constructor arguments may add one."""
-        if not (self._was_found_maskless and self._action_leaf.is_categorical):
+        if not (self._was_found_maskless and self._action_leaf.choices):
             return
         if self._find_mask(env, observation, info) is not None:
             raise ApiViolation(

@@ -27,6 +27,8 @@ _REPORT_SECONDS_PER_TRIAL = 0.003
 _LARGEST_REPORT_SHARE = 0.2
 _REQUIREMENT_EPISODES = 600
 """About what it takes to show that an event which never happens is rarer than 1%."""
+_REQUIREMENT_SECONDS = 1.5
+"""For starting the processes that play those, however quick an episode is."""
 _VIDEO_EPISODES = 30
 """Drawing is slow, so a video takes about as long as this many scored episodes."""
 _SCORINGS_TO_END_RUN = 3
@@ -72,6 +74,7 @@ def ending_reserve(coordinator: Coordinator, *, num_policies: int = 1, num_turns
         episodes=_SCORINGS_TO_END_RUN * evaluate.episodes + shared_episodes / num_turns,
         least_episodes=_SCORINGS_TO_END_RUN * _fewest_episodes(settings),
         most_seconds=_LARGEST_SHARE * (coordinator.deadline.limit or 0) / num_turns,
+        fixed_seconds=_REQUIREMENT_SECONDS / num_turns if settings.require else 0.0,
     )
 
 

@@ -86,7 +86,9 @@ class MinariTrajectoryWriter:
         import minari
 
         self._observation_space = env.observation_space
+        self._action_space = env.action_space
         _require_storable_keys(env.observation_space)
+        _require_storable_keys(env.action_space)
         with warnings.catch_warnings(action="ignore"):  # Minari asks for an author, a link and the like.
             dataset = minari.create_dataset_from_buffers(
                 dataset_id,
@@ -114,7 +116,7 @@ class MinariTrajectoryWriter:
         episode = EpisodeBuffer(
             seed=trajectory.seed,
             observations=_nest_like(self._observation_space, (), trajectory.observations),
-            actions=trajectory.actions,
+            actions=_nest_like(self._action_space, (), trajectory.actions),
             rewards=trajectory.rewards,
             terminations=trajectory.terminations,
             truncations=trajectory.truncations,
@@ -152,7 +154,7 @@ def _require_storable_keys(space: gym.Space[Any]) -> None:
         for key, child in space.spaces.items():
             if not isinstance(key, str) or "/" in key:
                 raise InputError(
-                    f"Minari cannot hold an observation with the key {key!r}.",
+                    f"Minari cannot hold an observation or an action with the key {key!r}.",
                     kind="key_not_exportable",
                     advice="Export to Parquet, with --steps.",
                 )

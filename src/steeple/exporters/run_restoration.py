@@ -193,7 +193,7 @@ def _settings_for_rerun(run: StoredRun, folder: Path) -> dict[str, Any]:
     settings.pop("storage", None)
     settings["search"] = {"timeout": settings["search"]["timeout"]}
     settings["runtime"] |= {"cluster": None, "workers": 1}
-    settings["train"] |= {"seeds": 1, "tensorboard": False}
+    settings["train"] |= {"seeds": 1, "tensorboard": False, "wandb": None}
     settings["evaluate"] |= {"save_videos": False, "references": {}}
     settings["env"]["folder"] = str(folder)
     return settings

@@ -103,7 +103,8 @@ def _transition_columns(episode_index: int, trajectory: Trajectory) -> dict[str,
     if masks is not None and masks.ndim > 1:  # A plain number under that key of `info` is no mask.
         columns["action_mask"] = masks[:-1]
 
-    columns["action"] = trajectory.actions
+    for path, values in trajectory.actions.items():
+        columns[_column_name("action", path)] = values
     columns["reward"] = trajectory.rewards
     columns["terminated"] = trajectory.terminations
     columns["truncated"] = trajectory.truncations

@@ -39,7 +39,8 @@ class Trajectory:
     seed: int
     observations: dict[SpacePath, Any]
     """For each part of the space, an array of that part's type and shape, or a list of texts."""
-    actions: Array
+    actions: dict[SpacePath, Array]
+    """The same for the actions."""
     rewards: Array
     terminations: Array
     truncations: Array
@@ -149,7 +150,7 @@ class RecordingEnvBatch(EnvList):
         return super().episode_metrics(env_index)
 
     def _step_and_capture(self, index: int, step: Callable[[Any], Any], action: Any) -> Any:
-        action_copy = np.array(action)
+        action_copy = self.action_leaf.unnest(action)[0].copy()
         result = step(action)
         if isinstance(result, tuple | list) and len(result) == 5:  # The batch is about to refuse anything else.
             observation, _, terminated, truncated, info = result
@@ -173,11 +174,12 @@ class RecordingEnvBatch(EnvList):
             truncations[-1] = True  # At Steeple's own step cap, the environment has said neither.
 
         parts = split_space(self.envs[0].observation_space)
+        actions = self.action_leaf.split(np.array([step.action for step in steps]))
         info_keys = dict.fromkeys(key for timestep in timesteps for key in timestep.info)
         return Trajectory(
             seed=seed,
             observations={path: self._stack_part(path, space, timesteps) for path, space in parts.items()},
-            actions=np.array([step.action for step in steps]),
+            actions={leaf.path: values for leaf, values in actions.items()},
             rewards=np.array([step.reward for step in steps], np.float64),
             terminations=terminations,
             truncations=truncations,

@@ -23,7 +23,6 @@ _REASONS_TO_LEAVE_OUT = {
 }
 """SB3's settings that do not change what is learnt, and why the engine does without each."""
 _FEATURE_NAMES = {
-    "action_noise_type": "noise of that type",
     "callbacks": "SB3 callbacks",
     "normalize_args": "further normalize arguments",
 }

@@ -56,7 +56,7 @@ class Coordinator:
 
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
-            self.store.open(self.listener.on_warning)
+            self.store.open(self.listener.on_warning, self._warnings.add)
             cleanup.callback(self.store.close)
             self._pool = WorkerPool(self._create_backend(), self.experiment.settings.search.timeout, self._warnings.add)
             cleanup.callback(self._pool.close)

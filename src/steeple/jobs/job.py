@@ -30,6 +30,9 @@ class Job:
     checkpoint_dir: Path
     """The run goes on from the latest checkpoint in this folder, and saves new ones there."""
     _: KW_ONLY
+    trial: int = 0
+    params: dict[str, Any] = field(default_factory=dict)
+    """The searched values of the run's trial, for the user's callback."""
     recorded_step: int = 0
     """The coordinator already has the run's history up to this step, so the worker does not send that again."""
     pruning_threshold: PruningThreshold | None = None

@@ -120,6 +120,8 @@ class JobScheduler:
             seed=segment.seed,
             until_step=run.span.until_step,
             checkpoint_dir=self._folder.checkpoint_dir(run.id),
+            trial=segment.trial.number,
+            params=segment.trial.params,
             recorded_step=recorded_step,
             pruning_threshold=segment.pruning_threshold,
             pause_at=request.pause_at,

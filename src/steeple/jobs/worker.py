@@ -24,6 +24,7 @@ from steeple.processes.child import PROCESS_KILLED
 from steeple.processes.child_main import send_to_parent, sending_heartbeats
 from steeple.processes.resources import cpu_seconds, memory_in_use, peak_memory, reset_peak_memory
 from steeple.store.records import EndingKind, JobEnding, RunStatus, Usage
+from steeple.training.callback import RunLabels
 from steeple.training.checkpoint import checkpoint_steps
 from steeple.training.engines import load_run_class
 from steeple.training.episodes.results import Evaluation
@@ -103,6 +104,7 @@ class _JobRunner:
         step = self._first_step
         while True:
             run = self._run_class(self._settings.at_step(step), job.code, job.seed)
+            run.labels = RunLabels(job.run_id, job.trial, job.params)
             run.should_pause = self._is_time_up
             self._run = run
             with sending_heartbeats(run.progress_marker, self._heartbeat), run.warnings.collect_python_warnings(), run:

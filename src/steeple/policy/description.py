@@ -13,15 +13,17 @@ import numpy as np
 
 from steeple.errors import InputError
 from steeple.policy.custom_features import CustomFeatures, FeatureNetwork
-from steeple.policy.distributions import FAMILIES
+from steeple.policy.distributions import FAMILIES, default_distribution
 from steeple.policy.inputs import InputLayout, Normalizer
 from steeple.policy.layers import ACTIVATIONS
 from steeple.policy.network import CriticKind, Network, custom_input_size
 from steeple.policy.policy import Policy
 from steeple.spaces.action_range import ActionRange
-from steeple.spaces.actions import ActionCodec
+from steeple.spaces.actions import ActionCodec, create_action_codec
+from steeple.spaces.composite import CompositeSpace
+from steeple.spaces.env_spaces import EnvSpaces
 from steeple.spaces.images import ImageReading
-from steeple.spaces.layout import Array, EnvSpaces, SpaceLeaf
+from steeple.spaces.layout import Array, SpaceLeaf
 from steeple.spaces.observations import ObservationEncoder
 
 PolicyDescription = dict[str, Any]
@@ -42,6 +44,7 @@ _ALLOWED_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("about", "distribution"), (dict,)),
     **dict.fromkeys(("cnn", "action_mask", "scale_actions", "pooling", "padding", "squashed"), (bool,)),
     **dict.fromkeys(("frames", "memory", "critics", "image_features", "thumbnail", "size", "latent", "hold"), (int,)),
+    **dict.fromkeys(("switches", "reals"), (int,)),
     **dict.fromkeys(("differences", "value_scale", "epsilon", "std"), (int, float)),
 }
 """The JSON types that each key of a description, or of its distribution, may have."""
@@ -100,7 +103,7 @@ def rebuild_policy(
     inputs = InputLayout(
         vector_size=observations.size,
         images=observations.images,
-        mask_size=spaces.action.flat_dim if description["action_mask"] else 0,
+        mask_size=spaces.action.mask_size if description["action_mask"] else 0,
         num_frames=description["frames"],
         memory_size=description["memory"],
     )
@@ -134,7 +137,7 @@ def _rebuild_action_codec(description: PolicyDescription, action: SpaceLeaf) -> 
         low, high = (tuple(end) if isinstance(end, list) else end for end in description["action_range"])
         action_range = (low, high)
     try:
-        return ActionCodec(action, description["scale_actions"], action_range)
+        return create_action_codec(action, description["scale_actions"], action_range)
     except InputError as error:
         raise ValueError(f"its action range {error.cause.rstrip('.')}") from None
 
@@ -180,6 +183,8 @@ def _check_network(network: Network, action: SpaceLeaf, num_arrays: int) -> None
         raise ValueError("its networks do not fit its action space and weights")
     if action.is_categorical and getattr(network.distribution, "counts", None) != tuple(action.category_counts()):
         raise ValueError("its outputs do not fit its action space")
+    if isinstance(action, CompositeSpace) and network.distribution != default_distribution(action):
+        raise ValueError("its outputs do not fit the parts of its action space")
 
 
 def _check_types(values: dict[str, Any]) -> None:

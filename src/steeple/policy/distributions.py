@@ -9,6 +9,7 @@ left out of comparisons, so that changing them compiles nothing.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any, Protocol
@@ -16,6 +17,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from steeple.errors import Diverged, InputError
+from steeple.spaces.composite import CompositeSpace
 from steeple.spaces.layout import Array, SpaceLeaf
 
 MASKED = np.float32(-1e30)
@@ -180,6 +182,66 @@ class Gaussian(_Elementwise):
 
 
 @dataclass(frozen=True)
+class Mixed:
+    """Categorical picks, switches and normals side by side, for a `Dict` or `Tuple` of actions. All are independent.
+
+    The outputs, the noise and a raw action each have the three in that order.
+    """
+
+    counts: tuple[int, ...]
+    """The number of options of each pick."""
+    switches: int
+    reals: int
+
+    @property
+    def outputs(self) -> int:
+        """One output for each option, each switch and each real number."""
+        return sum(self.counts) + self.switches + self.reals
+
+    @property
+    def size(self) -> int:
+        """The number of picks, switches and real numbers."""
+        return len(self.counts) + self.switches + self.reals
+
+    def parts(self) -> Iterator[tuple[Categorical | Bernoulli | Gaussian, slice, slice]]:
+        """Yield each distribution that has any elements, with its columns of the outputs and of a raw action."""
+        first_output = 0
+        first_element = 0
+        for part in (Categorical(self.counts), Bernoulli(self.switches), Gaussian(self.reals)):
+            if part.size:
+                own_outputs = slice(first_output, first_output + part.outputs)
+                own_elements = slice(first_element, first_element + part.size)
+                yield part, own_outputs, own_elements
+            first_output += part.outputs
+            first_element += part.size
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Array) -> Array:
+        """Draw each part's noise, which has one number for each of its outputs."""
+        return np.concatenate([part.noise(rng, shape, log_std) for part, _, _ in self.parts()], axis=-1)
+
+    def choose(self, outputs: Array, noise: Array | None) -> Array:
+        """Return each part's choice. All of them choose greedily from their outputs with the noise added."""
+        scores = outputs if noise is None else outputs + noise
+        choices = [part.choose(scores[:, columns], None) for part, columns, _ in self.parts()]
+        return np.concatenate(choices, axis=1, dtype=np.float32)
+
+    def assess(self, xp: Any, outputs: Any, log_std: Any, choice: Any) -> tuple[Any, Any]:
+        """Return the log-likelihood and the entropy, each summed over the parts."""
+        log_prob = 0.0
+        entropy = 0.0
+        for part, columns, elements in self.parts():
+            part_log_prob, part_entropy = part.assess(xp, outputs[:, columns], log_std, choice[:, elements])
+            log_prob += part_log_prob
+            entropy += part_entropy
+        return log_prob, entropy
+
+    def probabilities(self, outputs: Array) -> Array:
+        """Return the probability of every option of the picks, and then that of each switch being on."""
+        discrete = [(part, columns) for part, columns, _ in self.parts() if not isinstance(part, Gaussian)]
+        return np.concatenate([part.probabilities(outputs[:, columns]) for part, columns in discrete], axis=1)
+
+
+@dataclass(frozen=True)
 class SquashedGaussian(_Elementwise):
     """The tanh of normals whose means and log standard deviations are outputs (arXiv:1801.01290, appendix C)."""
 
@@ -314,16 +376,36 @@ class Uniform(_Elementwise):
 
 FAMILIES: dict[str, Any] = {
     family.__name__: family
-    for family in (Categorical, EpsilonGreedy, Bernoulli, Gaussian, SquashedGaussian, StateDependent, Deterministic)
+    for family in (
+        Categorical,
+        EpsilonGreedy,
+        Bernoulli,
+        Gaussian,
+        Mixed,
+        SquashedGaussian,
+        StateDependent,
+        Deterministic,
+    )
 }
 """The distributions that a policy file can name."""
 
 
 def default_distribution(action: SpaceLeaf) -> Distribution:
-    """Return the distribution that Stable-Baselines3's on-policy algorithms use for this action space."""
+    """Return the distribution that Stable-Baselines3's on-policy algorithms use for each part of this space."""
+    if isinstance(action, CompositeSpace):
+        counts = tuple(action.option_counts().tolist())
+        reals = action.continuous.size if action.continuous else 0
+        return Mixed(counts, switches=action.size - len(counts) - reals, reals=reals)
     if action.is_categorical:
         return Categorical(tuple(action.category_counts().tolist()))
     return Gaussian(action.size) if action.kind == "Box" else Bernoulli(action.size)
+
+
+def count_free_log_stds(distribution: Distribution) -> int:
+    """Return how many log standard deviations a distribution has that do not depend on the observation."""
+    if isinstance(distribution, Mixed):
+        return distribution.reals
+    return distribution.size if type(distribution) is Gaussian else 0
 
 
 def _normal_log_density(xp: Any, z_scores: Any, log_std: Any) -> Any:

@@ -24,10 +24,11 @@ from steeple.policy.policy import Policy
 from steeple.policy.wrapped import WrappedPolicy
 from steeple.policy.wrappers.pipeline import WrapperPipeline
 from steeple.policy.wrappers.user_wrapper import UserWrapperRunner, UserWrapperStep
+from steeple.spaces.composite import CompositeSpace
 
 FORMAT = 2
-"""The newest version of the file format. It adds wrappers, sampled actions, the action range and thumbnails. A file
-with none of those is written as 1."""
+"""The newest version of the file format. It adds wrappers, sampled actions, the action range, thumbnails, and `Dict`
+and `Tuple` actions. A file with none of those is written as 1."""
 WRAPPING_KEY = "wrapping"
 """The key of the wrappers' description. A run passes the wrappers inside `about`, and the file stores them apart."""
 
@@ -46,7 +47,8 @@ _SIGNS_OF_DAMAGE = (SafetensorError, OSError, ValueError, LookupError, TypeError
 def serialize_policy(policy: Policy) -> bytes:
     """Return the contents of a policy's file. The same policy always gives the same bytes."""
     arrays = stored_arrays(policy)
-    needs_newest_format = policy.actions.action_range or policy.observations.thumbnails
+    is_composite = isinstance(policy.actions.leaf, CompositeSpace)
+    needs_newest_format = is_composite or policy.actions.action_range or policy.observations.thumbnails
     description = {
         "format": FORMAT if needs_newest_format else _oldest_format(policy.about),
         **describe_architecture(policy),

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from steeple.policy.custom_features import CUSTOM_WEIGHT_PREFIX, CustomFeatures
-from steeple.policy.distributions import MASKED, Distribution, Gaussian, StateDependent
+from steeple.policy.distributions import MASKED, Distribution, StateDependent, count_free_log_stds
 from steeple.policy.inputs import InputLayout, InputParts
 from steeple.policy.layers import (
     ACTIVATIONS,
@@ -157,7 +157,7 @@ class Network:
         outputs = self._mlp(xp, weights, "policy", features.values)
         if self.critic == "dueling":
             outputs += self._mlp(xp, weights, "value", features.values) - outputs.mean(axis=1, keepdims=True)
-        return outputs if features.mask is None else xp.where(features.mask > 0, outputs, MASKED)
+        return outputs if features.mask is None else _apply_mask(xp, outputs, features.mask)
 
     def value(self, xp: Any, weights: Weights, features: Features) -> Any:
         """Return each row's state value. For a network of Q-values, that is the greedy action's Q-value."""
@@ -240,7 +240,7 @@ class Network:
             shapes[f"{name}.weight"] = shape
             shapes[f"{name}.bias"] = shape[-1:]
         if not self._sde:
-            shapes["log_std"] = (self.distribution.size if type(self.distribution) is Gaussian else 0,)
+            shapes["log_std"] = (count_free_log_stds(self.distribution),)
         if self.custom:
             shapes.update(self.custom.shapes)
         return shapes
@@ -359,6 +359,14 @@ def widen_weights_for_padding(network: Network, weights: Weights) -> Weights:
 def custom_input_size(inputs: InputLayout) -> int:
     """Return how many numbers a user's feature network is given: all frames' vectors, and then each image."""
     return inputs.num_frames * (inputs.vector_size + sum(image.size for image in inputs.images))
+
+
+def _apply_mask(xp: Any, outputs: Any, mask: Any) -> Any:
+    """Put `MASKED` in the place of each illegal option. Outputs beyond the mask are for other kinds of action."""
+    num_options = mask.shape[1]
+    if num_options == outputs.shape[1]:
+        return xp.where(mask > 0, outputs, MASKED)
+    return xp.concatenate([xp.where(mask > 0, outputs[:, :num_options], MASKED), outputs[:, num_options:]], axis=1)
 
 
 def _flatten_rows(x: Any) -> Any:

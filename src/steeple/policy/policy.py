@@ -113,7 +113,7 @@ class Policy:
 
         actions = self.act(rows, noise)
         next_state = rows if self.stateful else None
-        return (actions if is_batch else actions[0]), next_state
+        return self.actions.leaf.nest(actions if is_batch else actions[0]), next_state
 
     def value(self, obs: Any, state: Array | None = None, episode_start: Any = None, action_masks: Any = None) -> Any:
         """Return the discounted return that the critic expects from here, in the environment's reward units."""
@@ -133,9 +133,10 @@ class Policy:
         """Return the probability of each discrete action, from the lowest up, when actions are sampled.
 
         For MultiDiscrete, each element's probabilities follow one another. For MultiBinary, each is that of a 1.
+        For a Dict or a Tuple, those of its Discrete and MultiDiscrete parts come first, and then its MultiBinary ones.
         """
-        distribution = self.network.distribution
-        if not hasattr(distribution, "probabilities"):
+        distribution: Any = self.network.distribution
+        if all(leaf.kind == "Box" for leaf in self.actions.leaf.leaves):
             raise InputError(
                 "Continuous actions have densities and not probabilities.",
                 kind="continuous_actions",
@@ -151,7 +152,7 @@ class Policy:
         """Return the log-likelihood of an action. For a Box it is a density in the action's units, before clipping."""
         rows, is_batch = self.input_rows(obs, state, episode_start, action_masks)
         try:
-            flat_actions = np.asarray(action, float).reshape(len(rows), self.actions.leaf.size)
+            flat_actions = self.actions.leaf.unnest(action).astype(float).reshape(len(rows), self.actions.leaf.size)
             raw_action, log_scale = self.actions.encode(flat_actions)
         except ValueError as error:
             raise InputError(f"Give one action for each observation: {error}.", kind="invalid_action") from None
@@ -223,7 +224,10 @@ class Policy:
         return self.network.distribution.noise(rng, shape, self.weights["log_std"])
 
     def act(self, rows: Array, noise: Array | None) -> Array:
-        """Return legal actions for input rows, and advance any memory in place. Without noise they are greedy."""
+        """Return legal actions for input rows, and advance any memory in place. Without noise they are greedy.
+
+        Those of a Dict or a Tuple are flat.
+        """
         outputs = self.forward(rows)
         if not math.isfinite(np.add.reduce(outputs, None)):  # Otherwise the first option would win, as if chosen.
             raise Diverged(

@@ -21,7 +21,7 @@ from steeple.policy.wrappers.observation_steps import SelectParts
 from steeple.policy.wrappers.pipeline import WrapperPipeline
 from steeple.policy.wrappers.step import AtariInfo, StepContext
 from steeple.policy.wrappers.user_wrapper import UserWrapperStep
-from steeple.spaces.actions import ActionCodec
+from steeple.spaces.actions import create_action_codec
 from steeple.spaces.layout import Array
 from steeple.spaces.masks import parse_action_masks
 from steeple.spaces.observations import ObservationEncoder, SpaceMismatch, nest_by_path
@@ -89,7 +89,7 @@ class WrappedPolicy:
         self.observations = ObservationEncoder(pipeline.bare.observation, exact=True)
         has_inner_actions = isinstance(inner, Policy) and inner.actions.leaf == pipeline.bare.action
         action_range = inner.actions.action_range if has_inner_actions else None
-        self.actions = ActionCodec(pipeline.bare.action, scale=False, action_range=action_range)
+        self.actions = create_action_codec(pipeline.bare.action, scale=False, action_range=action_range)
         self.double_wrap_detector = DoubleWrapDetector(pipeline, self.observations)
         self.double_wrap_detector.is_active &= detect_double_wrapping
 
@@ -145,10 +145,11 @@ class WrappedPolicy:
         inputs = self._apply_wrappers(raw, masks, self._check_state(state, len(raw)), episode_start, atari_info)
 
         def choose_actions(inner_state: Any, is_first: Array) -> tuple[Array, Any]:
-            return self.inner.predict(inputs.observation, inner_state, is_first, deterministic, inputs.masks)  # type: ignore[no-any-return]
+            chosen, state = self.inner.predict(inputs.observation, inner_state, is_first, deterministic, inputs.masks)
+            return self._wrapped_spaces.action.unnest(chosen), state
 
         actions, next_state = self._decide(inputs, choose_actions)
-        action = actions if is_batch else actions[0]
+        action = self.actions.leaf.nest(actions if is_batch else actions[0])
         state = next_state if self._has_object_state else next_state.numbers
         return action, state
 
@@ -177,9 +178,10 @@ class WrappedPolicy:
     ) -> Any:
         """Return the log-probability of an action of the bare environment, as `Policy.log_prob` does."""
         wrapped_action, log_determinant = self._invert_action(action)
+        nested_action = self._wrapped_spaces.action.nest(wrapped_action)
 
         def bare_log_prob(observation: Any, *other_args: Any) -> Any:
-            return self.inner.log_prob(observation, wrapped_action, *other_args) - log_determinant
+            return self.inner.log_prob(observation, nested_action, *other_args) - log_determinant
 
         return self._query_inner(bare_log_prob, obs, state, episode_start, action_masks)
 
@@ -347,7 +349,7 @@ class WrappedPolicy:
         """Return the actions that the wrappers turn into `bare_action`, and the log-determinant of that mapping."""
         log_determinant = 0.0
         try:
-            action = np.asarray(bare_action, float).reshape(-1, *self.actions.leaf.shape)
+            action = self.actions.leaf.unnest(bare_action).astype(float)
             for step in self.pipeline.steps:
                 action, step_log_determinant = step.invert_action(action)
                 log_determinant += step_log_determinant

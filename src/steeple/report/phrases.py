@@ -3,12 +3,12 @@
 A *run* is one training from one seed, and a *trial* is one configuration that a search or an ablation tries.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from steeple.common.formatting import format_interval, format_number, format_setting, join_words
+from steeple.common.formatting import format_count, format_interval, format_number, format_setting, join_words
 from steeple.config.sections.evaluate import CONSTANT_REFERENCE
-from steeple.evaluation.results import RunResult, TrainResult, TuneResult
+from steeple.evaluation.results import FrontPoint, RunResult, TrainResult, TuneResult
 from steeple.evaluation.results.references import ReferenceOutcome, format_action
 from steeple.evaluation.scenarios.table import BASELINE_LABEL, STARTING_LABEL
 from steeple.jobs.progress import ActiveRun
@@ -74,6 +74,8 @@ def format_policy_score(score: Interval | None) -> str:
 
 def format_result_score(result: TrainResult | TuneResult) -> str:
     """Return a command's score, whose interval is over seeds unless a search had time for only one policy."""
+    if isinstance(result, TuneResult) and result.front:
+        return f"a front of {format_count(len(result.front), 'point')}"
     if isinstance(result, TuneResult) and result.single_policy:
         return f"{format_policy_score(result.score)}, of one policy"
     return format_interval(result.score)
@@ -114,10 +116,21 @@ def format_timestamp(iso_time: str) -> str:
 
 
 def format_values(values: Any, max_items: int = 4) -> str:
-    """Return an action or an observation, which is a number or nested lists, with only the first items of a list."""
+    """Return an action or an observation, which is a number or is nested, with only the first items of a list."""
     if values is None:
         return "none"
-    if not isinstance(values, list):
+    if isinstance(values, dict):
+        return ", ".join(f"{key}: {format_values(part)}" for key, part in values.items())
+    if not isinstance(values, list | tuple):
         return format_number(float(values))
     text = " ".join(format_values(item) for item in values[:max_items])
     return f"{text} …" if len(values) > max_items else text
+
+
+def describe_retraining(point: FrontPoint, objectives: Iterable[str]) -> str:
+    """Say what the settings of a front's point gave on new seeds, as in "8.1, 3 on 5 seeds"."""
+    means = [point.retrained[name] for name in objectives if point.retrained]
+    if not means:
+        return "not measured"
+    text = f"{', '.join(format_number(mean.value) for mean in means)} on {format_count(means[0].n, 'seed')}"
+    return text if point.repeated else f"{text}, which is worse"

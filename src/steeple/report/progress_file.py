@@ -22,7 +22,7 @@ from pydantic import TypeAdapter
 
 from steeple.common.files import strict_json_text
 from steeple.config.experiment import Experiment, ExperimentOrigin
-from steeple.config.sections.goals import Bound, Goal
+from steeple.config.sections.goals import WEIGHTED_SUM, Bound, Goal
 from steeple.credentials.redaction import redact
 from steeple.envs.faults import summarize_error
 from steeple.errors import SteepleError
@@ -169,6 +169,11 @@ class CommandProgress:
     """The latest runs that have ended, followed by the runs that are training."""
     trials: list[TrialResult] = field(default_factory=list)
     """The trials of a search. `write` needs this to be the last field."""
+
+    @property
+    def seeks_front(self) -> bool:
+        """Whether the command is a search with several objectives."""
+        return self.command == "tune" and self.objective == WEIGHTED_SUM
 
     @classmethod
     def from_experiment(cls, experiment: Experiment, command: str, pid: int) -> Self:

@@ -16,9 +16,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from steeple.common.table import Cell, Table
-from steeple.evaluation.results import ReferenceResult, ScenarioScore, ScenarioTable
+from steeple.evaluation.results import ReferenceResult, ScenarioScore, ScenarioTable, TuneResult
 from steeple.evaluation.results.ablation import AblateResult, Effect, VariantResult
-from steeple.report.phrases import REFERENCE_OUTCOMES, label_reference
+from steeple.report.phrases import REFERENCE_OUTCOMES, describe_retraining, label_reference
 
 
 def tabulate_references(references: Mapping[str, ReferenceResult]) -> Table:
@@ -28,6 +28,19 @@ def tabulate_references(references: Mapping[str, ReferenceResult]) -> Table:
         for name, result in references.items()
     ]
     return Table(["reference", "its score", "the policy's, less that", "outcome"], rows)
+
+
+def tabulate_front(result: TuneResult) -> Table:
+    """Return each point of a Pareto front, with its objectives and what its settings gave on new seeds."""
+    rows: list[list[Cell]] = [
+        [
+            point.number,
+            *(point.figures[name] for name in result.objectives),
+            describe_retraining(point, result.objectives),
+        ]
+        for point in result.front
+    ]
+    return Table(["point", *result.objectives, "on new seeds"], rows)
 
 
 def tabulate_scenarios(result: ScenarioTable) -> Table:

@@ -62,6 +62,9 @@ def load_searches(
         inherited: DefaultsByTask | None = {None: defaults[position]} if defaults else None
         method_overrides = _override_method(overrides, method)
         experiment = load_experiment(source, method_overrides, searching=True, only=only, defaults=inherited)
+        if experiment.settings.evaluate.has_several_objectives:
+            cause = "Searches with several objectives have no winners to compare."
+            raise InputError(cause, kind="fronts_not_comparable", advice="Run each by itself.")
         name = _name_by_method(experiment) if compares_methods else _name_by_sections(experiment)
         _refuse_repeated_search(name, experiment, experiments)
         experiments[name] = experiment

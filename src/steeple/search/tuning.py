@@ -19,6 +19,7 @@ from steeple.errors import Interrupted
 from steeple.evaluation.added_metrics import measure_added_metrics
 from steeple.evaluation.ending import no_result_error
 from steeple.evaluation.requirements.checks import check_requirements
+from steeple.evaluation.requirements.sequential import HOW_TO_STEER
 from steeple.evaluation.results import RunResult, TrialResult, TuneResult
 from steeple.jobs.coordinator import Coordinator
 from steeple.search.auto.conclusion import tune_automatically
@@ -27,6 +28,7 @@ from steeple.search.confirmation.confirm import confirm_winner, warn_of_failed_t
 from steeple.search.confirmation.one_policy import conclude_with_one_policy, finish_search_run
 from steeple.search.confirmation.pinning import describe_pinned_values, pin_task_params, pinned_baseline_values
 from steeple.search.confirmation.retraining import Contest
+from steeple.search.front.conclusion import tune_for_front
 from steeple.search.loop import SearchLoop
 from steeple.search.methods.base import SearchMethod, configuration_key
 from steeple.search.methods.factory import create_search_method
@@ -54,6 +56,8 @@ def search_and_confirm(coordinator: Coordinator) -> TuneResult:
         coordinator.listener.on_message(describe_pinned_values(pinned))
 
     settings = experiment.settings
+    if settings.evaluate.has_several_objectives:
+        return tune_for_front(coordinator, pinned)
     search_settings = carry_over_trials(coordinator)
     measure_added_metrics(coordinator)
     if experiment.is_adaptive:
@@ -187,6 +191,9 @@ def _refuse_sure_misses(coordinator: Coordinator, winner: TrialRecord, result: T
             f"No trial meets the requirements. In the closest, trial {winner.number}, {'; '.join(misses)}. "
             "Loosen them, widen the search, train longer, or make the reward pay for meeting them."
         )
+        settings = coordinator.experiment.settings
+        if settings.limits_on_steps and not settings.constraints:
+            verdict += f" Training took no notice of a limit. {HOW_TO_STEER}"
         return replace(result, verdict=verdict, unmet=tuple(misses))
     return None
 

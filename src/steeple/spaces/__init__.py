@@ -1,6 +1,6 @@
 """Gymnasium spaces as plain data, and their values as arrays. Nothing here knows about agents.
 
-- `layout`: `SpaceLeaf` and `EnvSpaces`, the description of a space that a policy file stores.
+- `layout`, `composite` and `env_spaces`: the description of a space that a policy file stores.
 - `conversion`: from Gymnasium's spaces to that description. It is the only module here that imports Gymnasium.
 - `observations`: checking observations, and encoding them as rows of numbers for a network.
 - `images`: which parts of an observation are images.

@@ -6,6 +6,7 @@ It is for a space whose own bounds are missing, or are far wider than the action
 import numpy as np
 
 from steeple.errors import InputError
+from steeple.spaces.composite import CompositeSpace
 from steeple.spaces.layout import Array, SpaceLeaf
 
 RangeEnd = float | tuple[float, ...]
@@ -15,23 +16,28 @@ ActionRange = tuple[RangeEnd, RangeEnd]
 
 
 def action_range_ends(action_range: ActionRange, leaf: SpaceLeaf) -> tuple[Array, Array]:
-    """Return the low and the high end of the range for each element of the action space, as two `[size]` arrays.
+    """Return the low and the high end of the range for each continuous element of an action, as two arrays.
 
     Raises `InputError` if the range does not suit the space. Its cause has no subject, so that a setting's name can go
     in front.
     """
-    if leaf.kind != "Box":
+    if not leaf.continuous:
         raise InputError(
             f"needs continuous actions, and these are {leaf.kind}.", kind="unsupported_actions", advice="Remove it."
         )
-    low, high = (_for_each_element(end, leaf) for end in action_range)
+    low, high = (_for_each_element(end, leaf.continuous) for end in action_range)
+    if isinstance(leaf, CompositeSpace):
+        for box, own_range in split_action_range(action_range, leaf).items():
+            action_range_ends(own_range, box)
+        return low, high
     lowest, highest = np.array(leaf.bounds(), float)
 
     is_fixed = lowest == highest  # The space leaves such an element no choice, so its range cannot have any width.
     is_empty = (low >= high) & ~is_fixed
     if is_empty.any():
         raise InputError(
-            f"{_describe_element(int(is_empty.argmax()), low, high)}, but its low end must be below its high end.",
+            f"{_describe_element(leaf, int(is_empty.argmax()), low, high)}, but its low end must be below its "
+            "high end.",
             kind="empty_action_range",
             advice="Write [low, high], or [[the lows], [the highs]] for a range for each element.",
         )
@@ -40,7 +46,7 @@ def action_range_ends(action_range: ActionRange, leaf: SpaceLeaf) -> tuple[Array
     if is_outside.any():
         index = int(is_outside.argmax())
         raise InputError(
-            f"{_describe_element(index, low, high)}, but the action space allows only {leaf.dtype} values "
+            f"{_describe_element(leaf, index, low, high)}, but the action space allows only {leaf.dtype} values "
             f"from {lowest[index]:.8g} to {highest[index]:.8g}.",
             kind="action_range_outside_bounds",
             advice="Give a range within those bounds.",
@@ -48,11 +54,25 @@ def action_range_ends(action_range: ActionRange, leaf: SpaceLeaf) -> tuple[Array
     return low, high
 
 
+def split_action_range(action_range: ActionRange, space: CompositeSpace) -> dict[SpaceLeaf, ActionRange]:
+    """Return the range of each `Box` in a space that has some. A list covers their elements one after another."""
+    assert space.continuous
+    low, high = (_for_each_element(end, space.continuous).tolist() for end in action_range)
+    ranges: dict[SpaceLeaf, ActionRange] = {}
+    start = 0
+    for box in space.leaves:
+        if box.kind == "Box":
+            own = slice(start, start + box.size)
+            ranges[box] = (tuple(low[own]), tuple(high[own]))
+            start = own.stop
+    return ranges
+
+
 def _for_each_element(end: RangeEnd, leaf: SpaceLeaf) -> Array:
     values = np.array(end, float)
     if values.shape not in ((), (leaf.size,)):
         raise InputError(
-            f"has a list of {values.size} number(s), but an action has {leaf.size} element(s).",
+            f"has a list of {values.size} number(s), but an action has {leaf.size} continuous element(s).",
             kind="action_range_length",
             advice="Give each end as one number, or as a flat list with a number for each element.",
         )
@@ -68,6 +88,7 @@ def _lies_within(values: Array, leaf: SpaceLeaf) -> Array:
     return np.asarray(np.isfinite(values) & (lowest <= values) & (values <= highest))
 
 
-def _describe_element(index: int, low: Array, high: Array) -> str:
+def _describe_element(leaf: SpaceLeaf, index: int, low: Array, high: Array) -> str:
     element = f" for element {index}" if len(low) > 1 else ""
-    return f"runs from {low[index]:.8g} to {high[index]:.8g}{element}"
+    part = f" in {leaf.action_name}" if leaf.path else ""
+    return f"runs from {low[index]:.8g} to {high[index]:.8g}{element}{part}"

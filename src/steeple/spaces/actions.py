@@ -1,13 +1,15 @@
 """Converting between a network's raw actions and the members of an action space.
 
-An action space is given as a `SpaceLeaf`: a `Box`, `Discrete`, `MultiDiscrete` or `MultiBinary`, as plain data.
+An action space is given as a `SpaceLeaf`: a `Box`, `Discrete`, `MultiDiscrete` or `MultiBinary`, as plain data. For a
+`Dict` or a `Tuple` it is a `CompositeSpace`, whose actions stay flat here.
 """
 
 from typing import Any
 
 import numpy as np
 
-from steeple.spaces.action_range import ActionRange, action_range_ends
+from steeple.spaces.action_range import ActionRange, action_range_ends, split_action_range
+from steeple.spaces.composite import CompositeSpace
 from steeple.spaces.layout import MAX_WHOLE, Array, SpaceLeaf
 
 UNBOUNDED = 1e9
@@ -50,6 +52,11 @@ class ActionCodec:
         self.centre = (high + low) / 2
         self.half_range = (high - low) / 2
         """A `Box` action is `raw_action * half_range + centre`, clipped to the bounds."""
+
+    @property
+    def parts(self) -> list[tuple["ActionCodec", slice]]:
+        """The codec of each array-valued space that an action is made of, with its columns in a raw action."""
+        return [(self, slice(None))]
 
     def decode(self, raw_actions: Array) -> Array:
         """Return `[rows, size]` raw actions as a new `[rows, *shape]` array of members of the space."""
@@ -115,7 +122,82 @@ class ActionCodec:
         margin = _SATURATION_MARGIN * self.half_range
         return float(((actions <= self._low + margin) | (actions >= self._high - margin)).mean())
 
+    def overshoot(self, raw_actions: Array) -> Array:
+        """Return how far each raw action lies beyond the bounds, in raw units and summed over its `Box` elements."""
+        distances = np.zeros(len(raw_actions))
+        for codec, columns in self.parts:
+            if codec.leaf.kind == "Box":
+                actions = raw_actions[:, columns] * codec.half_range + codec.centre
+                beyond = np.abs(actions - actions.clip(codec._low, codec._high))
+                distances += (beyond / np.where(codec.half_range > 0, codec.half_range, np.inf)).sum(axis=1)
+        return distances
+
     def _contains(self, values: Array) -> bool:
         if self._dtype.kind != "f" and not (values == np.rint(values)).all():
             return False
         return bool(np.isfinite(values).all() and ((self._low <= values) & (values <= self._high)).all())
+
+
+class CompositeCodec(ActionCodec):
+    """The codec of a `Dict` or `Tuple` space. Its actions are flat, and a raw action has its elements in their order.
+
+    `centre` and `half_range` are of the continuous elements alone.
+    """
+
+    leaf: CompositeSpace
+
+    def __init__(self, leaf: CompositeSpace, scale: bool, action_range: ActionRange | None = None) -> None:
+        self.leaf = leaf
+        self.scale = scale
+        self.action_range = action_range
+        ranges = {}
+        if action_range:
+            action_range_ends(action_range, leaf)  # This checks it.
+            ranges = split_action_range(action_range, leaf)
+        self._parts = [(ActionCodec(part, scale, ranges.get(part)), span) for part, span in leaf.spans.items()]
+
+        self._boxes = [(codec, span) for codec, span in self._parts if codec.leaf.kind == "Box"]
+        self.all_scaled = all(codec.all_scaled for codec, _ in self._boxes)
+        self.centre = np.array([value for codec, _ in self._boxes for value in codec.centre])
+        self.half_range = np.array([value for codec, _ in self._boxes for value in codec.half_range])
+
+    @property
+    def parts(self) -> list[tuple[ActionCodec, slice]]:
+        """The codec of each leaf, with its columns."""
+        return self._parts
+
+    def decode(self, raw_actions: Array) -> Array:
+        """Return `[rows, size]` raw actions as flat actions, each of whose values its leaf's type holds exactly."""
+        actions = np.empty(raw_actions.shape)
+        for codec, span in self._parts:
+            actions[:, span] = codec.decode(raw_actions[:, span]).reshape(len(actions), codec.leaf.size)
+        return actions
+
+    def encode(self, actions: Array) -> tuple[Array, float]:
+        """Return the raw actions behind flat actions, and the log-determinant of `decode`'s Jacobian."""
+        raw_parts, log_determinants = zip(*(codec.encode(actions[:, span]) for codec, span in self._parts), strict=True)
+        return np.concatenate(raw_parts, axis=1), sum(log_determinants)
+
+    def validate(self, action: object, mask: Array | None) -> Any:
+        """Return a nested action from outside as a flat one. Raises `ValueError` if it is not legal."""
+        values = self.leaf.pick_leaves(action)
+        flat = np.empty(self.leaf.size)
+        first_flag = 0
+        for codec, span in self._parts:
+            num_flags = codec.leaf.mask_size
+            own_mask = mask[first_flag : first_flag + num_flags] if mask is not None and num_flags else None
+            flat[span] = np.ravel(codec.validate(values[codec.leaf], own_mask))
+            first_flag += num_flags
+        return flat
+
+    def saturation(self, raw_actions: Array, *, is_squashed: bool) -> float:
+        """Return the share of the continuous elements that these raw actions put at a bound, or within 1% of one."""
+        shares = [codec.saturation(raw_actions[:, span], is_squashed=is_squashed) for codec, span in self._boxes]
+        return float(np.average(shares, weights=[codec.leaf.size for codec, _ in self._boxes]))
+
+
+def create_action_codec(space: SpaceLeaf, scale: bool, action_range: ActionRange | None = None) -> ActionCodec:
+    """Return the codec for any action space."""
+    if isinstance(space, CompositeSpace):
+        return CompositeCodec(space, scale, action_range)
+    return ActionCodec(space, scale, action_range)

@@ -3,6 +3,7 @@
 A *leaf* is one array-valued space, such as a `Box`. Its *path* is the keys that lead to it through `Dict` and `Tuple`.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 from gymnasium import spaces
 
 from steeple.errors import InputError
-from steeple.spaces.layout import MAX_INPUTS, MAX_WHOLE, EnvSpaces, LeafPath, SpaceKind, SpaceLeaf, format_subscripts
+from steeple.spaces.composite import CompositeSpace
+from steeple.spaces.env_spaces import EnvSpaces
+from steeple.spaces.layout import MAX_INPUTS, MAX_WHOLE, LeafPath, SpaceKind, SpaceLeaf, format_subscripts
 
 _SUPPORTED = "Box, Discrete, MultiDiscrete or MultiBinary"
 
@@ -50,26 +53,56 @@ def observation_leaves(space: spaces.Space[Any]) -> tuple[tuple[SpaceLeaf, ...],
 
 
 def action_leaf(space: spaces.Space[Any]) -> SpaceLeaf:
-    """Describe an action space, which must be a single leaf."""
-    leaf = _to_leaf(space, ())
+    """Describe an action space. That of a `Dict` or a `Tuple` is a `CompositeSpace`."""
+    action = _describe_actions(space, ())
+    _require_few_outputs(action.flat_dim)
+    name, count = Counter(leaf.action_name for leaf in action.leaves).most_common(1)[0]
+    if count > 1:
+        cause = f"{count} parts of the action space would have the name {name}."
+        raise InputError(cause, kind="unsupported_action_space", advice="Give them other keys.")
+    return action
+
+
+def _describe_actions(space: spaces.Space[Any], path: LeafPath) -> SpaceLeaf:
+    """Describe the part of an action space that lies at `path`."""
+    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+        parts = [_describe_actions(subspace, (*path, key)) for key, subspace in _children(space, "action")]
+        return CompositeSpace.of("Dict" if isinstance(space, spaces.Dict) else "Tuple", parts, path)
+
+    leaf = _to_leaf(space, path)
     if leaf is None or not leaf.size:
+        place = f" at action{format_subscripts(path)}" if path else ""
         raise InputError(
-            f"The action space {space!r} is not supported.",
+            f"The action space {space!r}{place} is not supported.",
             kind="unsupported_action_space",
-            advice=f"Use one of gymnasium.spaces' {_SUPPORTED}; "
-            "a gymnasium.ActionWrapper under env.wrappers can translate from it.",
+            advice=f"Use gymnasium.spaces' {_SUPPORTED}, alone or inside Dict and Tuple; "
+            "a gymnasium.ActionWrapper under env.wrappers can translate from those.",
         )
-    if leaf.flat_dim > MAX_INPUTS:
-        raise InputError(
-            f"The action space takes {leaf.flat_dim:,} outputs (one for each value of a Discrete), and the limit is "
-            f"{MAX_INPUTS:,}.",
-            kind="space_too_large",
-            advice="Split the choice into parts, in a MultiDiscrete, or use a Box.",
-        )
+    _require_few_outputs(leaf.flat_dim)
     is_integer = np.dtype(leaf.dtype).kind != "f"
     if is_integer and (max(leaf.low) > MAX_WHOLE or min(leaf.high) < -MAX_WHOLE):
         raise _integers_too_large(space)
     return leaf
+
+
+def _require_few_outputs(count: int) -> None:
+    if count > MAX_INPUTS:
+        raise InputError(
+            f"The action space takes {count:,} outputs (one for each value of a Discrete), and the limit is "
+            f"{MAX_INPUTS:,}.",
+            kind="space_too_large",
+            advice="Split the choice into parts, in a MultiDiscrete, or use a Box.",
+        )
+
+
+def gym_action_space_of(action: SpaceLeaf) -> spaces.Space[Any]:
+    """Build the Gymnasium space that `action_leaf` has described."""
+    if not isinstance(action, CompositeSpace):
+        return _from_leaf(action)
+    if action.kind == "Tuple":
+        return spaces.Tuple(map(gym_action_space_of, action.parts))
+    subspaces: list[Any] = [(part.path[-1], gym_action_space_of(part)) for part in action.parts]
+    return spaces.Dict(subspaces)
 
 
 def gym_space_of(leaves: Mapping[LeafPath, SpaceLeaf]) -> spaces.Space[Any]:
@@ -100,20 +133,25 @@ def _from_leaf(leaf: SpaceLeaf) -> spaces.Space[Any]:
 
 def _walk(space: spaces.Space[Any], path: LeafPath) -> Iterator[tuple[LeafPath, spaces.Space[Any]]]:
     """Yield every space inside nested `Dict`s and `Tuple`s, with its path."""
-    if isinstance(space, spaces.Dict):
-        for key, subspace in space.spaces.items():
-            if not isinstance(key, str | int):
-                raise InputError(
-                    f"The observation space has the key {key!r}.",
-                    kind="unsupported_observation_key",
-                    advice="Use text or integers as keys.",
-                )
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, subspace in _children(space, "observation"):
             yield from _walk(subspace, (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for index, subspace in enumerate(space.spaces):
-            yield from _walk(subspace, (*path, index))
     else:
         yield path, space
+
+
+def _children(space: "spaces.Dict | spaces.Tuple[Any]", role: str) -> list[tuple[str | int, spaces.Space[Any]]]:
+    """Return the spaces directly inside one, each with its key. `role` is `observation` or `action`."""
+    if isinstance(space, spaces.Tuple):
+        return list(enumerate(space.spaces))
+    for key in space.spaces:
+        if not isinstance(key, str | int):
+            raise InputError(
+                f"The {role} space has the key {key!r}.",
+                kind=f"unsupported_{role}_key",
+                advice="Use text or integers as keys.",
+            )
+    return list(space.spaces.items())
 
 
 def _to_leaf(space: spaces.Space[Any], path: LeafPath) -> SpaceLeaf | None:

@@ -40,7 +40,7 @@ def extreme_masks(action: SpaceLeaf, count: int, rng: np.random.Generator) -> Ar
 
     The masks take turns: one allows a single option of each element, the next about half, and the next all.
     """
-    counts = action.category_counts()
+    counts = action.option_counts()
     allowed_share = np.arange(count) % 3 / 2
     masks = rng.random((count, counts.sum())) < allowed_share[:, None]
 

@@ -5,14 +5,15 @@ inside it, each with the path that leads to it.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-SpaceKind = Literal["Box", "Discrete", "MultiDiscrete", "MultiBinary"]
+SimpleKind = Literal["Box", "Discrete", "MultiDiscrete", "MultiBinary"]
+SpaceKind = Literal[SimpleKind, "Dict", "Tuple"]
 LeafPath = tuple[str | int, ...]
 """The keys and indices that lead through `Dict` and `Tuple` spaces to a leaf. It is empty if there is no nesting."""
 
@@ -29,7 +30,7 @@ _MAX_LISTED_BOUNDS = 8
 class SpaceLeaf:
     """One array-valued space: a `Box`, `Discrete`, `MultiDiscrete` or `MultiBinary`.
 
-    The names of the fields are keys in policy files.
+    The names of the fields are keys in policy files. A `Dict` or `Tuple` of actions is a subclass, `CompositeSpace`.
     """
 
     kind: SpaceKind
@@ -52,6 +53,11 @@ class SpaceLeaf:
         return ".".join(map(str, ("observation", *self.path)))
 
     @property
+    def action_name(self) -> str:
+        """The leaf's name as an output, such as `action` or `action.key.0`."""
+        return ".".join(map(str, ("action", *self.path)))
+
+    @property
     def is_categorical(self) -> bool:
         """Whether each element is a choice among categories."""
         return self.kind in ("Discrete", "MultiDiscrete")
@@ -71,6 +77,48 @@ class SpaceLeaf:
         """Return how many values each element of a categorical leaf can take, with shape `[size]`."""
         low, high = self.bounds()
         return np.asarray(high - low + 1, np.int64)
+
+    # What follows is for an action space. It lets code treat this one as it does a `Dict` or a `Tuple` of several.
+
+    @property
+    def leaves(self) -> tuple["SpaceLeaf", ...]:
+        """The array-valued spaces that an action is made of."""
+        return (self,)
+
+    @property
+    def choices(self) -> "SpaceLeaf | None":
+        """The part of an action that an action mask applies to, if there is any."""
+        return self if self.is_categorical else None
+
+    @property
+    def continuous(self) -> "SpaceLeaf | None":
+        """The part of an action that is a `Box`, if there is any."""
+        return self if self.kind == "Box" else None
+
+    @property
+    def mask_size(self) -> int:
+        """The number of flags in an action mask."""
+        return self.choices.flat_dim if self.choices else 0
+
+    def option_counts(self) -> Array:
+        """Return how many flags of an action mask belong to each of the elements that it applies to."""
+        return self.choices.category_counts() if self.choices else np.zeros(0, np.int64)
+
+    def split(self, actions: Array) -> "dict[SpaceLeaf, Array]":
+        """Return each leaf's values in one action or a batch."""
+        return {self: actions}
+
+    def nest(self, actions: Array) -> Any:
+        """Return one action or a batch as the user's code takes it."""
+        return actions
+
+    def unnest(self, members: Any) -> Array:
+        """Return one action or a batch from the user's code as `[rows, *shape]`. Raises `ValueError` if it is not."""
+        return np.asarray(members).reshape(-1, *self.shape)
+
+    def to_plain(self, action: Array) -> Any:
+        """Return one action as JSON can hold it."""
+        return np.asarray(action).tolist()
 
     def to_json(self) -> dict[str, Any]:
         """Return the leaf as JSON data. JSON has no infinity, so an infinite bound becomes null."""
@@ -110,7 +158,7 @@ class SpaceLeaf:
             return False
         allowed_dtype_kinds = "biuf" if self.kind == "Box" else "iu"
         return (
-            self.kind in get_args(SpaceKind)
+            self.kind in get_args(SimpleKind)
             and np.dtype(self.dtype).kind in allowed_dtype_kinds
             and all(type(side) is int and side > 0 for side in self.shape)
             and all(type(key) in (str, int) for key in self.path)
@@ -131,51 +179,6 @@ class SpaceLeaf:
         return bool(np.less_equal(self.low, self.high).all())
 
 
-@dataclass(frozen=True)
-class EnvSpaces:
-    """An environment's observation space, as a list of leaves, and its action space, which is a single leaf."""
-
-    observation: tuple[SpaceLeaf, ...]
-    action: SpaceLeaf
-
-    def __str__(self) -> str:
-        """Describe the spaces, without the bounds of an observed `Box`, which no network depends on."""
-        observation = ", ".join(map(_describe_observation_leaf, self.observation))
-        return f"observations {observation} and actions {self.action}"
-
-    def is_compatible_with(self, other: "EnvSpaces") -> bool:
-        """Return whether a policy for these spaces can act in the other ones."""
-        return self.has_same_inputs_as(other) and self.action == other.action
-
-    def has_same_meaning_as(self, other: "EnvSpaces") -> bool:
-        """Return whether a network's inputs and outputs mean the same in both. The actions' dtypes may differ."""
-        if (self.action.kind, self.action.shape) != (other.action.kind, other.action.shape):
-            return False
-        has_same_bounds = np.allclose(self.action.bounds(), other.action.bounds(), rtol=1e-6, atol=0)
-        return bool(has_same_bounds) and self.has_same_inputs_as(other)
-
-    def has_same_inputs_as(self, other: "EnvSpaces") -> bool:
-        """Return whether the observations of both are encoded alike. Dtypes and the bounds of a `Box` may differ."""
-        return list(map(_input_layout, self.observation)) == list(map(_input_layout, other.observation))
-
-    def to_json(self) -> dict[str, Any]:
-        """Return both spaces as JSON data."""
-        return {"observation": [leaf.to_json() for leaf in self.observation], "action": self.action.to_json()}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        """Read what `to_json` wrote.
-
-        Raises `ValueError` for spaces beyond `MAX_INPUTS`, so that a damaged file cannot cause a huge allocation.
-        """
-        observation = tuple(map(SpaceLeaf.from_json, data["observation"]))
-        action = SpaceLeaf.from_json(data["action"])
-        observation_dim = sum(leaf.flat_dim for leaf in observation)
-        if max(observation_dim, action.flat_dim) > MAX_INPUTS:
-            raise ValueError("its spaces are larger than any that Steeple trains on")
-        return cls(observation, action)
-
-
 def format_subscripts(path: LeafPath) -> str:
     """Return a path as Python would index it, such as `['seen'][0]`."""
     return "".join(f"[{key!r}]" for key in path)
@@ -186,16 +189,3 @@ def _format_bound(bound: tuple[float, ...]) -> str:
     if len(set(bound)) == 1:
         return f"{bound[0]:g}"
     return f"[{', '.join(f'{value:g}' for value in bound)}]"
-
-
-def _input_layout(leaf: SpaceLeaf) -> SpaceLeaf:
-    """Return an observation's leaf with the fields blanked that do not decide which inputs a network has."""
-    if leaf.kind == "Box":
-        return replace(leaf, dtype="", low=(), high=())
-    return replace(leaf, dtype="")
-
-
-def _describe_observation_leaf(leaf: SpaceLeaf) -> str:
-    if leaf.kind == "Box":
-        return f"{format_subscripts(leaf.path)} Box of shape {leaf.shape}".strip()
-    return str(leaf)

@@ -108,6 +108,12 @@ class ObservationEncoder:
         if is_pixel.any():
             self._column_scales = np.repeat(np.where(is_pixel, 1 / 255, 1), widths).astype(np.float32)
 
+    def feature_columns(self) -> dict[SpaceLeaf, slice]:
+        """Return where in the feature vector each leaf lies that is not a picture."""
+        in_vector = self.leaves[: len(self.leaves) - len(self.thumbnails) - len(self.images)]
+        edges = pairwise(accumulate((leaf.flat_dim for leaf in in_vector), initial=0))
+        return {leaf: slice(*span) for leaf, span in zip(in_vector, edges, strict=True) if not _holds_pixels(leaf)}
+
     def empty_rows(self, count: int) -> Array:
         """Return `count` raw rows to write into. They pass `encode` even if some are never written."""
         raw = np.zeros((count, len(self._low)), self._raw_dtype)

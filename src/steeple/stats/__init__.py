@@ -9,7 +9,7 @@ The exported functions take one score for each independent training seed:
 
 Three further modules take one value for each episode, to judge whether a trained policy is fit to deploy: `bounds`
 gives one-sided bounds on a mean, `blocks` compares two policies that take turns, and `sequential` says when a growing
-sample may be judged.
+sample may be judged. `pareto` finds and measures the best trade-offs between several objectives.
 """
 
 from steeple.stats.aggregates import Aggregates, aggregate, performance_profile, rate_interval

@@ -10,5 +10,5 @@
 - `revised_records`: bringing earlier records up to date, after the search or the metrics have changed.
 - `retry_limits`: how often a run whose worker has died is tried again.
 - `provenance`, `redaction`, `legacy_settings`: where a result was made, keeping credentials out, and older records.
-- `optuna_mirror`, `tensorboard`: copies for other tools.
+- `optuna_mirror`, `tensorboard`, `wandb_mirror`: copies for other tools.
 """

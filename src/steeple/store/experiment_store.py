@@ -40,6 +40,7 @@ from steeple.training.metrics.log import LogPoint
 
 if TYPE_CHECKING:
     from steeple.store.tensorboard import TensorBoardWriter
+    from steeple.store.wandb_mirror import WandbMirror
 
 _COMMIT_SECONDS = 1.0
 _LONGEST_STUDY_NAME = 200
@@ -80,14 +81,18 @@ class ExperimentStore:
         """This command's launch, as it was last stored."""
         self._footprint: Footprint
         """The launch's footprint, with the files that runs have opened since it was stored."""
+        self._wandb: WandbMirror | None = None
         self._open_runs: dict[str, _OpenRun] = {}
         self._search_started_at: float | None = None
         self._counted_search_seconds = 0.0
         self._committed_at = time.monotonic()
         self._command_started_at = time.time()
 
-    def open(self, warn: Callable[[str], None]) -> None:
-        """Take the locks, continue the stored experiment or begin a new one, and load its trials."""
+    def open(self, warn: Callable[[str], None], warn_in_result: Callable[[str], None]) -> None:
+        """Take the locks, continue the stored experiment or begin a new one, and load its trials.
+
+        `warn` is for trouble that passes, such as a lost connection, and `warn_in_result` for trouble that stays.
+        """
         with ExitStack() as cleanup:
             self.folder.acquire_lock()
             cleanup.callback(self.folder.release_lock)
@@ -106,6 +111,12 @@ class ExperimentStore:
                 for trial in self.trials.values():
                     trial.params = self._experiment.params_from_json(trial.params)
                 self._repair_search_records(warn)
+            project = self._experiment.settings.train.wandb
+            if project:
+                from steeple.store.wandb_mirror import WandbMirror  # It needs an extra.
+
+                self._wandb = WandbMirror(project, self.folder.path, warn_in_result)
+                cleanup.callback(self._wandb.close)
             self._cleanup = cleanup.pop_all()
 
     def close(self) -> None:
@@ -213,6 +224,8 @@ class ExperimentStore:
             from steeple.store.tensorboard import TensorBoardWriter  # It needs an extra.
 
             open_run.tensorboard = TensorBoardWriter(self.folder.path / "tensorboard" / run.id)
+        if self._wandb:
+            self._wandb.start_job(run, open_run.settings, trial.params)
         return run, recorded_step
 
     def add_event(self, run_id: str, event: Evaluation | LogPoint) -> None:
@@ -223,6 +236,8 @@ class ExperimentStore:
             open_run.evaluations.append(event)
         if open_run.tensorboard:
             open_run.tensorboard.add(event)
+        if self._wandb:
+            self._wandb.add(run_id, event)
 
     def end_job(self, run: RunRecord, ending: JobEnding, files: Mapping[str, bytes]) -> RunRecord:
         """Record how a run's job has ended, with the `files` that it made, and return the run as it is then.
@@ -241,6 +256,8 @@ class ExperimentStore:
         if open_run.tensorboard:
             open_run.tensorboard.close()
             open_run.tensorboard = None
+        if self._wandb:
+            self._wandb.end_job(run)
 
         self.commit()  # The record's log is read back from the database.
         self._write_record(run, open_run.settings, self._provenance, files)

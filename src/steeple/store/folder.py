@@ -5,6 +5,7 @@ subfolder. A search *publishes* its final policy by copying it to the top of the
 the experiment's settings and search space.
 """
 
+import itertools
 import json
 import os
 import shutil
@@ -126,6 +127,17 @@ class ResultsFolder:
         """Return the path of a run's policy or, without a run, of the final policy that `tune` publishes."""
         directory = self.run_dir(run_id) if run_id else self.path
         return directory / POLICY_FILE
+
+    def point_file(self, number: int) -> Path:
+        """Return the path of the experiment file that trains a point of a Pareto front again."""
+        return self.path / f"best-{number}.yaml"
+
+    def remove_point_files(self) -> None:
+        """Delete those files, which an earlier command may have written for another front."""
+        for number in itertools.count(1):
+            if not self.point_file(number).exists():
+                return
+            self.point_file(number).unlink()
 
     def sb3_model_file(self, run_id: str | None = None) -> Path | None:
         """Return the path of the same policy as SB3 saves it, or None if SB3 did not train it."""

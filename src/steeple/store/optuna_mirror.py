@@ -121,7 +121,8 @@ class OptunaMirror:
                 if self._url.get_backend_name() == "sqlite":
                     storage.engine.dispose()  # So that every connection is a new one, and gets the pragma.
                     sql.event.listen(storage.engine, "connect", lambda db, _: db.execute("PRAGMA synchronous=NORMAL"))
-                direction = self._experiment.settings.evaluate.direction
+                directions = optuna.study.StudyDirection
+                direction = directions.MAXIMIZE if self._experiment.settings.goal.sign > 0 else directions.MINIMIZE
                 yield optuna.create_study(
                     storage=storage, study_name=self._name, direction=direction, load_if_exists=True
                 )

@@ -2,7 +2,7 @@
 
 - `run`: what every run has, whichever library learns. `engines` chooses between `loop` (Steeple's own) and `sb3`.
 - `loop`: the training loop of Steeple's own algorithms.
-- `initialization`: a run's first policy.
+- `initialization`: a run's first policy. `demonstrations` makes that a clone of the user's rule or recordings.
 - `collection`: rollouts from a batch of environments.
 - `distributed`: collecting rollouts and scoring policies in processes of their own.
 - `episodes`: whole episodes of a frozen policy, for scores and videos.

@@ -21,15 +21,18 @@ from steeple.config.sections.settings import Settings
 from steeple.envs.batch import EnvBatch
 from steeple.envs.config import UserCode
 from steeple.envs.diagnostics.env_checker import space_warnings
+from steeple.envs.goals import EnvGoals
 from steeple.errors import Diverged
 from steeple.policy.file import POLICY_FILE, serialize_policy
 from steeple.policy.policy import Policy
-from steeple.spaces.layout import Array, EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
+from steeple.spaces.layout import Array
 from steeple.training.callback import UserCallback, to_float_metrics
 from steeple.training.collection.collector import RolloutCollector, approximate_resume_warning, blame_algorithm
 from steeple.training.collection.compiled_policy import is_worth_compiling
 from steeple.training.collection.environments import ExplorerShare, build_training_envs
 from steeple.training.collection.sources import LocalSource, RolloutSource
+from steeple.training.demonstrations.starting import clone_demonstrations, gather_demonstrations
 from steeple.training.distributed.evaluator import Evaluators
 from steeple.training.distributed.explorer import WorkerAssignment
 from steeple.training.distributed.serialization import channel_sizes, policy_from_arrays, policy_to_arrays
@@ -68,6 +71,8 @@ class NativeRun(TrainingRun):
         self._rng = seeded_generator(seed, RandomPurpose.LEARNING)
         self._statistics = ExperienceStatistics()
         self._callback: UserCallback | None = None
+        self._constraints = tuple(settings.constraints)
+        self._goals: EnvGoals | None = None
         self._supervisor: Supervisor | None = None
         self._local_batches: list[EnvBatch] = []
         """The environments that this process steps, for training and for scoring."""
@@ -82,13 +87,26 @@ class NativeRun(TrainingRun):
         self.until = min(until or settings.train.total_steps, settings.train.total_steps)
         require_device(settings.runtime.device)
 
+        demonstrations = None
+        if settings.train.demonstrations and not saved:
+            with self.timing("reading demonstrations"):
+                demonstrations, warnings = gather_demonstrations(
+                    settings, self.code, self.seed, self._local_batches.append
+                )
+            self.warnings.messages += warnings
         with self.timing("building"):
             envs = self._build_env_for_its_spaces() if has_explorers else self._build_local_envs()
         with self.timing("preparing"):
             self.warnings.messages += space_warnings(envs)
             self.policy = build_initial_policy(settings, self.code, envs, self.seed)
+            if demonstrations:
+                self.policy, warnings = clone_demonstrations(settings, self.policy, demonstrations, self.seed)
+                self.warnings.messages += warnings
+            if settings.agent.hindsight:
+                self._goals = EnvGoals(envs)
             if settings.train.callback:
-                self._callback = UserCallback(settings, self.code, [] if has_explorers else envs.envs)
+                user_envs = [] if has_explorers else envs.envs
+                self._callback = UserCallback(settings, self.code, user_envs, self.seed, self.labels)
             self._init_learner()
             if saved:
                 self._restore(saved)
@@ -177,10 +195,16 @@ class NativeRun(TrainingRun):
         return envs
 
     def _build_env_for_its_spaces(self) -> EnvBatch:
-        """Return a closed batch of one environment. A learner with explorers steps none, but needs their spaces."""
+        """Return a batch of one environment. A learner with explorers steps none, but needs their spaces.
+
+        It is closed already, unless hindsight replay needs its `compute_reward`.
+        """
         one_env = ExplorerShare(num_explorers=self.settings.train.envs)
-        with build_training_envs(self.settings, self.code, self.seed, one_env) as envs:
-            return envs
+        envs = build_training_envs(self.settings, self.code, self.seed, one_env)
+        if self.settings.agent.hindsight:
+            return self._cleanup.enter_context(envs)
+        envs.close()
+        return envs
 
     def _init_learner(self) -> None:
         self._normalization = RunningNormalization(self.settings, self.policy)
@@ -193,10 +217,7 @@ class NativeRun(TrainingRun):
         self._refresh_policy()
 
     def _start_local_source(self, envs: EnvBatch, saved: dict[str, Any] | None) -> None:
-        env = self.settings.env
-        collector = RolloutCollector(
-            envs, self.settings.agent, self.policy, self.seed, reseed=env.reseed, reward_offset=env.reward_offset
-        )
+        collector = RolloutCollector.for_run(self.settings, envs, self.policy, self.seed)
         # A run that only has to be scored needs none of its unfinished episodes, which may be slow to bring back.
         num_lost = collector.restore(saved["source"]) if saved and self.steps < self.until else 0
         if num_lost:
@@ -208,7 +229,7 @@ class NativeRun(TrainingRun):
     def _start_processes(self, spaces: EnvSpaces, saved: dict[str, Any] | None) -> None:
         """Start the explorers, and the processes that score policies while training goes on."""
         settings = self.settings
-        assignment = WorkerAssignment(settings.to_dict(), self.code, self.seed, spaces)
+        assignment = WorkerAssignment(settings.to_dict(), self.code, self.seed, spaces, self.labels)
         self._supervisor = Supervisor(settings.runtime, self.warnings)
 
         explorers = WorkerGroup(
@@ -234,7 +255,7 @@ class NativeRun(TrainingRun):
         agent = self.settings.agent
         if agent.off_policy or 2 * length >= agent.rollout_length:
             return False
-        is_trained = self.steps > 0 or bool(self.settings.train.init_from)
+        is_trained = self.steps > 0 or bool(self.settings.train.init_from or self.settings.train.demonstrations)
         return is_trained and step_after < self.settings.train.schedule_steps
 
     def _update(self, rollout: Rollout, context: Context) -> dict[str, float]:
@@ -275,16 +296,21 @@ class NativeRun(TrainingRun):
             self._warm_totals = self._totals()
 
     def _context(self, *, is_logged: bool = True, samples: ShardSamples | None = None) -> Context:
+        train = self.settings.train
         return Context(
-            envs=self.settings.train.envs,
-            total_steps=self.settings.train.schedule_steps,
+            envs=train.envs,
+            total_steps=train.schedule_steps,
             step=self.steps,
             rng=self._rng,
             normalize=self._normalization.normalize,
             scale_reward=self._normalization.scale_reward,
             is_logged=is_logged,
             shard_samples=samples,
-            is_fine_tuning=bool(self.settings.train.init_from),
+            is_fine_tuning=bool(train.init_from),
+            holds_actor=bool(train.demonstrations) and self.steps < train.critic_warmup_steps,
+            constraints=self._constraints,
+            overshoot=self.policy.actions.overshoot,
+            goals=self._goals,
         )
 
     def _run_callback(self, metrics: dict[str, float]) -> None:

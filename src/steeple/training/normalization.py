@@ -11,7 +11,8 @@ import numpy as np
 
 from steeple.agents import Context, Rollout
 from steeple.config.sections.settings import Settings
-from steeple.policy.inputs import NORMALIZED_CLIP, Normalizer
+from steeple.envs.goals import goal_features
+from steeple.policy.inputs import NORMALIZED_CLIP, InputLayout, Normalizer
 from steeple.policy.policy import Policy
 from steeple.spaces.layout import Array
 from steeple.training.spreads import feature_scales, reward_spread, variances_behind
@@ -43,6 +44,14 @@ class RunningMoments:
         self.mean = self.mean + new_share * mean_shift
         self.variance = variance_within + variance_between
 
+    def pooled(self, groups: Array) -> Self:
+        """Return the moments in which the features of each column of `groups` count as one."""
+        mean = self.mean.copy()
+        variance = self.variance.copy()
+        mean[groups] = self.mean[groups].mean(axis=0)
+        variance[groups] = self.variance[groups].mean(axis=0) + self.mean[groups].var(axis=0)
+        return type(self)(self.count, mean, variance)
+
 
 def scale_rewards(reward: Array, spread: float | None) -> Array:
     """Return rewards divided by `spread` and clipped, or unchanged if `spread` is None."""
@@ -67,6 +76,11 @@ class RunningNormalization:
         self._layout = policy.network.inputs
         self._is_continuous = np.tile(policy.observations.continuous, self._layout.num_frames)
         """Which features come from a Box. Only those are normalised."""
+        self._goal_features = None
+        """With hindsight replay, `[2, features]`: where the achieved and the desired goals are, in all frames."""
+        if settings.agent.hindsight:
+            frame_starts = self._layout.vector_size * np.arange(self._layout.num_frames)
+            self._goal_features = np.hstack([goal_features(policy.observations) + start for start in frame_starts])
         self._discounted_returns = np.zeros(settings.train.envs)
         """For each environment, the discounted sum of its episode's rewards so far."""
 
@@ -155,17 +169,28 @@ class RunningNormalization:
 
     def _refresh(self) -> None:
         """Work `normalizer` and `reward_spread` out from the moments."""
-        self.normalizer = None
         moments = self._observation_moments
-        if moments:
-            mean = np.where(self._is_continuous, moments.mean, 0).astype(np.float32)
-            scale = np.where(self._is_continuous, feature_scales(moments.mean, moments.variance), 1)
-            self.normalizer = Normalizer(self._layout, mean, scale.astype(np.float32))
+        if moments and self._goal_features is not None:
+            # An achieved goal is replayed as a desired one, which must fit its scale even if the real ones never vary.
+            moments = moments.pooled(self._goal_features)
+        self.normalizer = _normalizer(moments, self._layout, self._is_continuous) if moments else None
         self._update_normalizer = self.normalizer
 
         self.reward_spread = 1.0
         if self._return_moments:
             self.reward_spread = reward_spread(float(self._return_moments.variance[0]), self._mean_reward)
+
+
+def normalizer_of(moments: RunningMoments, policy: Policy) -> Normalizer:
+    """Return the normaliser of a policy whose vectors have had these moments."""
+    layout = policy.network.inputs
+    return _normalizer(moments, layout, np.tile(policy.observations.continuous, layout.num_frames))
+
+
+def _normalizer(moments: RunningMoments, layout: InputLayout, is_continuous: Array) -> Normalizer:
+    mean = np.where(is_continuous, moments.mean, 0).astype(np.float32)
+    scale = np.where(is_continuous, feature_scales(moments.mean, moments.variance), 1)
+    return Normalizer(layout, mean, scale.astype(np.float32))
 
 
 def _initial_observation_moments(policy: Policy, size: int) -> RunningMoments:

@@ -58,11 +58,13 @@ class TimeReserve:
     """How many episodes are needed for there to be any result."""
     most_seconds: float
     """The most that is set aside, unless even `least_episodes` take longer."""
+    fixed_seconds: float = 0.0
+    """What everything would take beside its episodes."""
 
     def seconds(self, pace: Pace) -> float:
         """Return the time to set aside at that pace."""
         episode_seconds = _EPISODE_MARGIN * pace.episode_seconds
-        wanted = min(self.episodes * episode_seconds, self.most_seconds)
+        wanted = min(self.fixed_seconds + self.episodes * episode_seconds, self.most_seconds)
         return pace.start_seconds + max(wanted, self.least_episodes * episode_seconds)
 
 

@@ -16,6 +16,7 @@ from steeple.config.sections.settings import Settings
 from steeple.envs.config import UserCode
 from steeple.envs.metrics import never_seen_metrics
 from steeple.policy.policy import Actor
+from steeple.training.callback import NO_LABELS
 from steeple.training.episodes.results import EPISODE_CAP, Evaluation, ScoringTrace
 from steeple.training.episodes.scorers import Scorer, ScoringRequest, ScoringResult
 from steeple.training.metrics.log import LogPoint
@@ -46,6 +47,8 @@ class TrainingRun(ABC):
         self.settings = settings
         self.code = code
         self.seed = seed
+        self.labels = NO_LABELS
+        """What the user's callback is told of the run."""
 
         self.steps = 0
         self.gradient_updates = 0

@@ -31,6 +31,7 @@ class RandomPurpose(IntEnum):
     EXPLORATION = 4
     LEARNING = 5
     EVALUATION = 6
+    CLONING = 7
 
 
 class EpisodeSeeds:

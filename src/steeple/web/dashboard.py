@@ -73,10 +73,12 @@ def build_dashboard(progress: CommandProgress, winner: int | None) -> Dashboard:
         # Trials that went the whole way lead, since a score from part of the way says less.
         return trial.number == winner, trial.status == "finished", goal.rank_key(trial.figures)
 
-    scored = sorted((trial for trial in progress.trials if trial.validation_score is not None), key=rank, reverse=True)
+    # The trials of a front are scored under different weights, and so cannot be ranked.
+    rankable = [] if progress.seeks_front else progress.trials
+    scored = sorted((trial for trial in rankable if trial.validation_score is not None), key=rank, reverse=True)
     runs_with_curves = [run for run in progress.runs if run.curve]
     figures = {}
-    if runs_with_curves:
+    if runs_with_curves and not progress.seeks_front:
         figures["curves"] = _plot_curves(runs_with_curves, is_adaptive=progress.is_adaptive)
     if scored and not progress.is_adaptive:  # Its trials differ in length, and it has no baseline among them.
         figures["history"] = plot_search_history(progress.trials, winner, goal)

@@ -23,7 +23,7 @@ def refusal_of(config, **options):
         ("Zoo", "multi_agent_env", "PettingZoo"),
         ("NotAnEnv", "not_a_gymnasium_env", "gymnasium.Env"),
         ("NoSpaces", "missing_space", "observation_space and no action_space"),
-        ("DictActions", "unsupported_action_space", "Dict"),
+        ("TextActions", "unsupported_action_space", "Text"),
         ("OnlyText", "unsupported_observation_space", "Text"),
         ("EveryState", "space_too_large", "1,099,511,627,776"),
         ("vectorised", "vector_env", "num_envs"),

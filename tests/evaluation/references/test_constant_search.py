@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from steeple.evaluation.references.action_domain import ActionDomain
 from steeple.evaluation.references.constant_search import SearchBudget, SearchStopped, search_best_constant
 from steeple.spaces.conversion import action_leaf
+from steeple.training.episodes.action_domain import ActionDomain
 
 LARGEST = np.finfo(np.float32).max
 

@@ -20,7 +20,13 @@ from steeple.agents.learning.minibatches import (
     minibatch_tables,
     plan_minibatches,
 )
-from steeple.agents.learning.on_policy import LearningTargets, explained_variance_metric, gae_targets, measure_kl
+from steeple.agents.learning.on_policy import (
+    LearningTargets,
+    explained_variance_metric,
+    gae_targets,
+    measure_kl,
+    with_actor_of,
+)
 from steeple.agents.learning.packing import pack_coefficients
 from steeple.agents.learning.train_state import TrainState, compute_gradient, split_into_blocks
 from steeple.agents.protocol import Context, Progress, Rollout
@@ -76,9 +82,12 @@ def take_actor_critic_step(
     plan = plan_minibatches(settings, network)
     (table,) = minibatch_tables(settings, plan, rollout, targets, context.rng)
     coefficients = pack_coefficients([settings.scheduled(name, context.remaining) for name in _Coefficients._fields])
+    blocks_before = state.blocks
     state, metric_values = _gradient_step(
         network, state, table, coefficients, sequence_length=plan.sequence_length, use_rms_prop=settings.use_rms_prop
     )
+    if context.holds_actor:
+        state = with_actor_of(blocks_before, network, state)
 
     metrics = dict(zip(_METRIC_NAMES, np.asarray(metric_values).tolist(), strict=True))
     if context.is_logged:

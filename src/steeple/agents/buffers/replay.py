@@ -50,6 +50,8 @@ class ReplayShape:
     """Only the newest this many frames are sampled."""
     rollout_length: int
     prioritized: bool = False
+    goal_size: int = 0
+    """The numbers in a goal, if steps are replayed in hindsight."""
 
     @property
     def capacity(self) -> int:
@@ -253,13 +255,13 @@ class ReplayBuffer:
         return self._frame.take(np.stack(newest_first[::-1], axis=1), axis=0).reshape(len(slots), -1)
 
 
-def create_replay_buffer(
+def replay_shape(
     settings: OffPolicy, network: Network, num_envs: int, total_steps: int, share: float = 1.0
-) -> ReplayBuffer:
-    """Return an empty buffer for a run, or for the `share` of its steps that `num_envs` environments take."""
+) -> ReplayShape:
+    """Return the buffer's shape for a run, or for the `share` of its steps that `num_envs` environments take."""
     # A run adds at most two frames a step: the step's own, and a truncated episode's last.
     size = int(share * min(settings.buffer_size, 2 * total_steps))
-    shape = ReplayShape(
+    return ReplayShape(
         network.inputs,
         action_size=network.distribution.size,
         num_envs=num_envs,
@@ -267,7 +269,6 @@ def create_replay_buffer(
         rollout_length=settings.train_freq,
         prioritized=settings.priority_exponent is not None,
     )
-    return ReplayBuffer(shape)
 
 
 def importance_weights(probabilities: Array, beta: float) -> Array:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from steeple.agents.base_settings import OffPolicy
-from steeple.agents.buffers.replay import Transitions, create_replay_buffer
+from steeple.agents.buffers.replay import ReplayBuffer, Transitions, replay_shape
 from steeple.agents.protocol import Rollout
 from steeple.policy.network import Network
 from steeple.spaces.layout import Array
@@ -44,7 +44,7 @@ class ReplayShard:
         self._total_envs = total_envs
         self._run_steps = 0
         """The steps that the whole run takes in the time that this shard has been filling."""
-        self._replay = create_replay_buffer(settings, network, num_envs, total_steps, share=num_envs / total_envs)
+        self._replay = ReplayBuffer(replay_shape(settings, network, num_envs, total_steps, share=num_envs / total_envs))
 
     def add(self, rollout: Rollout, rng: np.random.Generator, scale_reward: Callable[[Array], Array]) -> ShardSample:
         """Store a rollout, and return the sample to send with it.

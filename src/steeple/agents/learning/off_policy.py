@@ -5,6 +5,7 @@ compiled code loops over each table, because a call into compiled code costs as 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from steeple.agents.base_settings import OffPolicy
-from steeple.agents.buffers.replay import ReplayBuffer, Transitions, create_replay_buffer, importance_weights
+from steeple.agents.buffers.hindsight import HindsightBuffer
+from steeple.agents.buffers.replay import ReplayBuffer, Transitions, importance_weights, replay_shape
 from steeple.agents.learning.packing import PackedLayout, pack_coefficients, table_capacity
 from steeple.agents.protocol import Context, Progress, Rollout
 from steeple.common.fast_jit import fast_jit
@@ -21,6 +23,7 @@ from steeple.policy.network import Network
 from steeple.spaces.layout import Array
 
 jax.tree_util.register_pytree_node_class(ReplayBuffer)  # Here, so that actor processes need no JAX for a buffer.
+jax.tree_util.register_pytree_node_class(HindsightBuffer)
 
 
 class OffPolicyState(NamedTuple):
@@ -94,7 +97,11 @@ def create_off_policy_state(settings: OffPolicy, network: Network, networks: Any
     """Return the first state, with an empty replay buffer unless the processes that collect hold that."""
     if context.shard_samples is not None:
         return OffPolicyState(networks, replay=None)
-    return OffPolicyState(networks, create_replay_buffer(settings, network, context.envs, context.total_steps))
+    shape = replay_shape(settings, network, context.envs, context.total_steps)
+    if context.goals:
+        goal_size = context.goals.desired.stop - context.goals.desired.start
+        return OffPolicyState(networks, HindsightBuffer(replace(shape, goal_size=goal_size)))
+    return OffPolicyState(networks, ReplayBuffer(shape))
 
 
 def learn_from_replay(
@@ -134,6 +141,8 @@ def learn_from_replay(
             return state, Progress(gradient_updates=0, metrics={})
 
         transitions = replay.transitions(slots, settings.n_steps, settings.gamma, context.scale_reward)
+        if settings.hindsight and isinstance(replay, HindsightBuffer):
+            transitions = replay.relabel(slots, transitions, settings.hindsight, context)
         importance: Array | float = 1.0
         if priority_exponent is not None:
             probabilities = replay.probabilities(slots).reshape(count, batch_size)

@@ -14,7 +14,7 @@ import numpy as np
 
 from steeple.agents.base_settings import OnPolicy
 from steeple.agents.learning.compiled import encode_rows
-from steeple.agents.learning.train_state import Blocks, weights_by_name
+from steeple.agents.learning.train_state import Blocks, TrainState, split_into_blocks, weights_by_name
 from steeple.agents.protocol import Rollout
 from steeple.agents.returns import gae
 from steeple.common.fast_jit import fast_jit
@@ -94,6 +94,16 @@ def estimate_rollout(
     next_value[rollout.truncated] = values[num_steps + num_envs :]
     value = values[:num_steps].reshape(shape)
     return RolloutEstimates(value, next_value, None if log_prob is None else log_prob.reshape(shape))
+
+
+def with_actor_of(earlier: Blocks, network: Network, state: TrainState) -> TrainState:
+    """Return a state in which all weights but the critic's own are back at their `earlier` values.
+
+    The optimiser keeps what it has seen, so that it knows the size of the actor's gradient by its first real step.
+    """
+    weights = network.unflatten(np.concatenate(earlier))
+    weights |= {name: array for name, array in network.unflatten(state.weights).items() if name.startswith("value.")}
+    return state._replace(blocks=split_into_blocks(network, network.flatten(np, weights)))
 
 
 def measure_kl(network: Network, blocks: Blocks, rollout: Rollout) -> float:

@@ -19,10 +19,11 @@ from steeple.agents.learning.minibatches import (
     minibatch_tables,
     plan_minibatches,
 )
-from steeple.agents.learning.on_policy import explained_variance_metric, gae_targets
+from steeple.agents.learning.on_policy import LearningTargets, explained_variance_metric, gae_targets, with_actor_of
 from steeple.agents.learning.packing import pack_coefficients
-from steeple.agents.learning.train_state import TrainState, compute_gradient, split_into_blocks
+from steeple.agents.learning.train_state import Blocks, TrainState, compute_gradient, split_into_blocks
 from steeple.agents.novelty import with_novelty_bonus
+from steeple.agents.ppo.lagrangian import LagrangianState, init_lagrangian, lagrangian_metrics, penalize_advantage
 from steeple.agents.ppo.settings import PPO
 from steeple.agents.protocol import Context, Progress, Rollout
 from steeple.common.fast_jit import fast_jit
@@ -71,20 +72,55 @@ class _LoopCarry(NamedTuple):
     has_stopped: jax.Array | bool
 
 
-def init(settings: PPO, network: Network, weights: Array, context: Context) -> TrainState:
+class ConstrainedState(NamedTuple):
+    """PPO's state if it learns within limits. Checkpoints rely on the order of these fields."""
+
+    networks: TrainState
+    lagrangian: LagrangianState
+
+    @property
+    def blocks(self) -> Blocks:
+        """The weights of the policy and of its critic."""
+        return self.networks.blocks
+
+    @property
+    def weights(self) -> Array:
+        """The flat vector of those."""
+        return self.networks.weights
+
+
+def init(settings: PPO, network: Network, weights: Array, context: Context) -> TrainState | ConstrainedState:
     """Return the initial weights with Adam's state."""
-    return TrainState.create(split_into_blocks(network, weights))
+    networks = TrainState.create(split_into_blocks(network, weights))
+    return ConstrainedState(networks, init_lagrangian(network, context)) if context.constraints else networks
 
 
 def update(
-    settings: PPO, network: Network, state: TrainState, rollout: Rollout, context: Context
-) -> tuple[TrainState, Progress]:
-    """Learn from one rollout, for `n_epochs` or until the policy has moved further than `target_kl` allows."""
+    settings: PPO, network: Network, state: TrainState | ConstrainedState, rollout: Rollout, context: Context
+) -> tuple[TrainState | ConstrainedState, Progress]:
+    """Learn from one rollout."""
     rollout = context.normalized(rollout)
     bonus = settings.scheduled("exploration_bonus", context.remaining)
     if bonus:
         rollout = with_novelty_bonus(rollout, network.inputs, bonus, context.rng)
     targets = gae_targets(settings, network, state.blocks, rollout)
+    if isinstance(state, TrainState):
+        return _take_epochs(settings, network, state, rollout, context, targets=targets)
+
+    lagrangian, advantage = penalize_advantage(
+        settings, network, state.blocks, state.lagrangian, rollout=rollout, advantage=targets.advantage, context=context
+    )
+    targets = targets._replace(advantage=advantage)
+    networks, progress = _take_epochs(settings, network, state.networks, rollout, context, targets=targets)
+    metrics = progress.metrics | lagrangian_metrics(lagrangian, context)
+    return ConstrainedState(networks, lagrangian), Progress(progress.gradient_updates, metrics)
+
+
+def _take_epochs(
+    settings: PPO, network: Network, state: TrainState, rollout: Rollout, context: Context, *, targets: LearningTargets
+) -> tuple[TrainState, Progress]:
+    """Learn from a normalised rollout, for `n_epochs` or until the policy has moved further than `target_kl` allows."""
+    blocks_before = state.blocks
     plan = plan_minibatches(settings, network, epochs=settings.n_epochs, batch_size=settings.batch_size)
     coefficients = pack_coefficients([settings.scheduled(name, context.remaining) for name in _Coefficients._fields])
 
@@ -100,6 +136,8 @@ def update(
         if has_stopped:
             gradient_updates -= 1  # The minibatch that showed too large a divergence was not learnt from.
             break
+    if context.holds_actor:
+        state = with_actor_of(blocks_before, network, state)
 
     metrics = dict(zip(_METRIC_NAMES, (metric_sums / num_tried).tolist(), strict=True))
     return state, Progress(gradient_updates, metrics | explained_variance_metric(targets, rollout.valid))

@@ -61,6 +61,15 @@ class PPO(OnPolicy):
     added after `env.normalize`, with which `lin_0.03` is a good value."""
     exploration_bonus_schedule: Schedule = "constant"
     """`linear` lowers the exploration bonus to zero over `train.steps`."""
+    constrained: Flag = False
+    """Learn within the limits that `require` puts on metrics, and do not merely seek reward."""
+    constraint_margin: NonNegative = 0.15
+    """With that, how far inside each limit to aim, in standard deviations of the metric from episode to episode."""
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether the limits under `require` steer the training."""
+        return self.constrained
 
     @model_validator(mode="after")
     def _check_value_clipping(self) -> Self:

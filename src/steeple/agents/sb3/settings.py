@@ -134,7 +134,8 @@ def create_sb3_settings_class(description: SB3ClassInfo) -> type[SB3Settings]:
     settings_class.ranges = {name: values for name, values in ranges.items() if name in fields}
     settings_class.searched_by_default = tuple(name for name in searched_by_default if name in fields)
 
-    settings_class.actions = similar.actions if similar else ("Box", "Discrete")
+    action_kinds = similar.actions if similar else ("Box", "Discrete")
+    settings_class.actions = tuple(kind for kind in action_kinds if kind not in ("Dict", "Tuple"))
     if description.name == "MaskablePPO":
         settings_class.actions = ("Discrete", "MultiDiscrete")
     settings_class.policy_defaults = similar.policy_defaults if similar else {"activation": "relu"}

@@ -4,16 +4,32 @@
 the user marks none. `learner` names the module with the update, and `policy_defaults` sets the network's defaults.
 """
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field
 
+from steeple.agents.acting import BehaviourPolicy
 from steeple.agents.algorithm import Heads, SearchRanges
 from steeple.agents.base_settings import TARGET_RANGES, ContinuousOffPolicy, TargetNetworks
-from steeple.common.fields import Count, NonNegative
-from steeple.policy.distributions import Deterministic
-from steeple.spaces.layout import SpaceLeaf
+from steeple.agents.protocol import Context
+from steeple.agents.trees import Tree
+from steeple.common.fields import CaseInsensitive, Count, NonNegative
+from steeple.policy.distributions import Deterministic, Distribution
+from steeple.policy.policy import Policy
+from steeple.spaces.layout import Array, SpaceLeaf
+
+_OU_THETA = 0.15
+_OU_DT = 0.01
+"""The pull towards zero and the time step of Ornstein-Uhlenbeck noise, as Stable-Baselines3 has them."""
+
+
+def ornstein_uhlenbeck_step(noise: Array, sigma: float, rng: np.random.Generator) -> Array:
+    """Return the noise one step later (Uhlenbeck and Ornstein, 1930)."""
+    kick = sigma * math.sqrt(_OU_DT) * rng.standard_normal(noise.shape, np.float32)
+    return np.asarray((1 - _OU_THETA * _OU_DT) * noise + kick)
 
 
 class TD3(TargetNetworks, ContinuousOffPolicy):
@@ -32,7 +48,9 @@ class TD3(TargetNetworks, ContinuousOffPolicy):
 
     learning_rate: NonNegative = 1e-3
     action_noise: NonNegative | None = None
-    """The spread of the normal noise that explores, where 1 is half an action's range. None by default."""
+    """The spread of the noise that explores, where 1 is half an action's range. None by default."""
+    action_noise_type: Annotated[Literal["normal", "ornstein-uhlenbeck"], CaseInsensitive] = "normal"
+    """`normal` noise is new at each step. `ornstein-uhlenbeck` noise drifts, from zero at each episode's start."""
     policy_delay: Count = 2
     """Gradient steps of the critics for each of the actor and the targets."""
     target_policy_noise: NonNegative = 0.2
@@ -43,6 +61,31 @@ class TD3(TargetNetworks, ContinuousOffPolicy):
     def heads(self, action: SpaceLeaf, policy_widths: Sequence[int] = ()) -> Heads:
         """Use a deterministic actor, and critics of actions."""
         return Heads(Deterministic(action.size, self.action_noise or 0.0), "action", self.n_critics)
+
+    def exploration_distribution(self, distribution: Distribution, context: Context) -> Distribution:
+        """Act uniformly at random until learning starts. Noise that drifts is left to `act`."""
+        own = Deterministic(distribution.size) if self._has_drifting_noise else distribution
+        return super().exploration_distribution(own, context)
+
+    def initial_carry(self, policy: Policy, num_envs: int) -> Tree:
+        """Return the noise at an episode's start, if it drifts."""
+        if not self._has_drifting_noise:
+            return {}
+        return {"noise": np.zeros((num_envs, policy.network.distribution.size), np.float32)}
+
+    def act(
+        self, behaviour: BehaviourPolicy, params: Tree, carry: Tree, observation: Array, rng: np.random.Generator
+    ) -> tuple[Array, Tree, Tree]:
+        """Sample the actions, and add any noise that drifts."""
+        raw_action = behaviour.sample(observation)
+        if not carry:
+            return raw_action, {}, carry
+        noise = ornstein_uhlenbeck_step(carry["noise"], self.action_noise or 0.0, rng)
+        return (raw_action + noise).clip(-1, 1), {}, {"noise": noise}
+
+    @property
+    def _has_drifting_noise(self) -> bool:
+        return self.action_noise_type == "ornstein-uhlenbeck"
 
 
 class DDPG(TD3):

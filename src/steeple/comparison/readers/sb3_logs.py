@@ -227,8 +227,8 @@ def _read_monitors(paths: Sequence[Path], options: ComparisonOptions) -> _Logged
 def _read_monitor(path: Path, decimal: str | None) -> _MonitorLog:
     """Read a `monitor.csv`: a comment with JSON in it, a header, and then a line for each episode."""
     # These import pandas, which only a table should have to wait for.
-    from steeple.comparison.readers.tables.file_formats import read_sheet
-    from steeple.comparison.readers.tables.numerals import is_numeric_column
+    from steeple.common.sheets.numerals import is_numeric_column
+    from steeple.comparison.readers.tables.sheet import read_sheet
 
     metadata = {}
     with suppress(OSError, ValueError), path.open(encoding="utf-8-sig") as file:

@@ -196,7 +196,7 @@ class _SourceReader:
         """Read a data frame, a file, a folder or a method's scores."""
         name, content = source
         if _is_data_frame(content):
-            from steeple.comparison.readers.tables.file_formats import sheet_from_data_frame
+            from steeple.comparison.readers.tables.sheet import sheet_from_data_frame
 
             self._read_table(sheet_from_data_frame(content), Path("data"), name)
         elif isinstance(content, Path):
@@ -234,7 +234,7 @@ class _SourceReader:
             raise InputError(
                 f"{path} is not a table.", kind="not_a_table", advice="For Steeple's own results, name their folder."
             )
-        from steeple.comparison.readers.tables.file_formats import read_sheet
+        from steeple.comparison.readers.tables.sheet import read_sheet
 
         sheet = read_sheet(path, partial(is_known_heading, options=self._options), self._options.decimal)
         self._read_table(sheet, path, name)
@@ -285,7 +285,7 @@ class _SourceReader:
 
     def _read_tables_in(self, folder: Path, name: str | None) -> None:
         """Read a folder's tables. JSON files count only if it has no other table, since they may hold settings."""
-        from steeple.comparison.readers.tables.file_formats import NotRecordsError
+        from steeple.common.sheets.file_formats import NotRecordsError
 
         files = sorted(folder.rglob("[!.]*"))
         tables = [file for file in files if file.suffix.lower() in _TABLE_SUFFIXES]

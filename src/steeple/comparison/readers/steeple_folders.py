@@ -35,7 +35,7 @@ from steeple.comparison.run_groups import (
 )
 from steeple.config.document import flatten_keys
 from steeple.config.sections.env import WrapperSettings
-from steeple.config.sections.goals import RETURN
+from steeple.config.sections.goals import RETURN, score_sign
 from steeple.config.sections.scenarios import ScenarioSettings
 from steeple.errors import InputError
 from steeple.evaluation.metrics import is_rate_metric, shared_metric_names
@@ -59,7 +59,7 @@ _SIMULATOR_PACKAGES = (
 )
 """The packages that simulate environments. Another version of one may amount to another task."""
 _AFFECTS_TRAINING = re.compile(
-    r"(?!env\.folder|train\.(seeds|checkpoint_seconds|tensorboard))(env|agent|policy|train|scenarios)\."
+    r"(?!env\.folder|train\.(seeds|checkpoint_seconds|tensorboard|wandb))(env|agent|policy|train|scenarios)\."
 )
 """Matches the dotted names of the settings that decide what a training with a given seed learns."""
 _DEFAULT_NUM_EVALUATIONS = 10
@@ -112,6 +112,13 @@ def _find_runs_by_label(
     runs_by_label: dict[str, list[StoredRun]] = {}
     for run in (*read_runs(folder, "train-*"), *read_runs(folder, "ablate-*")):
         runs_by_label.setdefault(run.label or "", []).append(run)
+
+    if result.get("objectives"):
+        raise InputError(
+            f"{folder.path} has a Pareto front, whose points have no common score.",
+            kind="front_not_comparable",
+            advice="Train a point's best-N.yaml on several seeds, and compare that folder.",
+        )
 
     winner = result.get("winner")
     if not runs_by_label and result.get("single_policy"):
@@ -168,7 +175,7 @@ def _build_run_group(
         score_metric = match_metric_name(score_metric, tests[0].metrics, source)
     sign = None
     if score_metric == objective:
-        sign = 1 if runs[0].settings["evaluate"]["direction"] == "maximize" else -1
+        sign = score_sign(runs[0].settings["evaluate"])
 
     comparable_metrics = shared_metric_names(tests, [score_metric])
     tested_names = [name for test in tests for name in test.metrics if name in comparable_metrics]

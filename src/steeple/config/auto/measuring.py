@@ -68,7 +68,11 @@ def adjust_to_user(
     if own.runtime.cluster:  # Explorers would go to the cluster in the place of whole trainings.
         situation = replace(situation, explorers=0)
 
-    if "env.reward_offset" in written or _trains_on_other_tasks(own, written):
+    if own.reward_weights:  # The profile is of another reward than the one that is learnt from.
+        situation = replace(situation, has_goals=False, random_returns=())
+    if written.get("env.reward_offset"):
+        situation = replace(situation, has_goals=False)
+    if own.reward_weights or "env.reward_offset" in written or _trains_on_other_tasks(own, written):
         situation = replace(situation, reward_offset=0.0)
     return replace(situation, reward_offset=form.get("env.reward_offset", situation.reward_offset))
 

@@ -18,7 +18,16 @@ STORED_CHOICE_KEY = "the first choice of auto"
 """The name under which a folder of results keeps that recipe among its defaults, so that it goes on with the same."""
 
 _OPEN_SECTIONS = ("agent.", "policy.")
-_OTHER_OPEN_KEYS = ("env.normalize", "env.reward_offset", "env.frame_stack", "train.envs", "runtime.explorers")
+_OTHER_OPEN_KEYS = (
+    "env.normalize",
+    "env.reward_offset",
+    "env.frame_stack",
+    "train.envs",
+    "runtime.explorers",
+    "train.demonstrations",
+    "train.demonstration_episodes",
+    "train.critic_warmup_steps",
+)
 _TIMED_KEYS = ("train.steps", "evaluate.every", "evaluate.episodes", "evaluate.curve_episodes", "runtime.evaluators")
 """The settings that follow from the time that there is, if auto decides on the length of training."""
 
@@ -58,15 +67,23 @@ class AutoPlan:
     around just as a named algorithm is."""
     is_implied: bool
     """Whether the file has no `agent` section at all."""
+    seeks_front: bool = False
+    """Whether it is for a search with several objectives. That has trainings of one length, which auto may choose."""
 
     @property
     def first_choice(self) -> Recipe:
         """The recipe that `train` uses."""
         return self.recipes[0]
 
+    @property
+    def sets_own_time(self) -> bool:
+        """Whether the command gets `DEFAULT_SECONDS` if the user gives it no time."""
+        return self.is_adaptive or (self.seeks_front and self.is_open("train.steps"))
+
     def may_choose(self, key: str) -> bool:
         """Return whether a setting is of the kind that auto decides, unless the user does."""
-        return key.startswith(_OPEN_SECTIONS) or key in _OTHER_OPEN_KEYS or (self.is_adaptive and key in _TIMED_KEYS)
+        is_timed = key in _TIMED_KEYS if self.is_adaptive else self.seeks_front and key == "train.steps"
+        return key.startswith(_OPEN_SECTIONS) or key in _OTHER_OPEN_KEYS or is_timed
 
     def is_open(self, key: str) -> bool:
         """Return whether the user has neither given nor marked a setting."""

@@ -53,6 +53,8 @@ def list_recipes(situation: Situation, fixed: Mapping[str, Any]) -> list[Recipe]
     recipes = [Recipe("standard PPO", reason, standard), *_variants(standard, situation, fixed)]
 
     replaying = _replaying_recipes(situation, fixed)
+    if situation.has_goals and replaying:
+        return [_with_hindsight(replaying[0]), *recipes[:1], *replaying[:1], *recipes[1:]]
     has_few_steps = situation.affordable_steps < _FEW_STEPS.get(str(situation.action_kind), 0)
     # Only PPO has a memory and an exploration bonus.
     if has_few_steps and not (situation.needs_memory or situation.is_reward_sparse):
@@ -152,9 +154,9 @@ def _ppo(situation: Situation, fixed: Mapping[str, Any]) -> _Values:
         "agent.ent_coef": 0.003,
         "agent.target_kl": 0.1,  # Once the noise has shrunk, an ordinary step can otherwise wreck the policy.
         "agent.exploration_bonus": _EXPLORATION_BONUS if situation.is_reward_sparse else 0.0,
-        "policy.width": 128 if situation.num_features >= _MANY_FEATURES and situation.action_kind == "Box" else 64,
+        "policy.width": 128 if situation.num_features >= _MANY_FEATURES and situation.is_continuous else 64,
     }
-    if situation.action_kind == "Box":
+    if situation.is_continuous:
         values["policy.log_std_init"] = -0.5
     if situation.uses_cnn and situation.has_large_images:
         values |= {"agent.n_epochs": 4, "agent.learning_rate": 5e-4, "agent.ent_coef": 0.01, "policy.layers": 0}
@@ -199,6 +201,18 @@ def _replaying_recipes(situation: Situation, fixed: Mapping[str, Any]) -> list[R
         Recipe("SAC", reason, sac, updates_per_step=updates_per_step),
         Recipe("CrossQ", f"{reason} It has no target networks to wait for.", crossq, updates_per_step=updates_per_step),
     ]
+
+
+def _with_hindsight(plain: Recipe) -> Recipe:
+    """Return a recipe with a replay buffer as one with hindsight replay."""
+    values = {key: value for key, value in plain.values.items() if key != "env.reward_offset"} | {
+        "agent.replay_buffer_class": "HerReplayBuffer",
+        "agent.n_steps": 1,
+        "agent.gamma": 0.95,
+        "policy.width": 256 if plain.algorithm == "dqn" else 128,
+    }
+    reason = "It learns from a failure too, as if what it achieved had been the goal."
+    return replace(plain, name=f"{plain.name} in hindsight", reason=reason, values=values)
 
 
 def _replaying(situation: Situation, fixed: Mapping[str, Any], updates_per_step: float) -> _Values:

@@ -12,6 +12,7 @@ from typing import Any
 
 from steeple.agents import ALGORITHMS
 from steeple.config.auto.fine_tuning import form_of_policy
+from steeple.config.auto.guidance import for_a_front, steps_for_front, with_guidance
 from steeple.config.auto.measuring import adjust_to_user, measure_situation
 from steeple.config.auto.plan import DEFAULT_SECONDS, AutoPlan, Recipe
 from steeple.config.auto.recipes import list_recipes, with_additions_explained
@@ -60,7 +61,8 @@ def resolve_auto(
     is_implied = "agent" not in document.data
     own_settings = _check_environment(document, inspector)
     written = _written_values(document.data)
-    is_adaptive = not ablating and _can_adapt(written, searching=searching)
+    seeks_front = searching and own_settings.evaluate.has_several_objectives
+    is_adaptive = not (ablating or seeks_front) and _can_adapt(written, searching=searching)
 
     has_length = "train.steps" in written or not is_adaptive
     given_seconds = own_settings.search.time_seconds
@@ -73,6 +75,9 @@ def resolve_auto(
     init_from = own_settings.train.init_from
     form = form_of_policy(inspector.code.folder / init_from) if init_from else {}
     situation = adjust_to_user(situation, own_settings, written, form)
+    chooses_length = seeks_front and "train.steps" not in written
+    if chooses_length:
+        situation = replace(situation, steps=steps_for_front(situation, own_settings, seconds))
 
     fixed_keys = frozenset(key for key, value in written.items() if not _is_open_marker(value))
     if stored_choice:
@@ -83,13 +88,27 @@ def resolve_auto(
         recipes = [with_scoring(recipe, situation, own_settings, inspector.code) for recipe in recipes]
     elif not stored_choice:
         recipes = [_for_a_fixed_length(recipes, written, is_compared=searching or ablating)]
+        if seeks_front:
+            recipes = [
+                _without_settings(for_a_front(recipes[0], situation.steps if chooses_length else None), fixed_keys)
+            ]
 
     set_at(document.data, ALGORITHM_PATH, recipes[0].algorithm)
-    if searching and not is_adaptive:
+    if searching and not (is_adaptive or seeks_front):
+        if "agent.replay_buffer_class" in recipes[0].values:  # That leaves fewer settings to search.
+            document.inherit({"agent.replay_buffer_class": recipes[0].values["agent.replay_buffer_class"]})
         mark_built_in_space(document)
     marked_keys = frozenset(key for key, value in _written_values(document.data).items() if _is_open_marker(value))
     _fill_in(document, recipes[0])
-    return AutoPlan(situation, tuple(recipes), fixed_keys, marked_keys, is_adaptive=is_adaptive, is_implied=is_implied)
+    return AutoPlan(
+        situation,
+        tuple(recipes),
+        fixed_keys,
+        marked_keys,
+        is_adaptive=is_adaptive,
+        is_implied=is_implied,
+        seeks_front=seeks_front,
+    )
 
 
 def _check_environment(document: Document, inspector: CodeInspector) -> Settings:
@@ -140,16 +159,19 @@ def _suitable_recipes(
     recipes = list_recipes(situation, {key: value for key, value in sizes.items() if key in fixed_keys})
     if form:
         recipes = [_for_fine_tuning(recipes, form)]
+    recipes = with_guidance(recipes, own, situation)
     recipes = [with_additions_explained(_without_settings(recipe, fixed_keys)) for recipe in recipes]
 
     written_keys = set(_written_values(data))
+    if "train.demonstrations" in written_keys and not own.train.demonstrations:  # The user has ruled them out.
+        recipes = [recipe for recipe in recipes if recipe.defining_key != "train.demonstrations"]
     if "policy.thumbnail" in written_keys:
         written_keys.add("policy.cnn")
     suitable = [recipe for recipe in recipes if _is_valid(data, recipe)] or recipes[:1]
+    suitable = [recipe for recipe in suitable if recipe.values.get("agent.constrained")] or suitable
     has_agent_setting = any(key.startswith("agent.") for key in written_keys - _KEYS_OF_ANY_ALGORITHM)
     if has_agent_setting or "policy.log_std_init" in written_keys:
-        algorithms = [recipe.algorithm for recipe in suitable]
-        only = DEFAULT_ALGORITHM if DEFAULT_ALGORITHM in algorithms else algorithms[0]
+        only = _cheapest_that_suits(suitable).algorithm
         suitable = [recipe for recipe in suitable if recipe.algorithm == only]
 
     # A recipe whose point the user has overruled, such as its `gamma`, would go under a false name.
@@ -169,6 +191,7 @@ def _without_settings(recipe: Recipe, fixed_keys: frozenset[str]) -> Recipe:
 def _is_valid(data: dict[str, Any], recipe: Recipe) -> bool:
     """Return whether the user's agent and policy, with each marker left out, are valid beside a recipe's values."""
     sections = {name: dict(data.get(name) or {}) for name in ("agent", "policy", "train", "runtime")}
+    sections["train"].pop("weights", None)  # They go with objectives, which are not looked at here.
     for (section, name, *_), _ in list(find_markers(sections)):
         if section == "agent" and name not in ALGORITHMS[recipe.algorithm].model_fields:
             return False
@@ -197,10 +220,16 @@ def _for_a_fixed_length(recipes: list[Recipe], written: Mapping[str, Any], *, is
 
     Where many trainings are compared, that is PPO if possible, which is by far the cheapest for the same steps.
     """
-    cheap = [recipe for recipe in recipes if recipe.algorithm == DEFAULT_ALGORITHM]
-    recipe = cheap[0] if is_compared and cheap else recipes[0]
+    recipe = _cheapest_that_suits(recipes) if is_compared else recipes[0]
     lowered = [key for key in _LOWERED_OVER_TRAINING if recipe.values.get(key) and f"{key}_schedule" not in written]
     return replace(recipe, values={**recipe.values, **{f"{key}_schedule": "linear" for key in lowered}})
+
+
+def _cheapest_that_suits(recipes: list[Recipe]) -> Recipe:
+    """Return PPO's first recipe, unless there is none or the task calls for hindsight, which PPO lacks."""
+    if "agent.replay_buffer_class" in recipes[0].values:
+        return recipes[0]
+    return next((recipe for recipe in recipes if recipe.algorithm == DEFAULT_ALGORITHM), recipes[0])
 
 
 def _fill_in(document: Document, recipe: Recipe) -> None:

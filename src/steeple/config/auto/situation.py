@@ -57,6 +57,8 @@ class Situation:
     """A task and the training that there is time for. The defaults stand for an environment that could not be tried."""
 
     action_kind: SpaceKind | None = None
+    has_continuous_parts: bool = False
+    """Whether the actions are a Dict or a Tuple with a Box in it."""
     action_range: ActionRange | None = None
     """The useful actions, if the declared bounds are far wider."""
     has_masks: bool = False
@@ -77,6 +79,8 @@ class Situation:
     reward_offset: float = 0.0
     """A constant that makes up nearly all of every reward."""
     needs_memory: bool = False
+    has_goals: bool = False
+    """Whether steps can be replayed with the goals that they achieved."""
     random_returns: tuple[float, ...] = ()
     """The returns of some episodes of random actions."""
 
@@ -101,7 +105,8 @@ class Situation:
         """Return the situation of a profiled environment on this machine, as yet without a time or a length."""
         return cls(
             action_kind=profile.spaces.action.kind,
-            action_range=profile.action_range or _unscaled_bounds(profile.spaces.action),
+            has_continuous_parts=profile.spaces.action.kind != "Box" and bool(profile.spaces.action.continuous),
+            action_range=profile.action_range or _unscaled_bounds(profile.spaces.action.continuous),
             has_masks=profile.has_masks,
             num_features=profile.num_features,
             num_pixels=sum(map(math.prod, profile.image_shapes)),
@@ -111,6 +116,7 @@ class Situation:
             is_reward_sparse=profile.is_reward_sparse,
             reward_offset=profile.reward_offset,
             needs_memory=profile.needs_memory,
+            has_goals=profile.has_goals,
             random_returns=profile.random_returns,
             step_seconds=profile.step_seconds,
             call_seconds=profile.call_seconds + _ACTING_SECONDS_PER_CALL if profile.call_seconds else 0.0,
@@ -119,6 +125,11 @@ class Situation:
             update_seconds=_measure_update_seconds(),
             explorers=_count_explorers(profile),
         )
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether any part of an action is continuous."""
+        return self.action_kind == "Box" or self.has_continuous_parts
 
     @property
     def has_large_images(self) -> bool:
@@ -212,14 +223,16 @@ class Situation:
             sentences.append(f"Every reward is close to {offset}, so only the differences are learnt from.")
         if self.needs_memory:
             sentences.append("Earlier observations tell something that the present one does not.")
+        if self.has_goals:
+            sentences.append("It has goals, so a step that missed its own can be learnt from with another.")
         if self.action_range:
             sentences.append("The actions' bounds are vast, so the policy is given the range that is of use.")
         return sentences
 
 
-def _unscaled_bounds(action: SpaceLeaf) -> ActionRange | None:
+def _unscaled_bounds(action: SpaceLeaf | None) -> ActionRange | None:
     """Return the bounds of a `Box` if they are meant, yet so large that they would be taken for none."""
-    if action.kind != "Box" or ActionCodec(action, scale=True).all_scaled:
+    if not action or ActionCodec(action, scale=True).all_scaled:
         return None
     low, high = (
         tuple(np.broadcast_to(np.ravel(bound), action.size).astype(float).tolist()) for bound in action.bounds()

@@ -40,6 +40,11 @@ def training_warnings(settings: Settings, written: Mapping[str, Any], *, has_len
         yield from _on_policy_warnings(settings, has_length=has_length)
 
     total_steps = settings.train.total_steps
+    if has_length and settings.train.demonstrations and settings.train.critic_warmup_steps >= total_steps:
+        yield (
+            "train.critic_warmup_steps is not below train.steps, so the policy only imitates, and is never improved. "
+            "Lower it or train longer."
+        )
     overrun = round_up(total_steps, _steps_per_rollout(settings)) - total_steps
     if settings.sb3 and overrun > total_steps / _NOTABLE_OVERRUN_DIVISOR:
         yield (

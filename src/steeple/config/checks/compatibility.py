@@ -14,21 +14,21 @@ import numpy as np
 from pydantic import ValidationError
 
 from steeple.agents import ALGORITHMS, Algorithm
+from steeple.agents.base_settings import OnPolicy
 from steeple.common.extras import require_extra
 from steeple.common.suggestions import suggest_name
+from steeple.config.checks.goals import find_front_problems, find_goal_problems
 from steeple.config.checks.sb3_compatibility import find_sb3_incompatibilities
 from steeple.config.document import KeyPath, PathAndProblem, ProblemsByPath, join_key
 from steeple.config.parse.branches import ALGORITHM_PATH
 from steeple.config.search_space import Dimension
-from steeple.config.sections.goals import OBJECTIVE, RETURN
-from steeple.config.sections.scenarios import NOMINAL
 from steeple.config.sections.settings import Settings
 from steeple.config.sections.train import ScheduledChange, round_up
-from steeple.envs.wrappers.original_return import ORIGINAL_RETURN
 from steeple.errors import InputError, Problem
 from steeple.spaces.action_range import action_range_ends
 from steeple.spaces.actions import ActionCodec
-from steeple.spaces.layout import EnvSpaces, SpaceLeaf
+from steeple.spaces.env_spaces import EnvSpaces
+from steeple.spaces.layout import SpaceLeaf
 
 _NO_BOUND = 1e9
 """A bound of this size or more counts as infinite, as it does in `ActionCodec`."""
@@ -46,7 +46,9 @@ def find_incompatibilities(settings: Settings, action: SpaceLeaf | None) -> Prob
             _image_problems(settings),
             _batch_problems(settings),
             _runtime_problems(settings),
-            _goal_problems(settings),
+            find_goal_problems(settings, spaces_are_known=action is not None),
+            _demonstration_problems(settings),
+            _hindsight_problems(settings),
             _schedule_problems(settings),
             find_sb3_incompatibilities(settings, action),
             _sde_problems(settings),
@@ -69,6 +71,8 @@ def require_compatible(settings: Settings, action: SpaceLeaf) -> None:
 def find_search_problems(settings: Settings, space: Sequence[Dimension]) -> ProblemsByPath:
     """Return whatever would keep `tune` from searching this space, by the key to change."""
     search = settings.search
+    if settings.evaluate.has_several_objectives:
+        return dict(find_front_problems(settings, space))
     if not space:
         advice = (
             f"Mark a value under {' or '.join(search.only)}, as in `policy: {{width: tune}}`, "
@@ -160,28 +164,31 @@ def _runtime_problems(settings: Settings) -> Iterator[PathAndProblem]:
         yield ("runtime", "replay"), Problem(cause, kind="sharding_not_supported", advice="Remove it.")
 
 
-def _goal_problems(settings: Settings) -> Iterator[PathAndProblem]:
-    """Yield the reserved names among the metrics and the scenarios (test conditions), and each unknown metric."""
-    for name in {RETURN, ORIGINAL_RETURN, OBJECTIVE} & settings.metrics.keys():
-        cause = "is the name of a metric that Steeple has itself."
-        advice = "Take another, and give the key as `info`."
-        yield ("metrics", name), Problem(cause, kind="reserved_name", advice=advice)
-    for name in settings.scenarios:
-        if name.lower() == NOMINAL:
-            cause = "is the name of the file's own conditions."
-            yield ("scenarios", name), Problem(cause, kind="reserved_name", advice="Give the scenario another.")
-    if settings.has_custom_scoring:
+def _demonstration_problems(settings: Settings) -> Iterator[PathAndProblem]:
+    path = ("train", "demonstrations")
+    if not settings.train.demonstrations:
         return
+    if not isinstance(settings.agent, OnPolicy):
+        cause = f"cannot be learnt from by {settings.agent.algorithm}."
+        yield path, Problem(cause, kind="demonstrations_not_supported", advice="Use ppo, a2c, impala or auto.")
+    elif settings.train.init_from:
+        cause = "and train.init_from both say what the first policy is."
+        yield path, Problem(cause, kind="conflicting_settings", advice="Keep one.")
 
-    known = settings.metric_names
-    how_to_declare = "Others are declared under `metrics`."
-    objective = settings.evaluate.objective
-    if objective not in known:
-        advice = f"{suggest_name(objective, known)} {how_to_declare} A function is written file.py:name."
-        yield ("evaluate", "objective"), Problem(f"cannot be {objective!r}.", kind="unknown_metric", advice=advice)
-    for name in settings.require.keys() - set(known):
-        advice = f"{suggest_name(name, known)} {how_to_declare}"
-        yield ("require", name), Problem("is not a metric.", kind="unknown_metric", advice=advice)
+
+def _hindsight_problems(settings: Settings) -> Iterator[PathAndProblem]:
+    """Yield what would make hindsight replay's new rewards unlike those that are stored."""
+    if not settings.agent.hindsight:
+        return
+    obstacles = {
+        "env.reward_offset": settings.env.reward_offset,
+        "several objectives": settings.reward_weights,
+        "runtime.replay: sharded": settings.has_sharded_replay,
+    }
+    for name, is_present in obstacles.items():
+        if is_present:
+            problem = Problem(f"cannot go with {name}.", kind="conflicting_settings", advice="Keep one.")
+            yield ("agent", "replay_buffer_class"), problem
 
 
 def _schedule_problems(settings: Settings) -> Iterator[PathAndProblem]:
@@ -236,7 +243,7 @@ def _evaluation_problems(settings: Settings) -> Iterator[PathAndProblem]:
 def _action_problems(settings: Settings, action: SpaceLeaf) -> Iterator[PathAndProblem]:
     agent = settings.agent
     if getattr(agent, "use_sde", False) and action.kind != "Box":
-        cause = f"needs continuous actions, and these are {action.kind}."
+        cause = f"needs continuous actions in one Box, and these are {action.kind}."
         yield ("agent", "use_sde"), Problem(cause, kind="unsupported_actions", advice="Remove it.")
 
     range_problem = _find_action_range_problem(settings, action)
@@ -252,7 +259,7 @@ def _action_problems(settings: Settings, action: SpaceLeaf) -> Iterator[PathAndP
     if has_action_critic and not settings.policy.scale_actions:
         cause = f"cannot be false for {agent.algorithm}, whose outputs run from -1 to 1."
         yield ("policy", "scale_actions"), Problem(cause, kind="scaling_required", advice="Remove it.")
-    if settings.env.action_mask and not action.is_categorical:
+    if settings.env.action_mask and not action.choices:
         cause = f"needs Discrete or MultiDiscrete actions, and these are {action.kind}."
         yield ("env", "action_mask"), Problem(cause, kind="unsupported_actions", advice="Remove it.")
 

@@ -47,7 +47,7 @@ from steeple.errors import InputError
 from steeple.processes.child import ChildProcess, ProcessLost
 from steeple.processes.jax_variables import learner_env_vars
 from steeple.processes.resources import thread_limit_variables
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
 
 ResultT = TypeVar("ResultT")
 PRELOADED_MODULES = (hooks.__name__, env_checker.__name__)

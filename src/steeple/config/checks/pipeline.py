@@ -21,6 +21,7 @@ from steeple.config.checks.compatibility import (
     missing_extra_problems,
 )
 from steeple.config.checks.env_traits import detect_env_traits
+from steeple.config.checks.goals import declare_vector_reward, find_front_problems
 from steeple.config.checks.inspector import CodeInspector
 from steeple.config.checks.references import (
     ENV_ARGS_PATH,
@@ -38,13 +39,16 @@ from steeple.config.parse.validation import validate_settings
 from steeple.config.sections.evaluate import matches_searched_name
 from steeple.config.sections.scenarios import NOMINAL
 from steeple.config.sections.settings import Settings
+from steeple.config.sections.train import MINARI_PREFIX
 from steeple.envs.build import makes_simulator
 from steeple.envs.faults import CANNOT_DRAW
+from steeple.envs.traits.lookup import traits_of
 from steeple.envs.user_code.hooks import VIDEO_HOOK, has_video_hook
 from steeple.envs.user_code.signature import ConstructorSignature
 from steeple.errors import InputError, Problem
 from steeple.policy.file import SB3_PREFIX, sb3_model_paths
-from steeple.spaces.layout import EnvSpaces, SpaceLeaf
+from steeple.spaces.env_spaces import EnvSpaces
+from steeple.spaces.layout import SpaceLeaf
 
 _ENV_ID_PATH = ("env", "id")
 _REFUSED_KEYWORD = re.compile(r"(?P<reason>unexpected|multiple values for) (?:keyword )?argument '(?P<name>\w+)'")
@@ -67,7 +71,7 @@ def run_checks(
     search.check_domains(document)
     if settings:
         _warn_of_unknown_as_searched(settings, search, document)
-        if needs_space and not document.problems:
+        if (needs_space or (searching and settings.evaluate.has_several_objectives)) and not document.problems:
             search = search.restricted_to(settings.search.only)
             document.add_problems(find_search_problems(settings, search.space))
         document.add_problems(find_incompatibilities(settings, None))
@@ -79,6 +83,9 @@ def run_checks(
     if settings.env.vector is None and signatures[ENV_ARGS_PATH].is_batched:
         settings = _with_vector_detected(settings, search, document, inspector)
     detect_env_traits(settings, search, inspector, document)
+    settings = _with_vector_reward_declared(settings, search, document, inspector)
+    if searching and settings.evaluate.has_several_objectives:
+        document.add_problems(dict(find_front_problems(settings, search.space)))
     spaces = _smoke_test_nominal(settings, document, inspector, signatures)
     if spaces:
         document.add_problems(find_incompatibilities(settings, spaces.action))
@@ -100,6 +107,17 @@ def initial_policy_files(settings: Settings) -> list[str]:
     if reference.startswith(SB3_PREFIX):
         return [str(path) for path in sb3_model_paths(reference)]
     return [reference]
+
+
+def demonstration_files(settings: Settings) -> list[str]:
+    """Return the paths of the files of data that `train.demonstrations` names."""
+    source = settings.train.demonstrations or ""
+    kind = settings.train.demonstrations_kind
+    if kind in (None, "rule") or source.startswith(MINARI_PREFIX):
+        return []
+    if kind == "dataset":
+        return [str(Path(source, "data", name)) for name in ("metadata.json", "main_data.hdf5")]
+    return [str(path) for path in sb3_model_paths(source)] if source.startswith(SB3_PREFIX) else [source]
 
 
 def _read_search_and_signatures(
@@ -134,14 +152,39 @@ def _with_vector_detected(
     return validate_settings(search.fill()) or settings
 
 
+def _with_vector_reward_declared(
+    settings: Settings, search: SearchTemplate, document: Document, inspector: CodeInspector
+) -> Settings:
+    """Declare a vector reward's components, in the search's template and in the settings."""
+    if settings.env.uses_hooks or inspector.code.traits is None:
+        return settings
+    size = traits_of(settings.in_scenario(NOMINAL).env_config(inspector.code, scoring=True)).reward_size
+    if size == 1:
+        return settings
+    declare_vector_reward(search.template, size, document)
+    return validate_settings(search.fill()) or settings
+
+
 def _check_files_and_extras(settings: Settings, folder: Path, document: Document) -> None:
-    """Report a `train.init_from` that names no file, and a `train.tensorboard` whose package is not installed."""
+    """Report a setting of `train` that names no file, or whose package is not installed."""
     for name in initial_policy_files(settings):
         if not os.path.isfile(folder / name):  # noqa: PTH113 (pathlib raises for a name that is too long)
             cause = f"names {folder / name}, which is not a file."
             document.report(("train", "init_from"), cause, kind="file_not_found", advice="Give a policy's path.")
     if settings.train.tensorboard:
         document.add_problems(dict(missing_extra_problems("tensorboard", ("train", "tensorboard"))))
+    if settings.train.wandb:
+        document.add_problems(dict(missing_extra_problems("wandb", ("train", "wandb"))))
+
+    for name in demonstration_files(settings)[:1]:
+        if not os.path.isfile(folder / name):  # noqa: PTH113
+            document.report(
+                ("train", "demonstrations"),
+                f"needs {folder / name}, which is not a file.",
+                kind="file_not_found",
+                advice="Write file.py:function for a rule, or give a policy file, a table such as steps.csv, "
+                f"a Minari dataset's folder or {MINARI_PREFIX}ID.",
+            )
 
 
 def _warn_of_unknown_as_searched(settings: Settings, search: SearchTemplate, document: Document) -> None:

@@ -17,10 +17,14 @@ from steeple.config.parse.algorithms import register_algorithm, register_sb3_alg
 from steeple.config.parse.arguments import check_argument_names
 from steeple.config.parse.branches import ALGORITHM_PATH
 from steeple.config.parse.markers import SignaturesByPath
+from steeple.config.sections.evaluate import names_a_rule
 from steeple.config.sections.search import normalize_sampler_reference
 from steeple.config.sections.settings import algorithm_name
+from steeple.config.sections.train import MINARI_PREFIX
 from steeple.envs.user_code.objective import check_objective
+from steeple.envs.user_code.rules import check_rule
 from steeple.envs.user_code.signature import ConstructorSignature
+from steeple.errors import InputError
 from steeple.policy.file import SB3_PREFIX
 
 ENV_ARGS_PATH = ("env", "args")
@@ -71,6 +75,7 @@ def check_other_references(document: Document, inspector: CodeInspector) -> None
         ALGORITHM_PATH: partial(_register_algorithm, inspector),
         ("policy", "features"): inspector.require_callable,
         ("train", "callback"): inspector.require_callable,
+        ("train", "demonstrations"): partial(_check_demonstrations, inspector),
         ("evaluate", "objective"): partial(_check_objective, inspector, objective_args),
         ("search", "method"): partial(_check_sampler, inspector),
     }
@@ -107,6 +112,15 @@ def _check_objective(inspector: CodeInspector, args: dict[str, Any], reference: 
     """Check that an objective function takes `args`. An objective that is a metric's name needs no import."""
     if ":" in reference:
         inspector.call_in_child(check_objective, reference.strip(), args)
+
+
+def _check_demonstrations(inspector: CodeInspector, reference: str) -> None:
+    """Check that a rule can be called with an observation. Any other kind of demonstrations needs no import."""
+    if reference.strip().endswith(".py"):
+        cause = f"names the file {reference}, but no function in it."
+        raise InputError(cause, kind="incomplete_reference", advice=f"Write {reference}:your_function.")
+    if names_a_rule(reference) and not reference.startswith(MINARI_PREFIX):
+        inspector.call_in_child(check_rule, reference)
 
 
 def _check_sampler(inspector: CodeInspector, reference: str) -> None:

@@ -17,8 +17,8 @@ from steeple.config.parse.validation import validate_settings
 from steeple.config.search_space import Dimension
 from steeple.config.sections.search import METHODS_USING_SETTING, PAUSING_METHODS
 from steeple.config.sections.settings import Settings
+from steeple.spaces.env_spaces import EnvSpaces
 from steeple.spaces.images import image_layout_of
-from steeple.spaces.layout import EnvSpaces
 
 UNUSED_SETTING = "unused_setting"
 """The kind of the warning that a setting has no effect."""
@@ -102,6 +102,10 @@ def _unused_in_policy(settings: Settings) -> Iterator[_Unused]:
         yield _Unused(["policy.frame_differences"], "without env.frame_stack")
     if settings.train.init_from:
         yield _Unused(["policy.log_std_init", "policy.ortho_init"], "with train.init_from")
+    if settings.train.demonstrations_kind not in ("rule", "policy"):
+        yield _Unused(["train.demonstration_episodes"], "unless train.demonstrations is a rule or a policy")
+    if not settings.train.demonstrations:
+        yield _Unused(["train.critic_warmup_steps"], "without train.demonstrations")
 
 
 def _unused_in_runtime(settings: Settings) -> Iterator[_Unused]:
@@ -125,6 +129,8 @@ def _unused_in_search_and_scoring(settings: Settings) -> Iterator[_Unused]:
         yield _Unused(["search.warmup_evaluations"], "without pruning")
     if not search.prune and search.method != "tpe":
         yield _Unused(["search.startup_trials"], "without pruning")
+    if settings.evaluate.has_several_objectives:
+        yield _Unused(["search.prune", "search.warmup_evaluations", "search.startup_trials"], "with several objectives")
     if not settings.evaluate.objective_function:
         yield _Unused(["evaluate.objective_args", "evaluate.objective_wrapped"], "unless the objective is a function")
 
@@ -136,6 +142,10 @@ def _unused_in_agent(settings: Settings) -> Iterator[_Unused]:
 
     if agent.recurrent and settings.policy.memory == "none":
         yield _Unused(["agent.sequence_length"], "without `policy.memory: gru`")
+    if not agent.is_constrained:
+        yield _Unused(["agent.constraint_margin"], "without `constrained: true`")
+    elif not settings.constraints:
+        yield _Unused(["agent.constrained", "agent.constraint_margin"], "unless `require` limits one of `metrics`")
     use_sde = getattr(agent, "use_sde", None)  # None if the algorithm has no such setting.
     if agent.off_policy and not use_sde:
         condition = " without use_sde" if use_sde is False else ""
@@ -164,7 +174,7 @@ def _unused_in_sac(settings: Settings) -> Iterator[_Unused]:
 
 
 def _unused_with_spaces(spaces: EnvSpaces) -> Iterator[_Unused]:
-    if spaces.action.kind != "Box":
+    if not spaces.action.continuous:
         yield _Unused(["policy.log_std_init", "policy.scale_actions"], "on discrete actions")
     if not any(map(image_layout_of, spaces.observation)):
         yield _Unused(["policy.cnn", "policy.thumbnail", *CNN_KEYS], "without an image")

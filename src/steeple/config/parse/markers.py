@@ -15,6 +15,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
+from steeple.agents import Algorithm
 from steeple.config.document import Document, KeyPath, get_at, is_within, set_at
 from steeple.config.parse.arguments import convert_argument
 from steeple.config.parse.branches import ALGORITHM_PATH, Branch
@@ -110,6 +111,12 @@ class SearchTemplate:
         return tuple(resolved.values())
 
 
+def usually_searched(algorithm: type[Algorithm], agent: Mapping[str, Any]) -> list[str]:
+    """Return the settings that an algorithm searches by default, as far as they go with an `agent` section."""
+    replays_single_steps = bool(agent.get("replay_buffer_class"))
+    return [name for name in algorithm.searched_by_default if not (replays_single_steps and name == "n_steps")]
+
+
 def mark_built_in_space(document: Document) -> None:
     """If the user has marked nothing, mark the settings that the algorithm usually searches, unless they are set."""
     agent = document.data.setdefault("agent", {})
@@ -117,7 +124,7 @@ def mark_built_in_space(document: Document) -> None:
     if not isinstance(agent, dict) or not algorithm or any(find_markers(document.data)):
         return
 
-    unset = [name for name in algorithm.searched_by_default if name not in agent]
+    unset = [name for name in usually_searched(algorithm, agent) if name not in agent]
     if not unset:
         document.report(
             ("agent",),

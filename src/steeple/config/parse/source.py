@@ -48,6 +48,7 @@ _PATHS_THAT_TAKE_CODE = (
     *_ALGORITHM_PATHS,
     ("policy", "features"),
     ("train", "callback"),
+    ("train", "demonstrations"),
     ("evaluate", "objective"),
     ("evaluate", "references"),
     ("search", "method"),

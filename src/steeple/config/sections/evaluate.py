@@ -25,6 +25,9 @@ BUILT_IN_REFERENCES = (RANDOM_REFERENCE, CONSTANT_REFERENCE)
 """What every final policy is compared with, beside the user's own `references`: random actions, and the best constant
 action."""
 
+MAX_OBJECTIVES = 3
+
+_DIRECTIONS = ("maximize", "minimize")
 _DEFAULT_CURVE_EPISODES = 5
 _FUNCTION_REFERENCE = re.compile(r".+:\s*[\w<>]+")
 """Matches `file.py:function`, `module:function`, and `module:<lambda>` for a function that was given from Python."""
@@ -56,9 +59,42 @@ def _check_references(references: dict[str, str]) -> dict[str, str]:
     return {name: reference.strip() for name, reference in references.items()}
 
 
-def _normalize_objective(value: str) -> str:
-    name = value.strip()
-    return RETURN if name.lower() == RETURN else name
+def _parse_objective(value: Any) -> str | tuple[str, ...]:
+    """Read one objective, or a list of the names of two or three metrics."""
+    written = value if isinstance(value, list | tuple) else [value]
+    if not (written and all(isinstance(name, str) for name in written)):
+        advice = "Give a metric's name, a list of such names, or file.py:function."
+        raise InputError(f"cannot be {value!r}.", kind="wrong_type", advice=advice)
+    names = tuple(RETURN if name.strip().lower() == RETURN else name.strip() for name in written)
+    if len(names) == 1:
+        return names[0]
+
+    if len(names) > MAX_OBJECTIVES:
+        advice = f"Keep up to {MAX_OBJECTIVES}, and put limits on the others under `require`."
+        raise InputError(f"has {len(names)} objectives.", kind="too_many_objectives", advice=advice)
+    if len(set(names)) < len(names):
+        raise InputError("names an objective twice.", kind="duplicate_objective", advice="Name each once.")
+    if any(":" in name for name in names):
+        advice = "Put what it measures into `info`, and declare that under `metrics`."
+        raise InputError("cannot have a function in a list.", kind="function_among_objectives", advice=advice)
+    return names
+
+
+def _parse_direction(value: Any) -> str | tuple[str, ...]:
+    written = value if isinstance(value, list | tuple) and value else [value]
+    directions = tuple(str(direction).strip().lower() for direction in written)
+    for direction, as_written in zip(directions, written, strict=True):
+        if direction not in _DIRECTIONS:
+            advice = suggest_name(str(as_written), _DIRECTIONS)
+            raise InputError(f"cannot be {as_written!r}.", kind="unknown_option", advice=advice)
+    return directions[0] if len(directions) == 1 else directions
+
+
+_Objective = Annotated[str | tuple[str, ...], PlainValidator(_parse_objective, json_schema_input_type=str | list[str])]
+_Direction = Literal["maximize", "minimize"]
+_Directions = Annotated[
+    str | tuple[str, ...], PlainValidator(_parse_direction, json_schema_input_type=_Direction | list[_Direction])
+]
 
 
 def _check_task_overrides(overrides: dict[str, Any]) -> dict[str, Any]:
@@ -109,15 +145,16 @@ class EvaluateSettings(Section):
     is kept."""
     actions: Annotated[Literal["greedy", "sampled"], CaseInsensitive] = "greedy"
     """Take the likeliest action (`greedy`), or sample as in training (`sampled`)."""
-    objective: Annotated[str, AfterValidator(_normalize_objective)] = RETURN
-    """The score: an episode's mean undiscounted `return`, a metric's mean, or what `file.py:function` returns."""
+    objective: _Objective = RETURN
+    """The score: an episode's mean undiscounted `return`, a metric's mean, or what `file.py:function` returns. With a
+    list of two or three metrics, `tune` finds the best trade-offs between them."""
     objective_args: dict[str, Any] = {}
     """Further arguments of your objective function."""
     objective_wrapped: Flag = False
     """Set this if your objective function takes no `env`, but passes the policy observations that have been through
     `env.wrappers`. Otherwise such a function gets a policy that takes the bare environment's observations."""
-    direction: Annotated[Literal["maximize", "minimize"], CaseInsensitive] = "maximize"
-    """Which scores count as better when choosing. Training always seeks reward."""
+    direction: _Directions = "maximize"
+    """Which scores count as better, or a list with that for each objective. With one, training still seeks reward."""
     references: Annotated[dict[str, str], AfterValidator(_check_references)] = {}
     """Your own ways to act, by name, which `train` and `tune` compare the final policy with: a rule from observation to
     action as `file.py:function`, a policy file, or `sb3:model.zip`."""
@@ -148,4 +185,16 @@ class EvaluateSettings(Section):
     @property
     def objective_function(self) -> str | None:
         """The reference to the user's objective function, or None if the objective is the return or a metric."""
-        return self.objective if ":" in self.objective else None
+        return self.objective if isinstance(self.objective, str) and ":" in self.objective else None
+
+    @property
+    def objectives(self) -> dict[str, int]:
+        """Each objective, with 1 if it is to be maximized and -1 if it is to be minimized."""
+        names = [self.objective] if isinstance(self.objective, str) else self.objective
+        directions = [self.direction] * len(names) if isinstance(self.direction, str) else self.direction
+        return {name: 1 if direction == "maximize" else -1 for name, direction in zip(names, directions, strict=False)}
+
+    @property
+    def has_several_objectives(self) -> bool:
+        """Whether `objective` is a list."""
+        return not isinstance(self.objective, str)

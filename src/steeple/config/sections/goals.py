@@ -20,6 +20,8 @@ RETURN = "return"
 """The name of the built-in metric that is an episode's undiscounted return."""
 OBJECTIVE = "objective"
 """The name of the built-in metric that is whatever the user's objective function returns."""
+WEIGHTED_SUM = "weighted_sum"
+"""The name of the built-in metric that is the score if there are several objectives: their sum, by `train.weights`."""
 
 _RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _COMPARISON = re.compile(r"\s*(?P<relation>[<>]=?)\s*(?P<limit>.+?)\s*(?P<percent>%?)\s*")
@@ -88,6 +90,19 @@ class Bound(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.relation} {self.limit:.12g}"
+
+
+def weighted_sum(weights: Mapping[str, float], metrics: Mapping[str, float]) -> float:
+    """Return an episode's score under several objectives, given their signed weights."""
+    return sum(weight * metrics[name] for name, weight in weights.items())
+
+
+def score_sign(evaluate: Mapping[str, Any]) -> int:
+    """Return 1 if higher scores are better under a stored `evaluate` section, and otherwise -1.
+
+    The weighted sum of several objectives has their signs in it.
+    """
+    return -1 if evaluate["direction"] == "minimize" and isinstance(evaluate["objective"], str) else 1
 
 
 def normalize_bound(text: Any) -> str:

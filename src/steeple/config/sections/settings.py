@@ -9,6 +9,7 @@ the environment.
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 from pydantic import PrivateAttr, SerializeAsAny, ValidationError, field_validator, model_validator
@@ -22,7 +23,7 @@ from steeple.config.document import KeyPath, child_items, get_at
 from steeple.config.sections.algorithm_defaults import with_algorithm_defaults
 from steeple.config.sections.env import TASK_KEYS, EnvSettings
 from steeple.config.sections.evaluate import EvaluateSettings
-from steeple.config.sections.goals import OBJECTIVE, RETURN, Bound, Goal, MetricSettings, Requirement
+from steeple.config.sections.goals import OBJECTIVE, RETURN, WEIGHTED_SUM, Bound, Goal, MetricSettings, Requirement
 from steeple.config.sections.policy import PolicySettings
 from steeple.config.sections.runtime import RuntimeSettings
 from steeple.config.sections.scenarios import NOMINAL, ScenarioSettings
@@ -30,6 +31,7 @@ from steeple.config.sections.search import SearchSettings, Seed
 from steeple.config.sections.train import TrainSettings, round_up
 from steeple.envs.config import ConstructorCall, EnvConfig, UserCode
 from steeple.envs.metrics import InfoMetric
+from steeple.envs.vector_reward import is_component_name
 from steeple.envs.wrappers.original_return import ORIGINAL_RETURN
 from steeple.errors import InputError
 from steeple.policy.file import SB3_PREFIX
@@ -109,6 +111,7 @@ class Settings(Section):
     @classmethod
     def _validate_with_algorithm_defaults(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         sections = {"agent": {}, "policy": {}, "train": {}, **data}
+        _declare_reward_components(sections)
         algorithm = algorithm_class(sections["agent"])
         settings = validate(with_algorithm_defaults(sections, algorithm) if algorithm else sections)
         if settings.sb3:
@@ -163,16 +166,61 @@ class Settings(Section):
     @property
     def goal(self) -> Goal:
         """The objective and the requirements that policies are ranked by."""
-        return Goal(
-            objective=OBJECTIVE if self.has_custom_scoring else self.evaluate.objective,
-            sign=1 if self.evaluate.direction == "maximize" else -1,
-            bounds={name: Bound.parse(text) for name, text in self.require.items()},
-        )
+        if self.evaluate.has_several_objectives:
+            return replace(self.goal_of_first_objective, objective=WEIGHTED_SUM, sign=1)
+        return self.goal_of_first_objective
+
+    @property
+    def goal_of_first_objective(self) -> Goal:
+        """The same, but with the first of several objectives in the place of their weighted sum."""
+        objective, sign = next(iter(self.evaluate.objectives.items()))
+        bounds = {name: Bound.parse(text) for name, text in self.require.items()}
+        return Goal(OBJECTIVE if self.has_custom_scoring else objective, sign, bounds)
+
+    @property
+    def objective_weights(self) -> tuple[float, ...]:
+        """`train.weights`, or its default."""
+        return self.train.weights or (1.0,) * len(self.evaluate.objectives)
+
+    @property
+    def reward_weights(self) -> dict[str, float]:
+        """By metric, its signed weight in the reward that is learnt from. It is empty if that is the environment's.
+
+        A lone objective is learnt from only if it is a component of a vector reward.
+        """
+        objectives = self.evaluate.objectives
+        if not (self.evaluate.has_several_objectives or is_component_name(self.evaluate.objective)):
+            return {}
+        return {
+            name: sign * weight
+            for (name, sign), weight in zip(objectives.items(), self.objective_weights, strict=False)
+        }
+
+    @property
+    def limits_on_steps(self) -> dict[str, Bound]:
+        """The requirements that training could keep, because they are on metrics that are read from its steps."""
+        return {name: Bound.parse(text) for name, text in self.require.items() if name in self.metrics}
+
+    @property
+    def constraints(self) -> dict[str, Bound]:
+        """Those that it does keep."""
+        return self.limits_on_steps if self.agent.is_constrained else {}
+
+    @property
+    def steering_metrics(self) -> tuple[InfoMetric, ...]:
+        """The metrics that training reads at each step, for its reward or its constraints."""
+        names = self.reward_weights.keys() | self.constraints.keys()
+        return tuple(metric for metric in self.info_metrics if metric.name in names)
 
     @property
     def metric_names(self) -> list[str]:
         """The names of the built-in and the declared metrics. The user's own objective function may add others."""
-        return [RETURN, ORIGINAL_RETURN, *self.metrics]
+        return [
+            RETURN,
+            ORIGINAL_RETURN,
+            *self.metrics,
+            *([WEIGHTED_SUM] if self.evaluate.has_several_objectives else []),
+        ]
 
     @property
     def info_metrics(self) -> tuple[InfoMetric, ...]:
@@ -265,7 +313,7 @@ class Settings(Section):
         purpose: Literal["scoring", "training"] = "scoring" if scoring else "training"
         scenario_use = "validation" if scoring else "training"
         mixed_in = [name for name, scenario in self.scenarios.items() if scenario.use == scenario_use]
-        needs_original_return = ORIGINAL_RETURN in (self.evaluate.objective, *self.require)
+        needs_original_return = ORIGINAL_RETURN in (*self.evaluate.objectives, *self.require)
         original_return: Literal["always", "if wrapped"] = "always" if needs_original_return else "if wrapped"
         return EnvConfig(
             code=code,
@@ -282,6 +330,8 @@ class Settings(Section):
             cases=env.cases,
             validation_episodes=self.evaluate.episodes,
             vector=env.vector,
+            step_metrics=() if scoring else self.steering_metrics,
+            weights=self.reward_weights if scoring and self.evaluate.has_several_objectives else {},
         )
 
     def in_scenario(self, name: str) -> Self:
@@ -351,6 +401,17 @@ class Settings(Section):
             return self.model_validate(data).to_dict() == complete
         except ValidationError:
             return False
+
+
+def _declare_reward_components(data: dict[str, Any]) -> None:
+    """Add to unchecked settings a metric for each component of a vector reward that an objective or a limit names."""
+    objective = get_at(data, ("evaluate", "objective"))
+    required = [name for name, _ in child_items(data.get("require"))]
+    named = [*(objective if isinstance(objective, list | tuple) else [objective]), *required]
+    components = dict.fromkeys(filter(is_component_name, named), "sum")
+    declared = data.get("metrics") or {}
+    if components and isinstance(declared, dict):
+        data["metrics"] = components | declared
 
 
 def _unknown_algorithm_error(name: str) -> ValidationError:

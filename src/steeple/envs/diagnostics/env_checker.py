@@ -15,7 +15,8 @@ from steeple.envs.faults import EnvContractError, as_input_error
 from steeple.envs.seeding import global_rng_states, seed_global_generators
 from steeple.envs.single_env import EnvStepResult, SingleEnv
 from steeple.errors import EnvFault
-from steeple.spaces.layout import Array, EnvSpaces, SpaceLeaf
+from steeple.spaces.env_spaces import EnvSpaces
+from steeple.spaces.layout import Array, SpaceLeaf
 
 _SMOKE_TEST_STEPS = 200
 _SMOKE_TEST_SECONDS = 1.0

@@ -19,7 +19,7 @@ from steeple.envs.metrics import InfoMetric
 from steeple.envs.seeding import seed_global_generators
 from steeple.envs.single_env import SingleEnv
 from steeple.envs.wrappers.original_return import ORIGINAL_RETURN
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
 
 _ROUNDING = 1e-5
 """The share of the size of an episode's rewards by which two sums of them may differ."""

@@ -84,9 +84,11 @@ def needs_memory(play: Recording, action_leaf: SpaceLeaf) -> bool:
 
 def _action_columns(actions: Array, leaf: SpaceLeaf) -> Array:
     """Return actions as numbers to regress on, with categories one-hot."""
-    if not leaf.is_categorical:
+    if not leaf.choices:
         return actions
-    return np.column_stack([element[:, None] == np.unique(element)[:_MAX_FEATURES] for element in actions.T])
+    categories, numbers = np.split(actions, [leaf.choices.size], axis=1)
+    one_hot = [element[:, None] == np.unique(element)[:_MAX_FEATURES] for element in categories.T]
+    return np.column_stack([*one_hot, numbers])
 
 
 class _HiddenStateTest:

@@ -11,7 +11,6 @@ from steeple.envs.seeding import seed_global_generators
 from steeple.envs.single_env import SingleEnv
 from steeple.envs.wrappers.mixture import NUM_SEED_STREAMS
 from steeple.errors import EnvFault
-from steeple.spaces.actions import ActionCodec
 from steeple.spaces.layout import Array
 
 _MAX_RECORDED_FEATURES = 4096
@@ -68,13 +67,12 @@ class Recording:
 class RandomPlayer:
     """Takes random legal actions, and keeps a recording and the timings. A fault in the environment ends the play.
 
-    The actions of a `Box` are drawn evenly from `box`, which is its lowest and its highest action.
+    The continuous elements of an action are drawn evenly from `box`, which has their lowest and highest values.
     """
 
     def __init__(self, env: SingleEnv, box: Array | None) -> None:
         self._env = env
         self._box = box
-        self._codec = ActionCodec(env.batch.action_leaf, scale=False)
         self._rng = np.random.default_rng(0)
         self._rows: list[tuple[Array, Array, float, Array, bool, bool]] = []
         self._observation: Array | None = None  # None between episodes.
@@ -137,5 +135,4 @@ class RandomPlayer:
         if self._box is None:
             return np.asarray(self._env.random_action())
         low, high = self._box
-        action = low + (high - low) * self._rng.random((1, len(low)))
-        return np.asarray(self._codec.decode(action)[0])
+        return self._env.action_with(low + (high - low) * self._rng.random(len(low)))

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from steeple.envs.config import EnvConfig
+from steeple.envs.goals import EnvGoals
 from steeple.envs.isolation.process import call_with_local_env
 from steeple.envs.profile.action_range import find_action_range
 from steeple.envs.profile.memory import needs_memory
@@ -17,6 +18,7 @@ from steeple.envs.profile.pushes import Pusher, takes_a_first_step
 from steeple.envs.profile.sparsity import is_reward_sparse, reward_ever_varied
 from steeple.envs.seeding import temporary_global_seed
 from steeple.envs.single_env import SingleEnv
+from steeple.errors import SteepleError
 
 _NUM_STEPS = 3000
 _NUM_STEPS_IF_LARGE = 2000
@@ -29,6 +31,8 @@ _FEW_FEATURES = 64
 _LEAST_SHARE_OF_TIME = 0.5
 """The experiments get this share of the time even if building and the first step have used it all."""
 _SHARE_FOR_ACTION_RANGE = 0.7
+_GOAL_REWARD_SHARE = 0.9
+"""A few rewards may have a further part, such as a penalty for a crash."""
 
 
 def profile_env(env: EnvConfig, seconds: float) -> EnvProfile:
@@ -56,17 +60,19 @@ def _profile_local_env(config: EnvConfig, seconds: float) -> EnvProfile:
         batch = env.batch
         action_range = None
         box = None
-        if batch.action_leaf.kind == "Box":
+        continuous = batch.action_leaf.continuous
+        if continuous:
             pusher = Pusher(env, reopen, deadline=time.perf_counter() + _SHARE_FOR_ACTION_RANGE * seconds_left)
             with warnings.catch_warnings(action="ignore"):  # Huge actions may overflow, which is no news to the user.
-                action_range = find_action_range(pusher, batch.action_leaf)
-            box = np.array(action_range or batch.action_leaf.bounds(), float)
+                action_range = find_action_range(pusher, continuous)
+            box = np.array(action_range or continuous.bounds(), float)
             env = pusher.env
 
         player = RandomPlayer(env, box)
         player.play(_NUM_STEPS if batch.observations.size <= _FEW_FEATURES else _NUM_STEPS_IF_LARGE, deadline)
         if not batch.observations.images:
             player.play(_steps_for_enough_episodes(player.recording()), deadline)
+        has_goals = _are_rewards_of_goals(env, player.recording())
 
     play = player.recording()
     time_limit = _seen_time_limit(play) or batch.time_limit
@@ -92,7 +98,20 @@ def _profile_local_env(config: EnvConfig, seconds: float) -> EnvProfile:
         needs_memory=is_fully_recorded and needs_memory(play, batch.action_leaf),
         action_range=action_range,
         num_steps=len(play),
+        has_goals=has_goals,
     )
+
+
+def _are_rewards_of_goals(env: SingleEnv, play: Recording) -> bool:
+    """Return whether the environment has goals, from which its `compute_reward` gives nearly all of these rewards."""
+    if not play.observations.size:
+        return False
+    try:
+        goals = EnvGoals(env.batch)
+        rewards = goals.rewards(play.next_observations[:, goals.achieved], play.observations[:, goals.desired])
+    except SteepleError:
+        return False
+    return bool(np.isclose(rewards, play.rewards, rtol=1e-3, atol=1e-5).mean() >= _GOAL_REWARD_SHARE)
 
 
 def _steps_for_enough_episodes(play: Recording) -> int:

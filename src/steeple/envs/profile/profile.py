@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
 
 ActionRange = tuple[tuple[float, ...], tuple[float, ...]]
 """The lowest and the highest action worth taking, each with one number for every element of a flattened `Box`."""
@@ -49,6 +49,8 @@ class EnvProfile:
 
     num_steps: int
     """How many steps of random play the profile rests on."""
+    has_goals: bool = False
+    """Whether `compute_reward` gives the rewards of its goals, so that steps can be replayed in hindsight."""
     call_seconds: float = 0.0
     """For a batched simulator, the time of a step however few copies it has. Then `step_seconds` and `build_seconds`
     are what each copy adds. It is 0 for an ordinary environment."""

@@ -2,7 +2,7 @@
 
 The *idle* action is the one that does least, which is usually zero. A *push* is a constant action that lies some
 *scale* away from it along a direction. Each is tried both ways, and always on the same seeds, so that any difference
-between two scales comes from the action.
+between two scales comes from the action. Any discrete parts of the action are drawn at random, from those seeds too.
 """
 
 import time
@@ -52,10 +52,7 @@ def takes_a_first_step(env: SingleEnv) -> bool:
     leaf = env.batch.action_leaf
     try:
         start_episode(env, 0)
-        if leaf.kind == "Box":
-            env.step(ActionCodec(leaf, scale=False).decode(idle_action(leaf)[None])[0])
-        else:
-            env.step(env.random_action())
+        env.step(env.action_with(idle_action(leaf.continuous)) if leaf.continuous else env.random_action())
         env.encode_observation()
     except EnvFault:
         return False
@@ -69,12 +66,14 @@ class Pusher:
     """
 
     def __init__(self, env: SingleEnv, reopen: Callable[[], SingleEnv], deadline: float) -> None:
-        self.idle = idle_action(env.batch.action_leaf)
+        box = env.batch.action_leaf.continuous
+        assert box
+        self.idle = idle_action(box)
         self.env = env
         """The copy that is open now."""
         self._reopen = reopen
         self._deadline = deadline
-        self._codec = ActionCodec(env.batch.action_leaf, scale=False)
+        self._codec = ActionCodec(box, scale=False)
         self._traces: dict[tuple[bytes, int, int], Trace] = {}
 
     def idle_traces(self) -> list[Trace]:
@@ -104,9 +103,10 @@ class Pusher:
             self._check_deadline()
             seed_global_generators(episode)
             start_episode(self.env, episode)
+            self.env.seed_actions(episode)
             while not is_done and len(rewards) < horizon:
                 self._check_deadline()
-                reward, is_done, _ = self.env.step(action)
+                reward, is_done, _ = self.env.step(self.env.action_with(action.ravel()))
                 observations.append(read_features(self.env))
                 rewards.append(reward)
         except EnvFault:

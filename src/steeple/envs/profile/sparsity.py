@@ -35,7 +35,7 @@ def is_reward_sparse(play: Recording, box: Array | None) -> bool:
     if box is not None:
         low, high = box
         for idle_action in ((low + high) / 2, np.clip(0, low, high)):
-            rewards = _without_action_cost(rewards, play.actions - idle_action)
+            rewards = _without_action_cost(rewards, play.actions[:, -len(low) :] - idle_action)
 
     outcomes = play.episode_sums(rewards) if has_episodes else rewards
     num_unusual = _count_unusual(outcomes, tolerance=_ROUNDING * rewards.std())

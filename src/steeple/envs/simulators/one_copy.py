@@ -4,6 +4,7 @@ Checks, gates, videos and exports examine one episode at a time, and this lets t
 """
 
 import copy
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +14,8 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from steeple.envs.action_masks import MASK_KEY
 from steeple.envs.simulators.rows import select_observations, stack_masks
 from steeple.envs.simulators.simulator import Simulator
+from steeple.spaces.conversion import action_leaf
+from steeple.spaces.layout import SpaceLeaf
 
 _ONLY_ROW = np.array([0])
 
@@ -68,6 +71,10 @@ class OneCopy(gym.Env[Any, Any]):
         """Close the simulator."""
         self.simulator.close()
 
+    @cached_property
+    def _action_leaf(self) -> SpaceLeaf:
+        return action_leaf(self.action_space)
+
     def _observe(self) -> tuple[Any, dict[str, Any]]:
         """Return the observation and the `info`."""
         simulator = self.simulator
@@ -77,12 +84,12 @@ class OneCopy(gym.Env[Any, Any]):
 
         masks = simulator.action_masks() if self._reads_masks else None
         if masks is not None:
-            info[MASK_KEY] = stack_masks(masks, num_envs=1)[0]
+            info[MASK_KEY] = stack_masks(masks, num_envs=1, action=self._action_leaf)[0]
         return select_observations(self.observation_space, simulator.observation, 0), info
 
 
 def _batch_of_one(space: gym.Space[Any], action: Any) -> Any:
-    """Return an action with a leading axis. A wrapper may give one of a `Dict` or a `Tuple` space."""
+    """Return an action with a leading axis. For a `Dict` or a `Tuple` space, each part gets one."""
     if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
         batch: Any = create_empty_array(space, 1)
         return concatenate(space, [action], batch)

@@ -10,7 +10,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from steeple.spaces.layout import Array
+from steeple.spaces.layout import Array, SpaceLeaf
+from steeple.spaces.masks import flatten_action_masks, is_nested_mask, masks_by_leaf
 from steeple.spaces.observations import SpaceMismatch
 
 
@@ -77,27 +78,47 @@ def select_info(info: Mapping[Any, Any], index: int, num_envs: int) -> dict[Any,
     return selected
 
 
-def stack_masks(masks: Any, num_envs: int) -> Array:
+def whole_batch_numbers(info: Any, key: str, num_envs: int) -> Array | None:
+    """Return the array under a key of a batched `info`, if that has a finite number for every copy."""
+    if not (isinstance(info, Mapping) and key in info and np.all(info.get(f"_{key}", True))):
+        return None
+    values = np.asarray(info[key])
+    is_plain = values.shape == (num_envs,) and values.dtype.kind in "biuf" and np.isfinite(values).all()
+    return values if is_plain else None
+
+
+def stack_masks(masks: Any, num_envs: int, action: SpaceLeaf) -> Array:
     """Return a batch's action masks as `[num_envs, flags]`. A copy that has given none gets zeros.
 
     They may be one array, a tuple of arrays for the elements of a `MultiDiscrete`, or a list with each copy's mask.
+    For a `Dict` or a `Tuple` of actions, they may also be nested as those are.
     """
+    if not isinstance(masks, list) and is_nested_mask(masks, action):
+        by_leaf = masks_by_leaf(masks, action).items()
+        return np.hstack(
+            [
+                np.ones((num_envs, leaf.mask_size)) if own is None else stack_masks(own, num_envs, leaf)
+                for leaf, own in by_leaf
+            ]
+        )
     if isinstance(masks, tuple):
-        return np.hstack([stack_masks(part, num_envs) for part in masks])
+        return np.hstack([stack_masks(part, num_envs, action) for part in masks])
     if not isinstance(masks, list) and np.asarray(masks).dtype != object:
         flags = np.asarray(masks)
         if flags.shape[:1] != (num_envs,):
             raise SpaceMismatch(f"the action masks have shape {flags.shape}, but must have a row for each copy")
         return flags.reshape(num_envs, -1)
 
-    given = {index: _flatten_mask(mask) for index, mask in enumerate(masks) if mask is not None}
+    given = {index: _flatten_mask(mask, action) for index, mask in enumerate(masks) if mask is not None}
     stacked = np.zeros((num_envs, max(map(len, given.values()), default=0)))
     for index, mask in given.items():
         stacked[index] = mask
     return stacked
 
 
-def _flatten_mask(mask: Any) -> Array:
+def _flatten_mask(mask: Any, action: SpaceLeaf) -> Array:
+    if is_nested_mask(mask, action):
+        return flatten_action_masks(mask, action)
     return mask.ravel() if isinstance(mask, np.ndarray) and mask.dtype != object else np.hstack(mask)
 
 

@@ -8,6 +8,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 
 from steeple.envs.action_masks import MASK_KEY
 from steeple.envs.faults import ApiViolation, normalizing_wrapper_error
+from steeple.envs.simulators.rows import select_observations
 from steeple.envs.simulators.simulator import Outcome, Simulator, refuse_normalizing_copies, seed_for_whole_batch
 from steeple.spaces.layout import Array
 
@@ -51,8 +52,10 @@ class SB3VecEnv(Simulator):
         self._infos_have_masks = any(info.get(MASK_KEY) is not None for info in self.info)
         self._is_starting = np.ones(self.num_envs, bool)
 
-    def step(self, actions: Array, is_needed: Array | None = None) -> Outcome:
+    def step(self, actions: Any, is_needed: Array | None = None) -> Outcome:
         """Step every copy. An ending is a termination, unless its `info` has `TimeLimit.truncated`."""
+        if isinstance(actions, dict | tuple):  # A `VecEnv` takes such actions one by one.
+            actions = [select_observations(self.action_space, actions, index) for index in range(self.num_envs)]
         result = self.env.step(actions)
         if not (isinstance(result, tuple | list) and len(result) == 4 and isinstance(result[3], tuple | list)):
             raise ApiViolation(f"it returned {result!r:.100}", kind="bad_step_result", advice=_STEP_CONTRACT)

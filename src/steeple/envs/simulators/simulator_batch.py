@@ -16,7 +16,7 @@ from steeple.envs.build import build_simulator
 from steeple.envs.config import EnvConfig
 from steeple.envs.faults import ApiViolation, blame_user_code
 from steeple.envs.metrics import MetricAccumulator
-from steeple.envs.simulators.rows import select_observations, stack_masks
+from steeple.envs.simulators.rows import select_observations, stack_masks, whole_batch_numbers
 from steeple.envs.step_checks import explain_env_failure
 from steeple.envs.traits.lookup import traits_of
 from steeple.envs.user_code.variables import redact_env_state, unredact_env_state
@@ -52,13 +52,15 @@ class SimulatorBatch(EnvBatch):
             num_envs,
             ObservationEncoder(leaves, images),
             action,
-            mask_size=action.flat_dim if traits_of(env_config).has_masks and action.is_categorical else 0,
+            mask_size=action.mask_size if traits_of(env_config).has_masks else 0,
             time_limit=min(limits, default=None),
         )
         self.envs = [simulator.env]
         self.observation_space = simulator.observation_space
         self.action_space = simulator.action_space
         self.unreadable_parts = unreadable_parts
+        self.step_metrics = np.full((num_envs, len(env_config.step_metrics)), np.nan)
+        self.weights = env_config.weights
         self.reseeds_by_default = False
         self.plays_in_waves = True
         self.shares_one_seed = not simulator.seeds_each_copy
@@ -112,6 +114,8 @@ class SimulatorBatch(EnvBatch):
             for index in np.flatnonzero(step.valid).tolist():
                 with self._explaining_faults(index):
                     self._accumulators[index].add(self.simulator.info_of(index, is_last=self._has_ended[index]))
+        if self._env_config.step_metrics:
+            self._read_step_metrics(step.valid)
         return step
 
     def state(self) -> dict[str, Any]:
@@ -163,10 +167,11 @@ class SimulatorBatch(EnvBatch):
         """Return an action for each copy that it may take now: its first legal one, or the one nearest to zero."""
         leaf = self.action_leaf
         low, high = leaf.bounds()
-        actions = np.broadcast_to(np.clip(0, low, high), (self.num_envs, leaf.size))
+        actions = np.tile(np.clip(0, low, high), (self.num_envs, 1))
         if self.masks is not None:
-            element_masks = np.split(self.masks, np.cumsum(leaf.category_counts())[:-1], axis=1)
-            actions = np.stack([mask.argmax(axis=1) for mask in element_masks], axis=1) + low
+            element_masks = np.split(self.masks, np.cumsum(leaf.option_counts())[:-1], axis=1)
+            for element, mask in enumerate(element_masks):
+                actions[:, element] = mask.argmax(axis=1) + low[element]
         return actions.astype(leaf.dtype).reshape(self.num_envs, *leaf.shape)
 
     def close(self) -> None:
@@ -187,7 +192,7 @@ class SimulatorBatch(EnvBatch):
                 actions = actions.copy()
                 actions[~is_counted] = self.some_legal_actions()[~is_counted]
 
-        reward, terminated, truncated = simulator.step(actions, is_counted)
+        reward, terminated, truncated = simulator.step(self.action_leaf.nest(actions), is_counted)
         self._lengths += 1
         self._lengths *= valid
         has_ended = terminated | truncated
@@ -207,6 +212,21 @@ class SimulatorBatch(EnvBatch):
             truncated = truncated | self._truncate_at_limit(valid & ~has_ended)
         terminated = terminated & valid
         return BatchStep(self._frames, reward, terminated, truncated & valid & ~terminated, valid)
+
+    def _read_step_metrics(self, valid: Array) -> None:
+        """Fill in `step_metrics`: for the whole batch at once where `info` has a plain array, and else copy by copy."""
+        simulator = self.simulator
+        for column, metric in enumerate(self._env_config.step_metrics):
+            values = whole_batch_numbers(simulator.info, metric.key, self.num_envs)
+            is_unread = valid
+            if values is not None:
+                self.step_metrics[:, column] = values
+                is_unread = valid & self._has_ended if simulator.autoreset == "same_step" else np.zeros_like(valid)
+            for index in np.flatnonzero(is_unread).tolist():
+                with self._explaining_faults(index):
+                    self.step_metrics[index, column] = metric.read(
+                        simulator.info_of(index, is_last=self._has_ended[index])
+                    )
 
     def _truncate_at_limit(self, is_running: Array) -> Array:
         """Return the copies whose episodes are cut off now, because the simulator has not applied the time limit.
@@ -264,7 +284,7 @@ class SimulatorBatch(EnvBatch):
         for position, index in enumerate(rows.tolist()):
             mask = self.simulator.info_of(index, is_last=True).get(MASK_KEY)
             if mask is None and isinstance(last_observations, Mapping) and MASK_KEY in last_observations:
-                mask = last_observations[MASK_KEY][position]
+                mask = stack_masks(last_observations[MASK_KEY], len(rows), self.action_leaf)[position]
             if mask is not None:
                 self.masks[index] = parse_action_masks(mask, self.action_leaf, 1, may_be_empty=True)
 
@@ -292,7 +312,7 @@ class SimulatorBatch(EnvBatch):
                 kind="missing_action_mask",
                 advice="Give one of them after every reset and step. To allow every action, set env.action_mask: false",
             )
-        rows = stack_masks(masks, self.num_envs)
+        rows = stack_masks(masks, self.num_envs, self.action_leaf)
         return parse_action_masks(rows, self.action_leaf, self.num_envs, may_be_empty=may_allow_nothing)
 
     def _require_finite(self, reward: Array) -> None:

@@ -13,6 +13,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
+import numpy as np
+
 from steeple.envs.action_masks import read_action_mask
 from steeple.envs.batch import EnvBatch
 from steeple.envs.build import simulator_of, wrappers_of
@@ -55,6 +57,7 @@ class _FirstLook(NamedTuple):
     is_trusted: bool
     """Whether the environment and all its wrappers come from `_TRUSTED_PACKAGES`."""
     seconds: float
+    reward_size: int
 
 
 class TraitDetector:
@@ -100,7 +103,8 @@ class TraitDetector:
                 "env.action_mask: false.",
             )
         traits = self.detect_isolation(config, config, EnvTraits(has_masks=has_masks))
-        return self.detect_episode_order(config, traits)
+        reward_size = first_look.reward_size if first_look else 1
+        return replace(self.detect_episode_order(config, traits), reward_size=reward_size)
 
     def detect_episode_order(self, config: EnvConfig, traits: EnvTraits) -> EnvTraits:
         """Return `traits` with what chooses the episodes of `config` detected afresh."""
@@ -256,8 +260,19 @@ def _first_look(config: EnvConfig) -> _FirstLook:
         simulator = simulator_of(env.env)
         is_trusted &= simulator is None or simulator.is_trusted
         action = env.batch.spaces.action
-        has_masks = action.kind != "Box" and _gives_masks(env)
-    return _FirstLook(has_masks, action.is_categorical, is_trusted, seconds=time.monotonic() - started_at)
+        has_masks = any(leaf.kind != "Box" for leaf in action.leaves) and _gives_masks(env)
+        reward_size = _measure_reward_size(env)
+    seconds = time.monotonic() - started_at
+    return _FirstLook(has_masks, bool(action.choices), is_trusted, seconds=seconds, reward_size=reward_size)
+
+
+def _measure_reward_size(env: SingleEnv) -> int:
+    """Return the components of the reward. A wrapper may have made one number of a vector that is declared."""
+    if env.batch.declared_reward_size == 1:
+        return 1
+    env.reset(seed=0)
+    env.step(env.random_action())
+    return int(np.size(env.batch.last_result[1]))
 
 
 def _gives_masks(env: SingleEnv) -> bool:

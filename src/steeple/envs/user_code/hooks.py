@@ -24,7 +24,7 @@ from steeple.envs.user_code.signature import ConstructorSignature, arguments_of
 from steeple.envs.user_code.variables import expand_variables
 from steeple.errors import EnvFault, InputError
 from steeple.spaces.conversion import env_spaces_of
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
 
 HOOKS_PREFIX = "agentforge:"
 """An `env.id` that starts with this names the file that has the hooks."""

@@ -22,8 +22,8 @@ from steeple.envs.config import ConstructorCall
 from steeple.envs.user_code.locate import Creator
 from steeple.envs.user_code.variables import VariableValues
 from steeple.errors import EnvFault
-from steeple.spaces.conversion import gym_space_of
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.conversion import gym_action_space_of, gym_space_of
+from steeple.spaces.env_spaces import EnvSpaces
 
 _STATELESS_BASES = (gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper)
 
@@ -164,7 +164,7 @@ class _StubEnv(gym.Env[Any, Any]):
 
     def __init__(self, spaces: EnvSpaces, time_limit: int | None) -> None:
         self.observation_space = gym_space_of({leaf.path: leaf for leaf in spaces.observation})
-        self.action_space = gym_space_of({(): spaces.action})
+        self.action_space = gym_action_space_of(spaces.action)
         self.spec = EnvSpec("Stub", max_episode_steps=time_limit)
         self.reset_observation: Any = None
         self.step_observations: deque[Any] = deque()

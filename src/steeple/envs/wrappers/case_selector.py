@@ -14,9 +14,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from steeple.envs.action_masks import read_action_mask
+from steeple.envs.action_masks import draw_legal_action, read_action_mask
 from steeple.envs.config import EnvTraits
 from steeple.envs.wrappers.mixture import NUM_SEED_STREAMS, TEST_STREAM, EnvMixture
+from steeple.spaces.conversion import action_leaf
+from steeple.spaces.masks import parse_action_masks
 
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 _MAX_STEPS_OF_A_SKIPPED_CASE = 100_000
@@ -115,6 +117,11 @@ class CaseSelector:
             mask = read_action_mask(self._env, observation, info)
             if mask is not None:
                 return space.sample(np.asarray(mask, np.int8))
+        if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+            mask = read_action_mask(self._env, observation, info)
+            if mask is not None:
+                leaf = action_leaf(space)
+                return leaf.nest(draw_legal_action(space, leaf, parse_action_masks(mask, leaf, 1)[0]))
         return space.sample()
 
 

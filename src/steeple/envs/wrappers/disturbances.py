@@ -10,7 +10,8 @@ import numpy as np
 
 from steeple.envs.action_masks import MASK_KEY, read_action_mask
 from steeple.envs.faults import EnvContractError
-from steeple.spaces.conversion import action_leaf
+from steeple.spaces.composite import CompositeSpace
+from steeple.spaces.conversion import action_leaf, gym_action_space_of
 from steeple.spaces.layout import Array
 from steeple.spaces.masks import parse_action_masks
 
@@ -49,7 +50,8 @@ class DisturbanceWrapper(gym.Wrapper[Any, Any, Any, Any]):
         self._action_noise = action_noise
         self._delay = action_delay
         self._action_leaf = action_leaf(env.action_space)
-        self._obeys_masks = masked and self._action_leaf.is_categorical
+        self._boxes = {leaf: gym_action_space_of(leaf) for leaf in self._action_leaf.leaves if leaf.kind == "Box"}
+        self._obeys_masks = masked and bool(self._action_leaf.choices)
         self._check_against_spaces()
 
         self._rng = np.random.default_rng(_SEED_SALT)
@@ -85,7 +87,7 @@ class DisturbanceWrapper(gym.Wrapper[Any, Any, Any, Any]):
                 kind="noise_shape_mismatch",
                 advice="Give one for each value of a flat Box, or a single number.",
             )
-        if self._action_leaf.kind != "Box" and self._action_noise > 1:
+        if any(leaf.kind != "Box" for leaf in self._action_leaf.leaves) and self._action_noise > 1:
             raise EnvContractError(
                 "action_noise is the chance of a random action here, so it must be at most 1.",
                 kind="action_noise_too_large",
@@ -124,10 +126,23 @@ class DisturbanceWrapper(gym.Wrapper[Any, Any, Any, Any]):
         return _fit_into(space, reading)
 
     def _disturb_action(self, chosen_action: Any) -> Any:
+        if isinstance(self._action_leaf, CompositeSpace):
+            return self._disturb_parts(self._action_leaf, self._action_leaf.unnest(chosen_action)[0])
         action = self._delay_action(chosen_action) if self._delay else chosen_action
-        space = self.action_space
-        if not isinstance(space, gym.spaces.Box):
-            return self._disturb_discrete_action(np.array(action), np.ravel(chosen_action))
+        if isinstance(self.action_space, gym.spaces.Box):
+            return self._disturb_continuous_action(self.action_space, action)
+        return self._disturb_discrete_action(np.array(action), np.ravel(chosen_action))
+
+    def _disturb_parts(self, space: CompositeSpace, chosen: Array) -> Any:
+        """Return the nested action that is taken for a flat one, with each part disturbed as it would be alone."""
+        action = np.array(self._delay_action(chosen) if self._delay else chosen)
+        self._disturb_discrete_action(action, chosen)
+        for leaf, box in self._boxes.items():
+            span = space.spans[leaf]
+            action[span] = np.ravel(self._disturb_continuous_action(box, action[span].reshape(leaf.shape)))
+        return space.nest(action)
+
+    def _disturb_continuous_action(self, space: Any, action: Any) -> Any:
         if not self._action_noise:
             return action
 
@@ -143,17 +158,20 @@ class DisturbanceWrapper(gym.Wrapper[Any, Any, Any, Any]):
         return self._delayed_actions.popleft()[()]
 
     def _disturb_discrete_action(self, action: Array, chosen_elements: Array) -> Any:
-        """Replace elements of `action` by random legal ones, in place, and return it.
+        """Replace discrete elements of `action` by random legal ones, in place, and return it.
 
         A delayed element that the mask no longer allows is replaced by the one that the policy has just chosen.
         """
         leaf = self._action_leaf
         elements = action.reshape(-1)
-        counts = leaf.category_counts()  # A MultiBinary has two categories, from 0.
-        starts = leaf.bounds()[0].astype(int)
-        mask = np.ones(counts.sum(), bool) if self._mask is None else parse_action_masks(self._mask, leaf, 1)[0]
+        num_discrete = leaf.size - (leaf.continuous.size if leaf.continuous else 0)
+        starts, ends = np.array(leaf.bounds())[:, :num_discrete].astype(int)
+        counts = ends - starts + 1  # A MultiBinary has two categories, from 0.
+        mask = np.ones(counts.sum(), bool)
+        if self._mask is not None:
+            mask[: leaf.mask_size] = parse_action_masks(self._mask, leaf, 1)[0]
 
-        for index, is_legal in enumerate(np.split(mask, np.cumsum(counts)[:-1])):
+        for index, is_legal in enumerate(np.split(mask, np.cumsum(counts))[:-1]):
             if self._rng.random() < self._action_noise:
                 elements[index] = starts[index] + self._rng.choice(np.flatnonzero(is_legal))
             elif not is_legal[int(elements[index]) - starts[index]]:

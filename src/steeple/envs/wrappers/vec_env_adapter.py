@@ -49,7 +49,8 @@ class VecWrapperAdapter(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Step through the vector wrapper. At an episode's end, this returns the true last observation."""
-        observations, rewards, (done,), (info,) = self._wrapped_vec_env.step(np.array([action]))
+        actions = [action] if isinstance(action, dict | tuple) else np.array([action])
+        observations, rewards, (done,), (info,) = self._wrapped_vec_env.step(actions)
         truncated = bool(done and info["TimeLimit.truncated"])
         terminated = bool(done) and not truncated
         observation = info["terminal_observation"] if done else _unbatch(observations)

@@ -13,10 +13,11 @@ from typing import Any, Literal, NamedTuple
 import gymnasium
 import numpy as np
 
-from steeple.config.sections.goals import RETURN, Bound
+from steeple.config.sections.goals import RETURN, Bound, score_sign
 from steeple.errors import InputError
 from steeple.evaluation.findings.series import MetricSeries, logged_series
 from steeple.policy.file import POLICY_FILE, read_description
+from steeple.spaces.composite import action_space_from_json
 from steeple.spaces.layout import Array, SpaceLeaf
 from steeple.store.reading import StoredRun
 from steeple.store.records import TEST_EPISODES_FILE
@@ -60,7 +61,7 @@ class RunHistory:
         self.settings: dict[str, Any] = run.settings
         self.all_seeds = all_seeds
         """The histories of all the seeds of this configuration, including this one."""
-        self.sign = 1 if run.settings["evaluate"]["direction"] == "maximize" else -1
+        self.sign = score_sign(run.settings["evaluate"])
         """Turns a score into a merit, and a merit back into a score."""
         self.curve = actual_validation_curve(run)
         self.merits = self.validation_series(lambda point: self.sign * point.score)
@@ -173,7 +174,7 @@ class RunHistory:
     def action_space(self) -> SpaceLeaf | None:
         """The action space, if the run has left a policy file that describes it."""
         try:
-            return SpaceLeaf.from_json(read_description(self.run.path / POLICY_FILE)["action"])
+            return action_space_from_json(read_description(self.run.path / POLICY_FILE)["action"])
         except (InputError, KeyError):
             return None
 
@@ -235,7 +236,7 @@ class RunHistory:
 
     def _has_learnt_nothing(self) -> bool:
         """Return whether the run began untrained, was logged for long enough, and never got better."""
-        if self.has_improved or self.settings["train"]["init_from"]:
+        if self.has_improved or self.settings["train"]["init_from"] or self.settings["train"].get("demonstrations"):
             return False
         if self.training_returns.num_points < _MIN_TRAINING_POINTS:
             return False

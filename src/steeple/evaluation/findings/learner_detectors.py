@@ -83,8 +83,10 @@ def _read_randomness(run: RunHistory) -> _Randomness:
         entropy = MetricSeries(entropy_loss.steps, -entropy_loss.values)
 
     space = run.action_space
-    if not space or space.kind != "Box":
+    if not space or not space.continuous:
         return _Randomness(entropy, is_continuous=False)
+    if space.continuous.size < space.size:  # The sum of a density's entropy and a choice's says nothing of either.
+        return _Randomness(MetricSeries(entropy.steps[:0], entropy.values[:0]), is_continuous=False)
     # A normal distribution has an entropy of log(std * sqrt(2 pi e)) in each dimension.
     implied_std = np.exp(entropy.values / space.size) / math.sqrt(2 * math.pi * math.e)
     return _Randomness(MetricSeries(entropy.steps, implied_std), is_continuous=True)

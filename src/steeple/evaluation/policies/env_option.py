@@ -21,7 +21,13 @@ from steeple.envs.user_code.live_objects import find_live_object, pickle_live_ob
 
 _BUNDLED_ENV_PREFIX = "steeple.tasks:"
 _SCORING_SECTIONS = ("env", "evaluate", "metrics", "require", "scenarios")
-_OTHER_SCORING_KEYS = (("train", "envs"), ("search", "timeout"), ("policy", "cnn"), ("policy", "thumbnail"))
+_OTHER_SCORING_KEYS = (
+    ("train", "envs"),
+    ("train", "weights"),
+    ("search", "timeout"),
+    ("policy", "cnn"),
+    ("policy", "thumbnail"),
+)
 """The single settings that scoring depends on, outside `_SCORING_SECTIONS`.
 
 With `train.envs`, as many environments run at once as in the training, which keeps even the rounding the same.

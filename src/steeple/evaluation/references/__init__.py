@@ -5,9 +5,8 @@ Those are `random` actions, the best `constant` action, and the user's own rules
 - `comparison`: the entry points, which try the user's references before training and compare with all after it.
 - `dispatch`: has references played in child processes, within a time limit.
 - `playing`: what such a child does, which is to play one reference's episodes.
-- `choosers`: what picks the actions: chance, a constant, or a rule. `older_policies` loads a policy file as one.
-- `players`: connects a chooser to the environment, through its wrappers if need be, and to an objective function.
-- `action_domain` and `constant_search`: drawing actions from a space, and finding the best constant one.
+- `older_policies`: loads a policy file as a reference. `steeple.training.episodes` has the other choosers.
+- `constant_search`: finding the best constant action.
 - `memo`: keeps the episodes of `random` and `constant` in the folder of results, for the next command.
 - `pairing`: the paired difference from the policy, and what it shows.
 - `verdict` and `causes`: that in words, and the likely reasons why a policy is no better than a reference.

@@ -15,6 +15,7 @@ import numpy as np
 from steeple.common.deadline import current_deadline
 from steeple.config.experiment import Experiment
 from steeple.config.sections.evaluate import BUILT_IN_REFERENCES, names_a_rule
+from steeple.config.sections.goals import RETURN
 from steeple.config.sections.scenarios import NOMINAL
 from steeple.config.sections.settings import Settings
 from steeple.errors import InputError, Problem
@@ -119,7 +120,11 @@ def _try_references(experiment: Experiment) -> Iterator[Problem]:
     if not experiment.settings.evaluate.references:
         return
     # A metric may be known only at an episode's end, which this does not reach.
-    settings = _settings_for_playing(experiment.settings).model_copy(update={"metrics": {}})
+    settings = _settings_for_playing(experiment.settings)
+    evaluate = settings.evaluate
+    if evaluate.has_several_objectives:
+        evaluate = evaluate.model_copy(update={"objective": RETURN, "direction": "maximize"})
+    settings = settings.model_copy(update={"metrics": {}, "evaluate": evaluate})
     first_seed = EpisodeSeeds(settings.validation_seed, SeedStream.VALIDATION)[0]
     tasks = _tasks_of_user(experiment, settings, [first_seed])
     deadline = time.monotonic() + current_deadline().seconds_left()
@@ -160,7 +165,7 @@ def _settings_for_playing(settings: Settings) -> Settings:
     data = settings.to_dict()
     data["train"]["envs"] = 1
     data["evaluate"] |= {"seed": settings.validation_seed, "references": {}}
-    needed = {settings.goal.objective, *settings.require}
+    needed = {*settings.evaluate.objectives, *settings.require}
     data["metrics"] = {name: metric for name, metric in data["metrics"].items() if name in needed}
     data["scenarios"] = {name: each for name, each in data["scenarios"].items() if each["use"] == "validation"}
     return extract_scoring_settings(data)

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steeple.evaluation.references.action_domain import ActionDomain
 from steeple.spaces.layout import Array
+from steeple.training.episodes.action_domain import ActionDomain
 
 Point = tuple[float, ...]
 RankKey = tuple[float, float]
@@ -127,7 +127,7 @@ class _Search:
         actions = self._actions
         low = float(actions.low[element])
         high = float(actions.high[element])
-        if actions.is_integer and high - low < _MAX_UNORDERED_VALUES:
+        if actions.is_integer[element] and high - low < _MAX_UNORDERED_VALUES:
             for option in sorted(set(range(int(low), int(high) + 1)) - {self.best[element]}):
                 point = self._best_with(element, option)
                 self._try(point, episodes)

@@ -22,20 +22,20 @@ from steeple.envs.simulators.simulator_batch import SimulatorBatch
 from steeple.envs.user_code.objective import UserObjective
 from steeple.envs.wrappers.original_return import ORIGINAL_RETURN
 from steeple.errors import EnvFault, InputError
-from steeple.evaluation.references.action_domain import ActionDomain
-from steeple.evaluation.references.choosers import Chooser, ConstantChooser, RandomChooser, RuleChooser
 from steeple.evaluation.references.constant_search import RankKey, SearchBudget, SearchStopped, search_best_constant
-from steeple.evaluation.references.players import (
+from steeple.processes.child_main import send_to_parent, sending_heartbeats
+from steeple.spaces.conversion import observation_leaves
+from steeple.spaces.layout import Array
+from steeple.spaces.observations import ObservationEncoder
+from steeple.training.episodes.action_domain import ActionDomain
+from steeple.training.episodes.chooser_players import (
     ChooserPolicy,
     DirectPlayer,
     TappingPlayer,
     WavePlayer,
     read_bare_spaces,
 )
-from steeple.processes.child_main import send_to_parent, sending_heartbeats
-from steeple.spaces.conversion import observation_leaves
-from steeple.spaces.layout import Array
-from steeple.spaces.observations import ObservationEncoder
+from steeple.training.episodes.choosers import Chooser, ConstantChooser, RandomChooser, RuleChooser
 from steeple.training.episodes.players import Player
 from steeple.training.episodes.results import EPISODE_CAP, Episode, Evaluation
 from steeple.training.episodes.runner import run_wave, split_into_waves
@@ -283,7 +283,7 @@ class _Session:
         evaluations = _MAX_COSTLY_EVALUATIONS if is_costly else None
         budget = SearchBudget(task.search_episodes, settings.evaluate.episodes, evaluations)
         point = search_best_constant(actions, rank, budget, task.hint)
-        send_to_parent(ChosenConstant(actions.to_action(point).tolist(), was_hurried))
+        send_to_parent(ChosenConstant(actions.to_plain(point), was_hurried))
         return point
 
     def _warn_of_hidden_actions(self, player: Player, episodes: Sequence[Episode]) -> list[str]:

@@ -8,13 +8,13 @@ The evidence is examined at a few sample sizes, called looks. The 5% chance of a
 and among the policies that could become the final one (Bonferroni's correction).
 """
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from steeple.common.formatting import join_words
 from steeple.config.sections.scenarios import NOMINAL
 from steeple.config.sections.settings import Settings
 from steeple.envs.faults import summarize_error
@@ -28,16 +28,20 @@ from steeple.jobs.coordinator import Coordinator
 from steeple.store.records import RunRecord
 from steeple.training.episodes.results import Evaluation, mean_metrics
 
+HOW_TO_STEER = "To learn within it, use agent: auto, or ppo with agent.constrained: true."
+
 _MAX_LOOKS = 5
 _EPISODES_PER_REQUEST = 250
 """How many episodes a child process is given at a time."""
 _LARGEST_SHARE_OF_TIME = 0.7
 """Further episodes are begun only if they will leave some of a time limit for the rest of the result."""
+_LEAST_SHARE_OF_TIME = 0.25
+"""They may in any case take this share of all that is left, which includes what is set aside for the report."""
 
 EpisodeRunner = Callable[[range], Sequence[Evaluation]]
 """A function that runs a policy's test episodes with the given numbers, counted from 0.
 
-It returns none if there is no time for them."""
+If time is short it runs only the first of them, or none. That is then the last look."""
 
 
 def verify_requirements(
@@ -62,18 +66,24 @@ def verify_requirements(
 
     policy = SavedPolicy(str(coordinator.folder.policy_file(best_run.id)), experiment.code, settings.to_dict())
 
+    played = [len(best_run.test.episodes)]
+    is_out_of_time = False
+
     def run_more(numbers: range) -> list[Evaluation]:
-        num_children = min(local_worker_count(settings), math.ceil(len(numbers) / _EPISODES_PER_REQUEST))
-        episode_seconds = pace_of(coordinator, best_run).episode_seconds * settings.runtime.evaluator_count
-        seconds = len(numbers) * episode_seconds / num_children
+        nonlocal is_out_of_time
+        if is_out_of_time:
+            return []
+        affordable = numbers[: _count_affordable(coordinator, best_run, settings, len(numbers))]
+        evaluations = []
         with suppress(OutOfTime):
-            if seconds <= _LARGEST_SHARE_OF_TIME * seconds_before_report(coordinator):
+            if affordable:
                 coordinator.listener.on_message(
-                    f"Playing test episodes {numbers.start + 1:,} to {numbers.stop:,} for `require`."
+                    f"Playing test episodes {affordable.start + 1:,} to {affordable.stop:,} for `require`."
                 )
-                return _run_test_episodes(policy, numbers, settings)
-        coordinator.warn([f"The time limit allowed only {numbers.start:,} test episodes for `require`."])
-        return []
+                evaluations = _run_test_episodes(policy, affordable, settings)
+        played.append(affordable.stop if evaluations else numbers.start)
+        is_out_of_time = played[-1] < numbers.stop
+        return evaluations
 
     try:
         checks = check_sequentially(best_run.test, run_more, settings, num_policies)
@@ -83,6 +93,9 @@ def verify_requirements(
         )
         checks = check_requirements([best_run.test], settings)
         return tuple(_downgrade_if_met(check, "further episodes failed") for check in checks)
+    if is_out_of_time and any(check.status == "unproven" for check in checks):
+        coordinator.warn([f"The time limit allowed only {played[-1]:,} test episodes for `require`."])
+    coordinator.warn(_suggest_steering(checks, settings))
     return _downgrade_where_seeds_miss(checks, tests, settings)
 
 
@@ -118,6 +131,29 @@ def episodes_per_look(first_size: int, max_episodes: int) -> list[int]:
     """Return the total number of episodes at each look. Each number is the same multiple of the one before."""
     sizes = np.geomspace(first_size, max(first_size, max_episodes), _MAX_LOOKS)
     return sorted({round(size) for size in sizes})
+
+
+def _count_affordable(coordinator: Coordinator, run: RunRecord, settings: Settings, wanted: int) -> int:
+    """Return how many of the `wanted` further episodes fit in the time, or 0 if they would add too little."""
+    episode_seconds = pace_of(coordinator, run).episode_seconds * settings.runtime.evaluator_count
+    seconds = max(
+        _LARGEST_SHARE_OF_TIME * seconds_before_report(coordinator),
+        _LEAST_SHARE_OF_TIME * coordinator.deadline.seconds_left(),
+    )
+    if wanted * episode_seconds <= seconds:
+        return wanted
+    per_child = int(seconds / episode_seconds)
+    whole_requests = per_child // _EPISODES_PER_REQUEST * local_worker_count(settings)
+    affordable = min(max(per_child, whole_requests * _EPISODES_PER_REQUEST), wanted)
+    return affordable if affordable >= settings.evaluate.episodes else 0
+
+
+def _suggest_steering(checks: Sequence[RequirementCheck], settings: Settings) -> list[str]:
+    """Return advice if a requirement is not met that training could have kept, and did not try to."""
+    names = [check.name for check in checks if check.status != "met" and check.name in settings.limits_on_steps]
+    if settings.constraints or not names:
+        return []
+    return [f"Training took no notice of the limit on {join_words(names)}. {HOW_TO_STEER}"]
 
 
 def _corrected_confidence(num_claims: int) -> float:

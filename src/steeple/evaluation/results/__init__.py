@@ -32,7 +32,14 @@ from steeple.evaluation.results.scenarios import ScenarioScore, ScenarioTable, W
 from steeple.evaluation.results.suite import SuiteResult
 from steeple.evaluation.results.tools import CheckResult, ImportResult, WatchResult
 from steeple.evaluation.results.training import RunResult, TrainResult
-from steeple.evaluation.results.tuning import SearchComparison, SearchContrast, TrialResult, TuneResult, pbt_schedule
+from steeple.evaluation.results.tuning import (
+    FrontPoint,
+    SearchComparison,
+    SearchContrast,
+    TrialResult,
+    TuneResult,
+    pbt_schedule,
+)
 
 __all__ = [
     "AblateResult",
@@ -40,6 +47,7 @@ __all__ = [
     "CheckResult",
     "CurveComparison",
     "Effect",
+    "FrontPoint",
     "ImportResult",
     "MetricComparison",
     "ReferenceResult",

@@ -32,7 +32,7 @@ class ReferenceResult:
     meets them all. One that has no score is `unscored`.
     """
     action: Any = None
-    """For `constant`, the action: a number, or a list in the shape of the action space."""
+    """For `constant`, the action: a number, or lists and dicts in the shape of the action space."""
     unmet: tuple[str, ...] = ()
     """The evidence on each requirement that the reference is shown to miss."""
     note: str = ""
@@ -51,8 +51,10 @@ def describe_reference(name: str, result: ReferenceResult) -> str:
 
 
 def format_action(action: Any) -> str:
-    """Return a number, or a list of them that is shortened if it is long, as text."""
-    if not isinstance(action, list):
+    """Return a number, or nested lists and dicts of them, as text. A long list is shortened."""
+    if isinstance(action, dict):
+        return f"{{{', '.join(f'{key}: {format_action(part)}' for key, part in action.items())}}}"
+    if not isinstance(action, list | tuple):
         return str(action) if isinstance(action, int) else format_number(action)
     if len(action) == 1:
         return format_action(action[0])

@@ -22,6 +22,9 @@ from steeple.evaluation.results.training import RunResult, is_work_complete
 from steeple.stats import Interval
 from steeple.store.records import PublicStatus, TrialRecord
 
+POINT_LABEL = "point {}"
+"""What a point of a Pareto front is called among other policies, given its number."""
+
 
 @dataclass(frozen=True)
 class TrialResult:
@@ -77,6 +80,31 @@ class TrialResult:
         if trial.set_aside:
             return replace(result, status="set_aside", error=trial.set_aside, validation_score=None, figures={})
         return result
+
+
+@dataclass(frozen=True)
+class FrontPoint:
+    """One trade-off between several objectives: a policy that no other one of the search beats in all of them."""
+
+    number: int
+    """The point's number, from 1 for the best in the first objective. `steeple release --point` takes it."""
+    trial: int
+    run: str
+    """The id of the run that `policy` comes from."""
+    params: dict[str, Any]
+    """The trial's `train.weights` and searched values, by dotted name."""
+    figures: dict[str, Interval]
+    """The return and each metric of `policy`, with 95% intervals over test episodes that took no part in the search."""
+    policy: Path
+    best_file: Path
+    """The experiment file that trains that policy again."""
+    retrained: dict[str, Interval] = field(default_factory=dict)
+    """The same figures for these settings trained on new seeds, with intervals over those. Empty if time was short."""
+    repeated: bool | None = None
+    """Whether those are no worse than `figures` by more than a tenth of the front's range, in any objective."""
+    requirements: tuple[RequirementCheck, ...] = ()
+    references: dict[str, ReferenceResult] = field(default_factory=dict)
+    """If there are `evaluate.references`, how `policy` compares with them under this point's weights."""
 
 
 @dataclass(frozen=True)
@@ -187,6 +215,10 @@ class TuneResult(Result):
     """The id of the run that `policy` comes from."""
     searched: tuple[str, ...] = ()
     """The dotted names of the searched settings, without those that only `agent: auto` has varied."""
+    objectives: dict[str, str] = field(default_factory=dict)
+    """If there are several objectives, each with its direction."""
+    front: tuple[FrontPoint, ...] = ()
+    """With several objectives, the best trade-offs. There is then no one `winner`, `score` or `policy`."""
 
     @property
     def is_adaptive(self) -> bool:
@@ -224,6 +256,8 @@ class TuneResult(Result):
         """Raise `NotMet` if a requirement is missed or unproven, or `RunFailed` if there is no confirmed score."""
         if self.unmet:
             raise NotMet(str(self.verdict), self, kind="requirements_not_met")
+        if self.front:
+            return
         if not self.runs:
             raise RunFailed(self._describe_failed_trials(), self, kind="no_trial_finished")
         if not self.score:

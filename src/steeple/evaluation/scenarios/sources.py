@@ -25,6 +25,7 @@ from steeple.evaluation.policies.env_option import EnvOption, is_experiment
 from steeple.evaluation.policies.episodes import read_scoring_settings, validate_episode_options
 from steeple.evaluation.policies.saved_policy import SavedPolicy, resolve_saved_policy
 from steeple.evaluation.results import ScenarioTable
+from steeple.evaluation.results.tuning import POINT_LABEL
 from steeple.evaluation.scenarios.table import (
     BASELINE_LABEL,
     FINAL_LABEL,
@@ -186,10 +187,21 @@ def _read_runs_with_policies(folder: ResultsFolder) -> list[StoredRun]:
 def _group_runs_by_label(folder: ResultsFolder) -> dict[str, list[StoredRun]]:
     """Group a folder's runs by configuration, with that of the final policy first."""
     result = read_stored_result(folder)
+    if result.get("front"):
+        return {
+            POINT_LABEL.format(point["number"]): [read_run(folder.run_dir(point["run"]))] for point in result["front"]
+        }
+
     groups: dict[str, list[StoredRun]] = {}
     for run in _read_runs_with_policies(folder):
         if run.record.purpose in ("train", "ablate"):
             label = run.label or (TRAINED_LABEL if run.is_adaptive else BASELINE_LABEL)
+        elif not isinstance(run.settings["evaluate"]["objective"], str):
+            raise InputError(
+                f"{folder.path} has a search for a Pareto front, and no points yet.",
+                kind="unconfirmed_search",
+                advice="Run its command again to finish it.",
+            )
         elif run.record.trial == result.get("baseline_trial", None if run.is_adaptive else 0):
             label = STARTING_LABEL if run.is_adaptive else BASELINE_LABEL
         elif run.record.trial == result.get("winner"):

@@ -17,13 +17,37 @@ from steeple.policy.distributions import (
     Distribution,
     EpsilonGreedy,
     Gaussian,
+    Mixed,
     StateDependent,
 )
+from steeple.policy.policy import Policy
 from steeple.spaces.actions import ActionCodec
-from steeple.spaces.layout import Array
+from steeple.spaces.layout import Array, SpaceLeaf
 
 _UNIFORM_MARGIN = 2.0**-24
 """Keeps a uniform draw off 0 and 1, where the logarithms that follow have no value."""
+
+
+def choose_actions(policy: Policy, outputs: Tensor, *, is_sampled: bool) -> dict[SpaceLeaf, Tensor]:
+    """Return the legal actions for the network's outputs: a tensor for each leaf of the action space."""
+
+    def choose(distribution: Distribution, own_outputs: Tensor) -> Tensor:
+        if is_sampled:
+            return sample_raw_action(distribution, own_outputs, policy.weights["log_std"])
+        return greedy_raw_action(distribution, own_outputs)
+
+    distribution = policy.network.distribution
+    if not isinstance(distribution, Mixed):
+        return {policy.actions.leaf: decode_action(policy.actions, choose(distribution, outputs))}
+
+    actions = {}
+    for part, columns, elements in distribution.parts():
+        raw_action = choose(part, outputs[:, columns])
+        for codec, span in policy.actions.parts:
+            if elements.start <= span.start < elements.stop:
+                own_columns = slice(span.start - elements.start, span.stop - elements.start)
+                actions[codec.leaf] = decode_action(codec, raw_action[:, own_columns])
+    return actions
 
 
 def greedy_raw_action(distribution: Distribution, outputs: Tensor) -> Tensor:

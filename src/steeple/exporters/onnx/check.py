@@ -25,6 +25,7 @@ from steeple.exporters.request import ModelCheck
 from steeple.policy.policy import Policy
 from steeple.policy.wrapped import WrappedPolicy
 from steeple.spaces.layout import Array
+from steeple.spaces.observations import integer_elements
 
 _BATCH_SIZES = (1, 7)
 _WRAPPED_TOLERANCE = 1e-3
@@ -37,7 +38,8 @@ def check_network(content: bytes, policy: Policy, sample_sets: Sequence[Observat
     """Require that every action of a greedy model is legal, and is the policy's but for rounding."""
     session = open_session(content)
     tolerance = RoundingTolerance(policy)
-    is_continuous = np.dtype(policy.actions.leaf.dtype).kind == "f"
+    is_whole = integer_elements(policy.actions.leaf.leaves)
+    is_continuous = not is_whole.all()
 
     largest_differences: dict[str, float] = {samples.kind: 0.0 for samples in sample_sets}
     num_ties = 0
@@ -60,10 +62,9 @@ def check_network(content: bytes, policy: Policy, sample_sets: Sequence[Observat
                 )
 
             if is_continuous:
-                difference = float(absolute_difference(actual, expected).max())
+                difference = float(absolute_difference(actual, expected)[:, ~is_whole].max())
                 largest_differences[samples.kind] = max(largest_differences[samples.kind], difference)
-            else:
-                num_ties += int((actual != expected).any(axis=1).sum())
+            num_ties += int((actual != expected)[:, is_whole].any(axis=1).sum())
 
     return ModelCheck(
         observations={samples.kind: len(samples.raw) for samples in sample_sets},

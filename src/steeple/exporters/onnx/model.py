@@ -1,6 +1,7 @@
 """Building a whole policy as one ONNX graph, from the parts of a raw observation to a legal action.
 
-Each *leaf* of the observation space, such as one Box of a Dict, is an input of the model. An observation is encoded as
+Each *leaf* of the observation space, such as one Box of a Dict, is an input of the model, and each leaf of the
+action space an output. An observation is encoded as
 a *frame*: a vector, if there is one, and any images. A policy that stacks frames or has a *memory* (recurrent state)
 keeps its earlier frames and its memory in the model's `state` input and its `next_state` output. A `WrappedPolicy` also
 applies the environment wrappers that it was trained within.
@@ -15,7 +16,7 @@ import numpy as np
 import onnx
 
 from steeple.errors import InputError
-from steeple.exporters.onnx.actions import decode_action, greedy_raw_action, sample_raw_action
+from steeple.exporters.onnx.actions import choose_actions
 from steeple.exporters.onnx.graph import Graph
 from steeple.exporters.onnx.tensor import Tensor
 from steeple.exporters.onnx.tracing import trace_network
@@ -32,7 +33,6 @@ from steeple.version import __version__
 MASK_INPUT = "action_mask"
 STATE_INPUT = "state"
 EPISODE_START_INPUT = "episode_start"
-ACTION_OUTPUT = "action"
 NEXT_STATE_OUTPUT = "next_state"
 
 _MAX_WEIGHT_BYTES = 2**31 - 2**24
@@ -56,7 +56,7 @@ def build_onnx_model(policy: Policy | WrappedPolicy, checksum: str, *, greedy: b
 
     network_step = partial(_network_step, graph, inner, mask=mask, is_sampled=is_sampled)
     if isinstance(policy, WrappedPolicy):
-        action, next_state = act_through_wrappers(
+        actions, next_state = act_through_wrappers(
             graph,
             policy,
             observation,
@@ -65,9 +65,10 @@ def build_onnx_model(policy: Policy | WrappedPolicy, checksum: str, *, greedy: b
             network_state_size=_network_state_size(inner.network.inputs),
         )
     else:
-        action, next_state = network_step(observation, state)
+        actions, next_state = network_step(observation, state)
 
-    graph.output(ACTION_OUTPUT, action)
+    for leaf, action in actions.items():
+        graph.output(leaf.action_name, action)
     if next_state is not None:
         graph.output(NEXT_STATE_OUTPUT, next_state)
     model = graph.to_model(producer_name="steeple", producer_version=__version__)
@@ -151,7 +152,7 @@ def _network_step(
     *,
     mask: Tensor | None,
     is_sampled: bool,
-) -> tuple[Tensor, Tensor | None]:
+) -> tuple[dict[SpaceLeaf, Tensor], Tensor | None]:
     """Add a policy without wrappers to the graph. Returns its actions, and its next state if it has a state."""
     network = policy.network
     inputs = network.inputs
@@ -167,13 +168,9 @@ def _network_step(
     memory = state.read_memory() if state else None
     outputs, next_memory = trace_network(graph, network, policy.weights, InputParts(vector, images, mask, memory))
 
-    if is_sampled:
-        raw_action = sample_raw_action(network.distribution, outputs, policy.weights["log_std"])
-    else:
-        raw_action = greedy_raw_action(network.distribution, outputs)
-    action = decode_action(policy.actions, raw_action)
+    actions = choose_actions(policy, outputs, is_sampled=is_sampled)
     next_state = state.next_state(next_memory) if state else None
-    return action, next_state
+    return actions, next_state
 
 
 def _encode_frame(graph: Graph, encoder: ObservationEncoder, observation: ObservationParts) -> list[Tensor]:
@@ -219,7 +216,7 @@ def _require_expressible(policy: Policy | WrappedPolicy, inner: Policy) -> None:
                 kind="duplicate_onnx_input",
                 advice="Give them other keys.",
             )
-    for leaf in (*leaves, policy.actions.leaf):
+    for leaf in (*leaves, *policy.actions.leaf.leaves):
         if np.dtype(leaf.dtype).itemsize > 8:
             raise InputError(
                 f"ONNX has no {leaf.dtype}, which one of the policy's spaces has.",

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from steeple.exporters.onnx.runtime import SampleBatch
-from steeple.policy.distributions import MASKED, Categorical
+from steeple.policy.distributions import MASKED, Categorical, Mixed
 from steeple.policy.policy import Policy
 from steeple.spaces.layout import Array, SpaceLeaf
 
@@ -50,25 +50,35 @@ class RoundingTolerance:
     def _is_reachable(self, actual: Array, expected: Array, low_outputs: Array, high_outputs: Array) -> Array:
         """Return for each element of each action whether outputs between these bounds could have led to it."""
         policy = self._policy
-        if isinstance(policy.network.distribution, Categorical):
-            best_case = select_options(policy.actions.leaf, high_outputs, actual)
-            return best_case >= select_options(policy.actions.leaf, low_outputs, expected)
-
-        # Every step from an output to an action keeps the order, so the outputs' bounds give the actions' range.
+        space = policy.actions.leaf
+        # Every step from an output to a number or a switch keeps the order, so the outputs' bounds give its range.
         lowest = _greedy_actions(policy, low_outputs, -_TANH_ERROR)
         highest = _greedy_actions(policy, high_outputs, _TANH_ERROR)
-        last_digit = 2 * np.spacing(np.abs(expected)) if actual.dtype.kind == "f" else 0
-        return absolute_difference(actual, expected) <= absolute_difference(highest, lowest) + last_digit
+        last_digits = [_last_digit(values) for values in space.split(expected).values()]
+        allowed = absolute_difference(highest, lowest) + 2 * np.concatenate(last_digits, axis=1)
+        is_reachable = absolute_difference(actual, expected) <= allowed
+
+        if space.choices:
+            best_case = select_options(space, high_outputs, actual)
+            is_reachable[:, : space.choices.size] = best_case >= select_options(space, low_outputs, expected)
+        return np.asarray(is_reachable)
+
+
+def _last_digit(values: Array) -> Array:
+    """Return the gap from each of a batch's values to the next that their type holds, or 0 for whole numbers."""
+    rows = values.reshape(len(values), -1)
+    return np.asarray(np.spacing(np.abs(rows))) if rows.dtype.kind == "f" else np.zeros(rows.shape)
 
 
 def select_options(leaf: SpaceLeaf, by_option: Array, actions: Array) -> Array:
-    """Return, for each element of each categorical action, the entry of `by_option` for the option that it takes.
+    """Return, for each categorical element of each action, the entry of `by_option` for the option that it takes.
 
     `leaf` is the action space. `by_option` has a column for each option of each element, like logits or a mask.
     """
-    counts = leaf.category_counts()
+    counts = leaf.option_counts()
+    categories = actions[:, : len(counts)].astype(np.int64)
     first_columns = np.cumsum(counts) - counts
-    options = (actions.astype(np.int64) - leaf.bounds()[0]).clip(0, counts - 1)
+    options = (categories - leaf.bounds()[0][: len(counts)].astype(np.int64)).clip(0, counts - 1)
     return np.take_along_axis(by_option, first_columns + options, axis=1)
 
 
@@ -104,7 +114,7 @@ def _action_outputs(policy: Policy, steps: Sequence[SampleBatch]) -> Array:
         outputs.append(policy.forward(rows))
 
     distribution = policy.network.distribution
-    num_used = distribution.outputs if isinstance(distribution, Categorical) else distribution.size
+    num_used = distribution.outputs if isinstance(distribution, Categorical | Mixed) else distribution.size
     return np.concatenate(outputs)[:, :num_used]
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from steeple.errors import Diverged, SteepleError
 from steeple.exporters.onnx.model import (
-    ACTION_OUTPUT,
     EPISODE_START_INPUT,
     MASK_INPUT,
     NEXT_STATE_OUTPUT,
@@ -80,9 +79,9 @@ def split_into_batches(samples: ObservationSamples, batch_size: int) -> list[Sam
 
 def run_model(session: Any, policy: Policy | WrappedPolicy, steps: Sequence[SampleBatch]) -> Array:
     """Return the model's `[steps * batch, elements]` actions. Its state is passed on as a user would pass it."""
-    action_leaf = policy.actions.leaf
+    leaves = policy.actions.leaf.leaves
+    names = [leaf.action_name for leaf in leaves]
     batch_size = len(steps[0].raw)
-    expected_shape = (batch_size, *action_leaf.shape)
     state = np.zeros((batch_size, model_state_size(policy)), np.float32)
 
     actions = []
@@ -93,17 +92,18 @@ def run_model(session: Any, policy: Policy | WrappedPolicy, steps: Sequence[Samp
         try:
             if state.size:
                 feed |= {STATE_INPUT: state, EPISODE_START_INPUT: step.starts}
-                action, state = session.run([ACTION_OUTPUT, NEXT_STATE_OUTPUT], feed)
+                *parts, state = session.run([*names, NEXT_STATE_OUTPUT], feed)
             else:
-                (action,) = session.run([ACTION_OUTPUT], feed)
+                parts = session.run(names, feed)
         except Exception as error:
             raise ExportMismatch(f"onnxruntime cannot run the model on a batch of {batch_size}: {error}") from None
 
-        if action.dtype != action_leaf.dtype or action.shape != expected_shape:
-            raise ExportMismatch(
-                f"the model gives {action.dtype} of shape {action.shape} for {action_leaf.dtype} of {expected_shape}."
-            )
-        actions.append(action.reshape(batch_size, -1))
+        for leaf, part in zip(leaves, parts, strict=True):
+            shape = (batch_size, *leaf.shape)
+            if part.dtype != leaf.dtype or part.shape != shape:
+                raise ExportMismatch(f"the model gives {part.dtype} of shape {part.shape} for {leaf.dtype} of {shape}.")
+        columns = [part.reshape(batch_size, -1) for part in parts]
+        actions.append(np.concatenate(columns, axis=1, dtype=policy.actions.leaf.dtype))
     return np.concatenate(actions)
 
 
@@ -124,5 +124,5 @@ def run_policy(policy: Policy | WrappedPolicy, steps: Sequence[SampleBatch], sam
                 kind="non_finite_actions",
                 advice="Give the observation space bounds within which it has, or clip what its feature network reads.",
             ) from None
-        actions.append(action.reshape(len(action), -1))
+        actions.append(policy.actions.leaf.unnest(action).reshape(len(step.raw), -1))
     return np.concatenate(actions)

@@ -15,6 +15,8 @@ from steeple.exporters.onnx.graph import Graph
 from steeple.exporters.onnx.tensor import Tensor
 from steeple.policy.wrapped import WrappedPolicy
 from steeple.policy.wrappers.step import AtariInfo, ObservationParts, StepContext, flatten_rows
+from steeple.spaces.composite import CompositeSpace
+from steeple.spaces.layout import SpaceLeaf
 
 _LIVES_INPUT = "lives"
 
@@ -32,7 +34,7 @@ class EpisodeState(NamedTuple):
         return self.episode_start | is_unstarted
 
 
-NetworkStep = Callable[[ObservationParts, EpisodeState | None], tuple[Tensor, Tensor | None]]
+NetworkStep = Callable[[ObservationParts, EpisodeState | None], tuple[dict[SpaceLeaf, Tensor], Tensor | None]]
 """Adds the network to the graph: from wrapped observations and its state, to its actions and its next state."""
 
 
@@ -76,7 +78,7 @@ def act_through_wrappers(
     *,
     network_step: NetworkStep,
     network_state_size: int,
-) -> tuple[Tensor, Tensor | None]:
+) -> tuple[dict[SpaceLeaf, Tensor], Tensor | None]:
     """Return the bare actions for bare observations, and the next state if there is a state."""
     bare = {path: part.astype(np.float64) for path, part in observation.items()}
     flat_observation = graph.concatenate([flatten_rows(part) for part in bare.values()])
@@ -94,19 +96,35 @@ def act_through_wrappers(
     if network_state_size:
         network_state = context.read_state((network_state_size,))
         episode_state = EpisodeState(network_state.astype(np.float32), context.is_first)
-        wrapped_action, next_network_state = network_step(wrapped, episode_state)
+        wrapped_actions, next_network_state = network_step(wrapped, episode_state)
         context.write_state(next_network_state, network_state)
     else:
-        wrapped_action, _ = network_step(wrapped, None)
+        wrapped_actions, _ = network_step(wrapped, None)
 
-    action = policy.pipeline.act(context, wrapped_action.astype(np.float64))
-    action = _refuse_wrapped_observations(policy, flat_observation, action).astype(policy.actions.leaf.dtype)
+    action = policy.pipeline.act(context, _join_action(graph, policy.inner.actions.leaf, wrapped_actions))
+    actions = _split_action(policy.actions.leaf, _refuse_wrapped_observations(policy, flat_observation, action))
     if state is None:
-        return action, None
+        return actions, None
 
     is_under_way = graph.where(is_first[:, None], 1, state.values[:, :1])
     packed = _pack_state(graph.concatenate(context.next_state_parts), is_split=needs_split_state(policy))
-    return action, graph.concatenate([is_under_way, *packed])
+    return actions, graph.concatenate([is_under_way, *packed])
+
+
+def _join_action(graph: Graph, space: SpaceLeaf, parts: dict[SpaceLeaf, Tensor]) -> Tensor:
+    """Return the parts of actions as the wrappers take them: in float64 and, for a Dict or a Tuple, flat."""
+    if not isinstance(space, CompositeSpace):
+        return parts[space].astype(np.float64)
+    return graph.concatenate([flatten_rows(parts[leaf]).astype(np.float64) for leaf in space.leaves])
+
+
+def _split_action(space: SpaceLeaf, action: Tensor) -> dict[SpaceLeaf, Tensor]:
+    """Return each leaf's part of the wrappers' actions, in its own shape and type."""
+    if not isinstance(space, CompositeSpace):
+        return {space: action.astype(space.dtype)}
+    return {
+        leaf: action[:, span].reshape(len(action), *leaf.shape).astype(leaf.dtype) for leaf, span in space.spans.items()
+    }
 
 
 def _pack_state(values: Tensor, *, is_split: bool) -> list[Tensor]:

@@ -15,7 +15,7 @@ from steeple.errors import InputError
 from steeple.policy.wrappers import action_steps, observation_steps, stateful_steps
 from steeple.policy.wrappers.step import ObservationParts, StepContext, Values, WrapperStep
 from steeple.policy.wrappers.user_wrapper import UserWrapperRunner, UserWrapperStep
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
 
 _STEP_CLASS_BY_KIND: dict[str, type[WrapperStep]] = {
     "Pick": observation_steps.SelectParts,

@@ -15,7 +15,8 @@ import numpy as np
 
 from steeple.errors import InputError
 from steeple.policy.wrappers.step import ObservationParts, StepContext, WrapperStep
-from steeple.spaces.layout import Array, EnvSpaces, SpaceLeaf
+from steeple.spaces.env_spaces import EnvSpaces
+from steeple.spaces.layout import Array, SpaceLeaf
 from steeple.spaces.observations import leaf_values, nest_by_path
 
 
@@ -126,7 +127,7 @@ class UserWrapperStep(WrapperStep):
         inner_actions = np.zeros((len(states), *inner_shape))
         for row, state in enumerate(states):
             if state is not None:
-                inner_actions[row] = np.reshape(state.action, inner_shape)
+                inner_actions[row] = self.inner_spaces.action.unnest(state.action).reshape(inner_shape)
         return inner_actions
 
     def invert_action(self, action: Array) -> tuple[Array, float]:
@@ -142,6 +143,6 @@ class UserWrapperStep(WrapperStep):
 
 
 def _as_member(values: Array, leaf: SpaceLeaf) -> Any:
-    """Return values as Gymnasium's space would give them: a scalar for `Discrete`, and otherwise an array."""
+    """Return values as Gymnasium's space would give them: a scalar for `Discrete`, an array, or nested ones."""
     member = np.array(values, leaf.dtype)
-    return member[()] if leaf.kind == "Discrete" else member
+    return member[()] if leaf.kind == "Discrete" else leaf.nest(member)

@@ -25,7 +25,7 @@ from steeple.policy.wrapped import WrappedPolicy
 from steeple.policy.wrappers.observation_steps import Rescale
 from steeple.policy.wrappers.pipeline import WrapperPipeline
 from steeple.spaces.conversion import action_leaf, gym_space_of, observation_leaves
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
 from steeple.spaces.observations import ObservationEncoder
 from steeple.training.wrappers.tracing import PatchableEnvBatch, patched_methods
 from steeple.training.wrappers.translation import DISTURBANCE_WRAPPERS

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from steeple.common.files import expand_home
+from steeple.common.formatting import format_count
 from steeple.config.document import flatten_keys
 from steeple.config.experiment import Experiment
 from steeple.config.sections.settings import Settings
@@ -18,6 +19,7 @@ from steeple.envs.traits.lookup import traits_of
 from steeple.errors import InputError
 from steeple.evaluation.policies.env_option import EnvOption
 from steeple.evaluation.policies.saved_policy import resolve_saved_policy
+from steeple.evaluation.results.tuning import POINT_LABEL
 from steeple.evaluation.scenarios.sources import find_policies_by_label
 from steeple.policy.wrappers.pipeline import WrapperPipeline
 from steeple.releases.gates.compatibility import spaces_for_callers
@@ -32,7 +34,7 @@ from steeple.releases.registry.model_version import (
 )
 from steeple.releases.runtime.inference.policy_files import read_servable_description, read_servable_pipeline
 from steeple.search.confirmation.pinning import find_task_params, gate_env_settings
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
 from steeple.store.redaction import redact_policy_file
 
 
@@ -56,11 +58,14 @@ class ReleaseCandidate(NamedTuple):
         return f"{self.spaces}, with masks" if self.settings.env.action_mask else str(self.spaces)
 
 
-def find_candidates(experiment: Experiment, sources: Sequence[str], warnings: list[str]) -> list[ReleaseCandidate]:
+def find_candidates(
+    experiment: Experiment, sources: Sequence[str], warnings: list[str], point: int | None = None
+) -> list[ReleaseCandidate]:
     """Return a candidate for each policy in `sources`, and add to `warnings` what the user should know.
 
     A source is a policy file or a folder of results. A folder stands for all seeds of the best configuration of its
-    hyperparameter search or, if it has none, of the user's own settings.
+    hyperparameter search or, if it has none, of the user's own settings. If it has a Pareto front, it stands for that
+    front's `point`.
     """
     if experiment.settings.env.uses_hooks:
         raise InputError(
@@ -72,10 +77,28 @@ def find_candidates(experiment: Experiment, sources: Sequence[str], warnings: li
     paths = []
     for source in sources:
         groups = find_policies_by_label(source, warnings)
-        paths += next(iter(groups.values()))  # The first group is the winner's, if there is one.
+        paths += _choose_group(source, groups, point)
 
     builder = _CandidateBuilder(experiment, warnings)
     return [builder.build(path) for path in dict.fromkeys(paths)]
+
+
+def _choose_group(source: str, groups: dict[str, list[str]], point: int | None) -> list[str]:
+    """Return the policies of a front's point or, without a front, the first group: the winner's, if there is one."""
+    has_front = POINT_LABEL.format(1) in groups
+    if point is None and not (has_front and len(groups) > 1):
+        return next(iter(groups.values()))
+    if not has_front:
+        raise InputError(
+            f"{source} has no Pareto front to take a point of.", kind="no_front", advice="Leave --point out."
+        )
+    if POINT_LABEL.format(point) not in groups:
+        raise InputError(
+            f"{source} has a front of {format_count(len(groups), 'trade-off')}, and the choice is yours.",
+            kind="point_not_named",
+            advice=f"Give --point with a number from 1 to {len(groups)}. The folder's report shows them.",
+        )
+    return groups[POINT_LABEL.format(point)]
 
 
 class _CandidateBuilder:

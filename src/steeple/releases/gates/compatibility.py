@@ -14,7 +14,7 @@ from steeple.policy.description import PolicyDescription
 from steeple.policy.file import read_description, read_wrapping
 from steeple.policy.wrappers.pipeline import WrapperPipeline
 from steeple.releases.registry.model_version import ModelVersion
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
 from steeple.spaces.observations import ObservationEncoder
 from steeple.training.wrappers.analysis import ATARI_WRAPPER_NAME
 from steeple.training.wrappers.translation import is_neutral_reference

@@ -58,6 +58,8 @@ class ReleaseRequest(NamedTuple):
     """
     dry_run: bool
     """Whether to run the gates but store nothing."""
+    point: int | None = None
+    """The point to take of a folder's Pareto front."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ def release_policy(
     suite = _build_gate_suite(experiment)
     state = registry.get_states().get(request.name, ModelState()) if registry else ModelState()
 
-    candidates = find_candidates(experiment, request.sources, warnings)
+    candidates = find_candidates(experiment, request.sources, warnings, request.point)
     candidate = candidates[0]
     selection: list[dict[str, Any]] = []
     if len(candidates) > 1:
@@ -147,7 +149,7 @@ def _build_gate_suite(experiment: Experiment) -> GateSuite:
     release = experiment.release
     assert release
     settings = experiment.settings
-    goal = settings.goal
+    goal = settings.goal_of_first_objective
     objective = ObjectiveMetric(None if goal.objective == OBJECTIVE else goal.objective, goal.sign)
     return GateSuite(release, release.thresholds([NOMINAL, *settings.scenarios], settings.require), objective)
 

@@ -116,7 +116,8 @@ class _Prober:
             return decision.reason
 
         try:
-            self._policy.actions.validate(decision.action, None if inputs.mask is None else inputs.mask[0])
+            action = self._guard.action_for_user(decision.action)
+            self._policy.actions.validate(action, None if inputs.mask is None else inputs.mask[0])
             # The fallback is tried on every observation, since in service it may be called on any.
             if FALLBACK_KEY in self._loaded.version.about["code"]:
                 overruled = Decision(action=None, proposed=None, reason="the policy may be overruled here")

@@ -199,7 +199,8 @@ class _BareEnvPlayer(_GuardedPlayer):
         The wrappers may charge for that second action, but it never reaches the bare environment.
         """
         action = self._decide_on_bare_observation()
-        self._tap.set_next_action(action, self._decide_on_bare_observation)
+        to_member = self._loaded.policy.actions.leaf.nest
+        self._tap.set_next_action(to_member(action), lambda: to_member(self._decide_on_bare_observation()))
 
         policy = self._loaded.policy
         outer_space = self._envs.action_leaf

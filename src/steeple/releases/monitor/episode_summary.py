@@ -70,7 +70,9 @@ class EpisodeSummarizer:
             visible = np.flatnonzero(~redacted[start : start + leaf.size])
             self._add_signals("observation", leaf.name, leaf, start, visible)
             start += leaf.size
-        self._add_signals("action", "action", action_leaf, start, np.arange(action_leaf.size))
+        for leaf in action_leaf.leaves:
+            self._add_signals("action", leaf.action_name, leaf, start, np.arange(leaf.size))
+            start += leaf.size
 
         self._value_columns = np.array([signal.columns for signal in self._values], int)
         self._indicator_columns = np.array([signal.columns for signal in self._indicators], int)

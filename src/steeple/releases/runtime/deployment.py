@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from steeple.common.files import StrPath, expand_home
+from steeple.envs.vector_reward import is_vector, split_vector_reward
 from steeple.errors import InputError
 from steeple.policy.file import SB3_PREFIX
 from steeple.policy.wrapped import WrappedPolicy, WrappersIncludedWarning
@@ -115,8 +116,7 @@ class Deployment:
 
         self.version = session.loaded.number or None
         self.intervention = decision.intervention
-        # The episode's trace keeps the action, so the caller gets an array of its own.
-        return decision.action.copy() if decision.action.ndim else decision.action
+        return session.loaded.guard.action_for_user(decision.action)
 
     def feedback(
         self,
@@ -129,9 +129,13 @@ class Deployment:
     ) -> None:
         """Report what came of the latest actions, as `env.step` gives it. The `metrics` are read from `info`."""
         try:
+            if is_vector(reward):
+                reward, info = split_vector_reward(reward, info)
             reward = None if reward is None else float(reward)
         except (TypeError, ValueError):
-            raise InputError(f"The reward is {reward!r:.100}, but must be one number.", kind="invalid_reward") from None
+            raise InputError(
+                f"The reward is {reward!r:.100}, but must be one number or a vector.", kind="invalid_reward"
+            ) from None
         if not isinstance(info, Mapping | None):
             raise InputError(f"info is {info!r:.100}, but must be a dict.", kind="invalid_info")
 
@@ -173,8 +177,9 @@ class Deployment:
 
 def _ask_for_approval(approve: Approver, pending: PendingDecision) -> str | None:
     """Return the name of whoever approves a high-risk action, or None if it is refused."""
-    observation = pending.session.loaded.policy.observations.from_rows(pending.inputs.observation[0])
-    answer = approve(observation, pending.decision.proposed.copy(), pending.decision.reason)
+    loaded = pending.session.loaded
+    observation = loaded.policy.observations.from_rows(pending.inputs.observation[0])
+    answer = approve(observation, loaded.guard.action_for_user(pending.decision.proposed), pending.decision.reason)
     if not answer:
         return None
     return answer if isinstance(answer, str) else "the caller"

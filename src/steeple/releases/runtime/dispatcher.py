@@ -258,7 +258,7 @@ class Dispatcher:
         person = approved_by or refused_by
         extra = {"by": person} if person else {}
         step = session.trace.length + 1
-        self.outbox.add_event("intervention", loaded.number, decision, episode=session.name, step=step, **extra)
+        self.outbox.add_event("intervention", loaded, decision, episode=session.name, step=step, **extra)
         return decision, failure
 
     def _hand_over_to_champion(self, failed: PendingDecision, failure: NoAction) -> PendingDecision:

@@ -27,6 +27,8 @@ from steeple.releases.runtime.inference.replay import (
     ReplayTask,
     replay_recordings,
 )
+from steeple.spaces.composite import CompositeSpace
+from steeple.spaces.layout import SpaceLeaf
 
 _MAX_INCIDENT_ID = 2**62
 """A database would refuse to look for a larger number."""
@@ -96,9 +98,9 @@ def _describe_steps(recording: EpisodeRecording, replayed: ReplayedEpisode) -> l
         {
             "step": recording.about["first_step"] + index + 1,
             "observation": recording.observations[index].tolist(),
-            "action": _as_flat_list(recording.action_at(index)),
+            "action": _show_action(recording.action_at(index), replayed.action_space),
             "intervention": recording.about["interventions"][index],
-            "replayed": _as_flat_list(decision.action),
+            "replayed": _show_action(decision.action, replayed.action_space),
             "replayed_intervention": decision.intervention,
             "same": replayed.matches[index],
         }
@@ -106,5 +108,8 @@ def _describe_steps(recording: EpisodeRecording, replayed: ReplayedEpisode) -> l
     ]
 
 
-def _as_flat_list(action: Any) -> list[float] | None:
-    return None if action is None else np.ravel(action).tolist()
+def _show_action(action: Any, space: SpaceLeaf) -> Any:
+    """Return an action as a flat list or, if it is a Dict or a Tuple, nested."""
+    if action is None:
+        return None
+    return space.to_plain(action) if isinstance(space, CompositeSpace) else np.ravel(action).tolist()

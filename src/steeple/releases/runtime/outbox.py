@@ -90,14 +90,21 @@ class Outbox:
             self.write_soon.set()
 
     def add_event(
-        self, kind: DecisionKind, version: int, decision: Decision, *, episode: str | None, step: int, **extra: Any
+        self,
+        kind: DecisionKind,
+        loaded: LoadedVersion,
+        decision: Decision,
+        *,
+        episode: str | None,
+        step: int,
+        **extra: Any,
     ) -> None:
-        """Queue one decision for the log. `step` counts from 1, and `extra` has further keys for its entry."""
+        """Queue a decision for the log. `step` counts from 1. `extra` has further keys, whose arrays are actions."""
         detail = {"episode": episode, "step": step, **decision._asdict(), **extra}
         for key, value in detail.items():
             if isinstance(value, np.ndarray | np.generic):
-                detail[key] = value.tolist()
-        self.events.append(DecisionEvent(kind, version, utc_timestamp(), detail))
+                detail[key] = loaded.policy.actions.leaf.to_plain(np.asarray(value))
+        self.events.append(DecisionEvent(kind, loaded.number, utc_timestamp(), detail))
 
     def add_incident(self, pending: PendingIncident) -> None:
         """Send an incident's alert, and queue it to be written at once."""

@@ -115,7 +115,7 @@ class ShadowRunner:
         trace.compare_action(decision.action, champion_action)
         self._outbox.add_event(
             "shadow",
-            candidate.number,
+            candidate,
             decision,
             episode=session.name,
             step=trace.length,

@@ -10,12 +10,14 @@ import math
 import time
 from typing import Any, NamedTuple
 
+import numpy as np
 from pydantic_core import from_json
 
 from steeple.common.suggestions import suggest_name
 from steeple.config.sections.release import VIOLATIONS
+from steeple.envs.vector_reward import is_vector, split_vector_reward
 from steeple.errors import InputError
-from steeple.releases.server.tensors import ACTION_OUTPUT, EPISODE_INPUT, DecodedInputs, TensorCodec
+from steeple.releases.server.tensors import EPISODE_INPUT, DecodedInputs, TensorCodec
 
 _REQUEST_KEYS = frozenset({"id", "model_name", "parameters", "inputs", "outputs"})
 _EPISODE_PARAMETERS = frozenset({"sequence_start", "sequence_end", "conditions"})
@@ -39,8 +41,8 @@ class InferenceRequest(NamedTuple):
     """The caller's notes on those episodes, such as the site or the weather, which are stored with any alarm."""
     deadline: float
     """The `time.monotonic()` until which an action that the safety filter finds risky may wait for a person."""
-    wants_binary: bool
-    """Whether the actions are to be sent as bytes after the reply's JSON."""
+    outputs: dict[str, bool]
+    """The names of the outputs that are wanted, each with whether to send it as bytes after the reply's JSON."""
     request_id: str | None
 
 
@@ -69,9 +71,10 @@ def parse_inference_request(body: bytes, json_length: int | None, model: str, co
     if "priority" in parameters:
         _read_unsigned(parameters, "priority")  # It would order a queue, and no request waits in one here.
     deadline = _read_deadline(parameters) if "timeout" in parameters else math.inf
-    wants_binary = _read_output_format(request["outputs"]) if request.get("outputs") else None
-    if wants_binary is None:
-        wants_binary = _read_flag(parameters, "binary_data_output")
+    is_binary = _read_flag(parameters, "binary_data_output")
+    outputs = dict.fromkeys(codec.output_names, is_binary)
+    if request.get("outputs"):
+        outputs = _read_outputs(request["outputs"], codec.output_names, is_binary=is_binary)
 
     binary_data = None if json_length is None else memoryview(body)[json_length:]
     inputs = codec.decode(request.get("inputs"), binary_data)
@@ -80,13 +83,17 @@ def parse_inference_request(body: bytes, json_length: int | None, model: str, co
     is_ending = _read_flag(parameters, "sequence_end")
     conditions = _read_conditions(parameters["conditions"]) if "conditions" in parameters else None
     request_id = request.get("id")
-    return InferenceRequest(inputs, episodes, is_restart, is_ending, conditions, deadline, wants_binary, request_id)
+    return InferenceRequest(inputs, episodes, is_restart, is_ending, conditions, deadline, outputs, request_id)
 
 
 def parse_feedback_request(body: bytes) -> FeedbackRequest:
     """Parse the body of a request to the feedback route."""
     feedback = _parse_object(body)
     _reject_unknown_keys(feedback, _FEEDBACK_KEYS, "Feedback")
+    reward = feedback.get("reward")
+    has_components = is_vector(reward) and all(isinstance(component, int | float) for component in reward or ())
+    if has_components and isinstance(feedback.get("info"), dict | None):
+        feedback["reward"], feedback["info"] = split_vector_reward(np.array(reward, float), feedback.get("info"))
     for key in ("reward", VIOLATIONS):
         if not isinstance(feedback.get(key), int | float | None):
             raise InputError(f"{key} must be a number, not {feedback[key]!r:.50}.", kind="invalid_request_field")
@@ -154,25 +161,24 @@ def _read_deadline(parameters: dict[str, Any]) -> float:
     return time.monotonic() + microseconds / 1e6 if microseconds else math.inf
 
 
-def _read_output_format(outputs: Any) -> bool | None:
-    """Check a request's `outputs`, and return whether they ask for binary data, or None if they do not say."""
-    is_valid = type(outputs) is list and all(
-        type(output) is dict and output.get("name") == ACTION_OUTPUT for output in outputs
-    )
+def _read_outputs(outputs: Any, names: tuple[str, ...], *, is_binary: bool) -> dict[str, bool]:
+    """Return whether each of a request's `outputs` is to be binary data. `is_binary` is for those that do not say."""
+    is_valid = type(outputs) is list and all(type(output) is dict and output.get("name") in names for output in outputs)
     if not is_valid:
         raise InputError(
-            f"The only output is {ACTION_OUTPUT}.",
+            f"The only output is {names[0]}." if len(names) == 1 else f"The only outputs are {', '.join(names)}.",
             kind="unknown_output",
-            advice=f'Write [{{"name": "{ACTION_OUTPUT}"}}], or leave outputs out.',
+            advice=f'Write [{{"name": "{names[0]}"}}], or leave outputs out.',
         )
 
-    parameters = outputs[0].get("parameters")
-    if not parameters:
-        return None
-    if type(parameters) is not dict:
-        raise InputError("An output's parameters must be an object.", kind="invalid_request_field")
-    _reject_unknown_keys(parameters, _OUTPUT_PARAMETER_KEYS, "An output")
-    return _read_flag(parameters, "binary_data")
+    formats = {}
+    for output in outputs:
+        parameters = output.get("parameters") or {}
+        if type(parameters) is not dict:
+            raise InputError("An output's parameters must be an object.", kind="invalid_request_field")
+        _reject_unknown_keys(parameters, _OUTPUT_PARAMETER_KEYS, "An output")
+        formats[output["name"]] = _read_flag(parameters, "binary_data") if parameters else is_binary
+    return formats
 
 
 def _read_episode_names(parameters: dict[str, Any], inputs: DecodedInputs) -> list[str | None]:

@@ -189,10 +189,7 @@ class ServedModel:
         if parameters:
             reply["parameters"] = parameters
 
-        # An observation without a batch axis gets an action without one, but a tensor needs at least one axis.
-        if not request.inputs.is_batched and actions.ndim > 1:
-            actions = actions[0]
-        return self.codec.encode(reply, actions, as_binary=request.wants_binary)
+        return self.codec.encode(reply, actions, request.outputs, is_batched=request.inputs.is_batched)
 
     def _violations_key(self) -> str:
         """Return the key of `info` that the metric `violations` reads, which the experiment may have changed."""
@@ -225,6 +222,6 @@ def _describe_action(action_id: str, pending: PendingDecision) -> dict[str, Any]
         "version": loaded.number,
         "episode": pending.session.name,
         "observation": observation,
-        "action": pending.decision.proposed.tolist(),
+        "action": loaded.policy.actions.leaf.to_plain(pending.decision.proposed),
         "reason": pending.decision.reason,
     }

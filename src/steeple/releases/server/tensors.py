@@ -1,10 +1,11 @@
 """Decodes and encodes the tensors of the Open Inference Protocol, as JSON or in Triton's binary extension.
 
 A request asks a served policy for the actions of one or more observations, called its rows. Each part of an observation
-is one input tensor, and the optional input `episode` names each row's episode.
+is one input tensor, and each part of an action one output. The optional input `episode` names each row's episode.
 """
 
 import math
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -20,7 +21,6 @@ from steeple.spaces.observations import nest_by_path
 
 MASK_INPUT = "action_mask"
 EPISODE_INPUT = "episode"
-ACTION_OUTPUT = "action"
 MAX_ROWS = 1024
 
 _DTYPES: dict[str, np.dtype[Any]] = {
@@ -56,8 +56,9 @@ class TensorCodec:
         """For each required input, the shape of one row."""
         if policy.mask_size:
             self._row_shapes[MASK_INPUT] = (policy.mask_size,)
-        self._action_shape = policy.actions.leaf.shape
-        self._action_datatype = _DATATYPES[policy.actions.leaf.dtype]
+        self._action_space = policy.actions.leaf
+        self._outputs = {leaf.action_name: leaf for leaf in self._action_space.leaves}
+        self.output_names = tuple(self._outputs)
 
     def metadata(self) -> dict[str, Any]:
         """Return the `inputs` and `outputs` of the model's metadata."""
@@ -66,8 +67,11 @@ class TensorCodec:
             {"name": name, "datatype": datatypes[name], "shape": [-1, *shape]}
             for name, shape in self._row_shapes.items()
         ]
-        output = {"name": ACTION_OUTPUT, "datatype": self._action_datatype, "shape": [-1, *self._action_shape]}
-        return {"inputs": inputs, "outputs": [output]}
+        outputs = [
+            {"name": name, "datatype": _DATATYPES[leaf.dtype], "shape": [-1, *leaf.shape]}
+            for name, leaf in self._outputs.items()
+        ]
+        return {"inputs": inputs, "outputs": outputs}
 
     def decode(self, inputs: Any, binary_data: memoryview | None) -> DecodedInputs:
         """Decode a request's `inputs`. `binary_data` is what follows its JSON, if it uses the binary extension."""
@@ -125,18 +129,32 @@ class TensorCodec:
             return nest_by_path({leaf.path: tensors[leaf.name][rows] for leaf in self._leaves}), masks
         return tensors[self._leaves[0].name][rows], masks
 
-    def encode(self, reply: dict[str, Any], actions: Array, *, as_binary: bool) -> tuple[bytes, int | None]:
-        """Add the actions to `reply`. Return the body and, if binary data follow its JSON, the length of that JSON."""
-        output: dict[str, Any] = {"name": ACTION_OUTPUT, "datatype": self._action_datatype, "shape": actions.shape}
-        reply["outputs"] = [output]
-        if not as_binary:
-            output["data"] = actions.ravel().tolist()
-            return to_json(reply), None
+    def encode(
+        self, reply: dict[str, Any], actions: Array, outputs: Mapping[str, bool], *, is_batched: bool
+    ) -> tuple[bytes, int | None]:
+        """Add the actions to `reply`. Return the body and, if binary data follow its JSON, the length of that JSON.
 
-        binary_data = actions.astype(_DTYPES[self._action_datatype]).tobytes()
-        output["parameters"] = {"binary_data_size": len(binary_data)}
+        `outputs` has the names of those that are wanted, each with whether it is wanted as binary data.
+        """
+        parts = self._action_space.split(actions)
+        reply["outputs"] = tensors = []
+        binary_data = b""
+        for name, is_binary in outputs.items():
+            leaf = self._outputs[name]
+            # An observation without a batch axis gets an action without one, but a tensor needs at least one axis.
+            values = parts[leaf] if is_batched or not leaf.shape else parts[leaf][0]
+            datatype = _DATATYPES[leaf.dtype]
+            tensor: dict[str, Any] = {"name": name, "datatype": datatype, "shape": values.shape}
+            if is_binary:
+                content = values.astype(_DTYPES[datatype]).tobytes()
+                tensor["parameters"] = {"binary_data_size": len(content)}
+                binary_data += content
+            else:
+                tensor["data"] = values.ravel().tolist()
+            tensors.append(tensor)
+
         json_part = to_json(reply)
-        return json_part + binary_data, len(json_part)
+        return json_part + binary_data, len(json_part) if binary_data else None
 
 
 def _count_rows(name: str, shape: tuple[Any, ...], row_shape: tuple[int, ...]) -> int:

@@ -28,6 +28,7 @@ from steeple.report.html.experiment import Arm, ReportedExperiment
 from steeple.report.html.importance import Importance, NoImportance, estimate_importance
 from steeple.report.html.plots import evidence_plots, run_plots, search_plots
 from steeple.report.html.plots.figures import BASELINE_COLOUR, Figure, short_label
+from steeple.report.html.plots.front_plots import plot_front
 from steeple.report.result_tables import worst_episode_command
 from steeple.stats import Summary, paired_test, summarize
 
@@ -248,6 +249,8 @@ class Chapter:
 
     def _draw_search(self, result: TuneResult) -> _OptionalFigures:
         """Draw a search's history, its trials' curves, and the importance of its settings if that can be told."""
+        if result.objectives:
+            return {f"front-{index}": figure for index, figure in enumerate(plot_front(result))}
         if result.is_adaptive:
             return {"auto-curves": plot_auto_trials(self.auto_trials, result.winner)}
 

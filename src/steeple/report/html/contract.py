@@ -19,6 +19,7 @@ from steeple.evaluation.findings.history import build_run_histories
 from steeple.policy.file import MODEL_FILE, POLICY_FILE, read_description, read_wrapping
 from steeple.report.html.experiment import ReportedExperiment
 from steeple.report.html.prose import format_assignments
+from steeple.spaces.composite import action_space_from_json
 from steeple.spaces.layout import SpaceLeaf
 from steeple.store.reading import StoredRun
 from steeple.training.episodes.results import EPISODE_CAP
@@ -124,9 +125,9 @@ def _describe_spaces(run_folder: Path | None) -> tuple[str, str]:
     with suppress(InputError, KeyError):
         description = read_description(run_folder / POLICY_FILE)
         observation_leaves = [SpaceLeaf.from_json(leaf) for leaf in description["observation"]]
-        action_leaf = SpaceLeaf.from_json(description["action"])
-        action = f"{action_leaf}, {action_leaf.dtype}"
-        if action_leaf.kind == "Box":
+        action_space = action_space_from_json(description["action"])
+        action = "\n".join(f"{leaf}, {leaf.dtype}" for leaf in action_space.leaves)
+        if action_space.continuous:
             action += "\nAn action is clipped to these bounds."
         return "\n".join(f"{leaf}, {leaf.dtype}" for leaf in observation_leaves), action
 

@@ -41,6 +41,14 @@ _CAPTIONS = {
     "queue_depth": ("Queue depth", "Rollouts that were waiting for the learner."),
 }
 """Each known metric's title and meaning, by the name under which it is logged. The most telling come first."""
+_CONSTRAINT_CAPTIONS = {
+    "excess": ("{} beyond its limit", "In the latest training episodes. It should settle a little below 0."),
+    "multiplier": (
+        "The price of {}",
+        "Its Lagrange multiplier. If that never stops rising, the limit is out of reach.",
+    ),
+}
+"""The same for the metrics that are logged for each limit that steers training, as in `excess/collision`."""
 
 
 class DiagnosticCaption(NamedTuple):
@@ -58,6 +66,15 @@ def diagnostic_captions(arms: Sequence[Arm]) -> dict[str, DiagnosticCaption]:
     known = [name for name in _CAPTIONS if name in logged]
     unknown = [name for name in logged if name not in _CAPTIONS and name not in _UNINTERESTING_METRICS]
 
-    captions = {name: DiagnosticCaption(*_CAPTIONS[name]) for name in known}
-    captions |= {name: DiagnosticCaption(title=name, meaning="") for name in unknown}
+    of_constraints = {name: caption for name in unknown if (caption := _caption_of_constraint(name))}
+    captions = of_constraints | {name: DiagnosticCaption(*_CAPTIONS[name]) for name in known}
+    captions |= {name: DiagnosticCaption(title=name, meaning="") for name in unknown if name not in captions}
     return dict(list(captions.items())[:_MAX_DIAGNOSTICS])
+
+
+def _caption_of_constraint(name: str) -> DiagnosticCaption | None:
+    kind, _, metric = name.partition("/")
+    if not (metric and kind in _CONSTRAINT_CAPTIONS):
+        return None
+    title, meaning = _CONSTRAINT_CAPTIONS[kind]
+    return DiagnosticCaption(title.format(metric), meaning)

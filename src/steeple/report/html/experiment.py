@@ -18,7 +18,7 @@ from typing import Any, TypeVar, cast
 from pydantic import TypeAdapter, ValidationError
 
 from steeple.config.search_space import Dimension
-from steeple.config.sections.goals import OBJECTIVE, Bound, Goal
+from steeple.config.sections.goals import OBJECTIVE, WEIGHTED_SUM, Bound, Goal, score_sign
 from steeple.errors import InputError
 from steeple.evaluation.findings.detection import Finding, detect_findings
 from steeple.evaluation.results import RunResult, ScenarioTable, TrainResult, TuneResult
@@ -122,10 +122,17 @@ class ReportedExperiment:
         """The objective, its direction, and the limits on other metrics that the policy must meet."""
         settings = self.outline.settings
         objective = settings["evaluate"]["objective"]
-        is_user_function = self.uses_hooks or ":" in objective
-        sign = 1 if settings["evaluate"]["direction"] == "maximize" else -1
+        if not isinstance(objective, str):
+            objective = WEIGHTED_SUM
+        elif self.uses_hooks or ":" in objective:
+            objective = OBJECTIVE
         bounds = {name: Bound.parse(text) for name, text in settings["require"].items()}
-        return Goal(OBJECTIVE if is_user_function else objective, sign, bounds)
+        return Goal(objective, score_sign(settings["evaluate"]), bounds)
+
+    @property
+    def seeks_front(self) -> bool:
+        """Whether this is a search with several objectives, which has a Pareto front in the place of a winner."""
+        return isinstance(self.result, TuneResult) and bool(self.result.objectives)
 
     @property
     def searched_dimensions(self) -> list[Dimension]:
@@ -144,7 +151,7 @@ class ReportedExperiment:
     @property
     def has_score(self) -> bool:
         """Whether any training finished and was scored."""
-        return any(arm.score for arm in self.arms)
+        return any(arm.score for arm in self.arms) or (isinstance(self.result, TuneResult) and bool(self.result.front))
 
     @property
     def uses_hooks(self) -> bool:
@@ -256,7 +263,7 @@ class ReportedExperiment:
                 for variant, colour in zip(result.variants, colours, strict=False)
             ]
 
-        if not result.runs:
+        if not result.runs:  # The points of a front are scored under different weights, and so are no arms.
             return []
         if result.single_policy:
             # An arm's intervals are over seeds, and this has only one.

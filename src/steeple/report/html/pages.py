@@ -22,8 +22,14 @@ from steeple.report.html.experiment import ReportedSuite, read_reported_results
 from steeple.report.html.importance import SECTION_TITLES
 from steeple.report.html.plots import run_plots, search_plots
 from steeple.report.html.plots.figures import Figure
-from steeple.report.html.prose import write_suite_conclusion
-from steeple.report.phrases import REFERENCE_OUTCOMES, format_params, format_policy_score, label_reference
+from steeple.report.html.prose import format_assignments, write_suite_conclusion
+from steeple.report.phrases import (
+    REFERENCE_OUTCOMES,
+    describe_retraining,
+    format_params,
+    format_policy_score,
+    label_reference,
+)
 from steeple.report.result_tables import effect_name, other_metric_names
 from steeple.report.table_formats import TABLE_FORMATS, format_cell, latex_cell
 from steeple.store.folder import ResultsFolder
@@ -72,6 +78,7 @@ def html_environment(package: str) -> jinja2.Environment:
     environment.filters |= FORMATTING_FILTERS
     environment.filters |= {
         "abridged": _abridge,
+        "assignments": format_assignments,
         "cell": format_cell,
         "data_url": _to_data_url,
         "effect_name": effect_name,
@@ -81,6 +88,7 @@ def html_environment(package: str) -> jinja2.Environment:
         "other_metric_names": other_metric_names,
         "params": format_params,
         "policy_score": format_policy_score,
+        "retraining": describe_retraining,
         "summary": summarize_error,
     }
     environment.globals |= {

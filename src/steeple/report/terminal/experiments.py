@@ -44,6 +44,7 @@ from steeple.report.phrases import (
 )
 from steeple.report.result_tables import (
     tabulate_effects,
+    tabulate_front,
     tabulate_policy_scenarios,
     tabulate_references,
     tabulate_variants,
@@ -96,6 +97,8 @@ def _describe_training(result: TrainResult) -> str:
 
 def _describe_tuning(result: TuneResult) -> str:
     """Show a search's verdict, its confirmed scores, the winning values, any findings, and the files."""
+    if result.front:
+        return _describe_front(result)
     if not result.runs:
         return join_paragraphs(result.verdict or "", _report_line(result.report))
 
@@ -123,6 +126,24 @@ def _describe_tuning(result: TuneResult) -> str:
         format_warnings(result.warnings),
         align_labels(files),
         "" if result.single_policy else _latest_bottleneck(result.runs),  # Its one run has only tested.
+    )
+
+
+def _describe_front(result: TuneResult) -> str:
+    """Show the verdict of a search with several objectives, its points, and their files."""
+    files = [(f"Point {point.number}", format_path(point.policy)) for point in result.front]
+    files += [
+        ("Settings", f"{format_path(result.front[0].best_file)}, and likewise for each point"),
+        ("Report", format_path(result.report)),
+    ]
+    return join_paragraphs(
+        result.verdict or "",
+        table_to_text(tabulate_front(result), _MAX_TABLE_WIDTH),
+        wrap_paragraph(describe_pinned_values(result.pinned)) if result.pinned else "",
+        _describe_scenario_scores(result.scenarios),
+        format_warnings(result.warnings),
+        align_labels(files),
+        "To release one, name it with: steeple release FILE FOLDER --point N",
     )
 
 

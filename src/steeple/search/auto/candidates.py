@@ -164,6 +164,6 @@ class TrialFactory:
         """Yield each refinement of a setting that the user has left open, if it would change anything."""
         agent = self._experiment.trial_settings(leader.params, leader.changes).at_step(step - 1).agent
         for name, refine in _OFF_POLICY_REFINEMENTS if agent.off_policy else _ON_POLICY_REFINEMENTS:
-            present = getattr(agent, name, None)
+            present = None if agent.hindsight and name == "n_steps" else getattr(agent, name, None)
             if present is not None and self._plan.is_open(f"agent.{name}") and refine(present) != present:
                 yield {f"agent.{name}": refine(present)}

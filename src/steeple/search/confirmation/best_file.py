@@ -61,7 +61,7 @@ def _render(experiment: Experiment, settings: Settings, seed: int, folder: Path,
     data["evaluate"]["seed"] = experiment.settings.validation_seed  # Validation may choose an earlier policy.
     data["evaluate"]["as_searched"] = None
 
-    names_policy_files = data["train"]["init_from"] or data["evaluate"]["references"]
+    names_policy_files = data["train"]["init_from"] or data["train"]["demonstrations"] or data["evaluate"]["references"]
     needs_user_files = bool(experiment.files or data["env"]["folder"] or names_policy_files)
     data["env"]["folder"] = _path_to_code(experiment.code.folder, folder) if needs_user_files else None
 

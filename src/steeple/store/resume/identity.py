@@ -44,6 +44,7 @@ _ADJUSTABLE_SETTINGS = (
     "storage",
     "train.checkpoint_seconds",
     "train.tensorboard",
+    "train.wandb",
 )
 """These change how much work is done, or where, but no single run's result. So they are no part of an identity."""
 _SPARSE_SETTING = re.compile(r"metrics\..+\.sparse")
@@ -154,6 +155,10 @@ def experiment_identity(experiment: Experiment, command: str) -> ExperimentIdent
     scenario_order = [name for name, scenario in settings.scenarios.items() if scenario.use != "test"]
     if scenario_order:
         chosen["the order of the scenarios"] = json.dumps(scenario_order)
+    if settings.constraints:
+        chosen["the limits that steer training"] = json.dumps(
+            {name: str(bound) for name, bound in settings.constraints.items()}
+        )
     if command == "tune":
         chosen |= _search_facts(experiment, defaults)
     if experiment.variants and experiment.ablate:

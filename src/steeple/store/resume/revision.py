@@ -100,6 +100,9 @@ def find_obstacle(stored: StoredExperiment, experiment: Experiment, revision: Re
         if name in earlier_metrics or name in revision.changed_metrics:
             return f"the metric {name} now judges the policies, and earlier runs were not validated on it"
 
+    if stored.identity.command == "tune" and settings.evaluate.has_several_objectives and not revision.is_empty:
+        return "the search or the metrics have changed, and the search for a front cannot go on from another"
+
     method = settings.search.method
     if stored.identity.command != "tune" or method in REVISABLE_METHODS:
         return None

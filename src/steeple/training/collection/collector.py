@@ -9,15 +9,18 @@ is *invalid* for an environment that ignored its action, and such a step is undo
 """
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from steeple.agents import ALGORITHMS, Algorithm, Context, Rollout
 from steeple.agents.acting import BehaviourPolicy
+from steeple.agents.protocol import ACHIEVED_GOAL
 from steeple.agents.trees import Tree, map_tree, stack_trees
+from steeple.config.sections.settings import Settings
 from steeple.envs.batch import BatchStep, EnvBatch
 from steeple.envs.faults import blame_user_code
+from steeple.envs.goals import EnvGoals
 from steeple.envs.seeding import global_rng_states, restore_global_rng_states
 from steeple.envs.snapshot import MAX_REPLAYED_STEPS
 from steeple.policy.policy import Policy
@@ -25,6 +28,7 @@ from steeple.spaces.layout import Array
 from steeple.training.collection.environments import WHOLE_RUN, ExplorerShare
 from steeple.training.collection.invalid_rows import backfill_observations, next_input_rows
 from steeple.training.collection.reward_offset import RewardOffset
+from steeple.training.collection.steering import MetricSteering
 from steeple.training.seeds import EpisodeSeeds, RandomPurpose, SeedStream, seeded_generator
 
 
@@ -46,6 +50,7 @@ class RolloutCollector:
         *,
         reseed: bool | None,
         reward_offset: float = 0.0,
+        steering: MetricSteering | None = None,
         share: ExplorerShare = WHOLE_RUN,
     ) -> None:
         self._envs = envs
@@ -60,6 +65,8 @@ class RolloutCollector:
         self._episode_seeds = EpisodeSeeds(seed, SeedStream.TRAINING)
 
         self._offset = RewardOffset(reward_offset, envs.num_envs) if reward_offset else None
+        self._steering = steering
+        self._goal_columns = EnvGoals(envs).achieved if algorithm.hindsight else None
         self._num_episodes = 0
         self._returns = np.zeros(envs.num_envs)
         self._is_starting = np.ones(envs.num_envs, bool)
@@ -71,6 +78,24 @@ class RolloutCollector:
         self._rows = self._layout.initial_rows(self._reset_envs(list(range(envs.num_envs)), needs_seeds=True))
         with blame_algorithm(algorithm):
             self._carry: Tree = algorithm.initial_carry(policy, envs.num_envs)
+
+    @classmethod
+    def for_run(
+        cls, settings: Settings, envs: EnvBatch, policy: Policy, seed: int, share: ExplorerShare = WHOLE_RUN
+    ) -> Self:
+        """Return the collector that a run's settings ask for."""
+        env = settings.env
+        steering = MetricSteering(settings, envs.num_envs) if settings.reward_weights or settings.constraints else None
+        return cls(
+            envs,
+            settings.agent,
+            policy,
+            seed,
+            reseed=env.reseed,
+            reward_offset=env.reward_offset,
+            steering=steering,
+            share=share,
+        )
 
     def collect(
         self, policy: Policy, params: Tree, context: Context, length: int, *, observation_out: Array | None = None
@@ -87,6 +112,8 @@ class RolloutCollector:
 
             rollout = buffer.to_rollout(next_observation=self._rows.copy(), has_abandoned=self._has_abandoned)
             self._has_abandoned = None
+            if self._steering:
+                rollout = self._steering.apply(rollout, np.array(buffer.step_metrics))
             if self._offset:
                 self._offset.subtract_from(rollout)
             return self._algorithm.finish_rollout(behaviour, rollout), buffer.episode_returns
@@ -101,6 +128,7 @@ class RolloutCollector:
             "is_starting": self._is_starting,
             "carry": self._carry,
             "offset": self._offset.state() if self._offset else None,
+            "steering": self._steering.state() if self._steering else None,
             "envs": self._envs.state(),
             "global_generators": global_rng_states(),
         }
@@ -117,6 +145,8 @@ class RolloutCollector:
         self._carry = map_tree(np.array, state["carry"])
         if self._offset:
             self._offset.restore(state["offset"])
+        if self._steering:
+            self._steering.restore(state["steering"])
 
         lost = self._envs.restore(state["envs"])
         self._has_abandoned = None
@@ -145,6 +175,10 @@ class RolloutCollector:
 
             step = step_envs(decode(raw_action))
             buffer.reward[t] = step.reward
+            if self._steering:
+                buffer.step_metrics.append(self._envs.step_metrics.copy())
+            if self._goal_columns:
+                buffer.achieved_goals.append(step.observation.view(np.float32)[:, self._goal_columns].copy())
             self._returns = self._returns + step.reward  # For one environment, NumPy's += takes twice as long.
 
             if step.has_invalid_rows():
@@ -224,6 +258,8 @@ class _RolloutBuffer:
         self.valid: Array | None = None
         """None for as long as every row has been valid."""
         self.extras: list[Tree] = []
+        self.step_metrics: list[Array] = []
+        self.achieved_goals: list[Array] = []
         self.final_observations: list[Array] = []
         """For each step at which episodes were truncated, their last input rows."""
         self.episode_returns: list[float] = []
@@ -249,6 +285,9 @@ class _RolloutBuffer:
 
         no_rows = next_observation[:0]
         final_observation = np.concatenate(self.final_observations) if self.final_observations else no_rows
+        extras = stack_trees(self.extras)
+        if self.achieved_goals:
+            extras = {**extras, ACHIEVED_GOAL: np.array(self.achieved_goals)}
 
         return Rollout(
             observation=self.observation,
@@ -260,7 +299,7 @@ class _RolloutBuffer:
             final_observation=final_observation,
             next_observation=next_observation,
             anew=has_abandoned,
-            extras=stack_trees(self.extras),
+            extras=extras,
             valid=self.valid,
         )
 

@@ -29,8 +29,8 @@ from steeple.envs.user_code.shipping import use_shipped_files
 from steeple.errors import InputError
 from steeple.processes.child_main import sending_heartbeats
 from steeple.processes.resources import usable_memory
-from steeple.spaces.layout import EnvSpaces
-from steeple.training.callback import UserCallback
+from steeple.spaces.env_spaces import EnvSpaces
+from steeple.training.callback import NO_LABELS, RunLabels, UserCallback
 from steeple.training.checkpoint import tree_from_bytes, tree_to_bytes
 from steeple.training.collection.collector import RolloutCollector
 from steeple.training.collection.environments import WHOLE_RUN, ExplorerShare, build_training_envs
@@ -56,6 +56,7 @@ class WorkerAssignment:
     seed: int
     spaces: EnvSpaces
     """The environment's spaces, as the learner found them."""
+    labels: RunLabels = NO_LABELS
     share: ExplorerShare = WHOLE_RUN
     """Which of the run's environments and episode seeds are this explorer's."""
     saved_state: bytes | None = None
@@ -136,7 +137,9 @@ class _Explorer:
         self._shard = self._create_shard() if settings.has_sharded_replay else None
         self._callback: UserCallback | None = None
         if settings.train.callback:
-            self._callback = UserCallback(settings, code, envs.envs, assignment.share.number)
+            self._callback = UserCallback(
+                settings, code, envs.envs, assignment.seed, assignment.labels, explorer=assignment.share.number
+            )
 
     def progress_marker(self) -> Any:
         """Return a value that keeps changing unless an environment hangs. Waiting for a slot counts as progress."""
@@ -198,14 +201,8 @@ class _Explorer:
     def _create_collector(self, note: DeliveryNote) -> RolloutCollector:
         """Return a new collector. If it resumes from a checkpoint, `note` gets the number of episodes that it lost."""
         assignment = self._assignment
-        collector = RolloutCollector(
-            self._envs,
-            self._settings.agent,
-            self._policy,
-            assignment.seed,
-            reseed=self._settings.env.reseed,
-            reward_offset=self._settings.env.reward_offset,
-            share=assignment.share,
+        collector = RolloutCollector.for_run(
+            self._settings, self._envs, self._policy, assignment.seed, assignment.share
         )
         if assignment.saved_state:
             note["num_lost_episodes"] = collector.restore(tree_from_bytes(assignment.saved_state))

@@ -14,7 +14,8 @@ from steeple.errors import InputError
 from steeple.policy.policy import Actor, Policy
 from steeple.policy.wrapped import WrappedPolicy
 from steeple.spaces.conversion import action_leaf
-from steeple.spaces.layout import Array, EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
+from steeple.spaces.layout import Array
 from steeple.training.collection.invalid_rows import next_input_rows
 from steeple.training.seeds import RandomPurpose, seeded_generator
 
@@ -129,7 +130,7 @@ class _PredictPlayer:
         actions, self._state = self._policy.predict(
             observations, self._state, self._is_starting, self._is_deterministic, envs.masks
         )
-        return np.asarray(actions, envs.action_leaf.dtype).reshape(-1, *envs.action_leaf.shape)
+        return envs.action_leaf.unnest(actions).astype(envs.action_leaf.dtype)
 
     def observe(self, step: BatchStep) -> None:
         self._is_starting = self._is_starting & ~step.valid

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from steeple.config.sections.goals import RETURN, WEIGHTED_SUM, weighted_sum
 from steeple.envs.batch import BatchStep, EnvBatch
 from steeple.envs.seeding import temporary_global_seed
 from steeple.policy.policy import Actor
@@ -156,12 +157,16 @@ class _EpisodeRunner:
         for index, ending in endings.items():
             seed = self._seeds.pop(index)
             self._open_traces.pop(index, None)
+            score = float(self._returns[index])
+            metrics = self._envs.episode_metrics(index)
+            if self._envs.weights:
+                metrics[WEIGHTED_SUM] = weighted_sum(self._envs.weights, {RETURN: score, **metrics})
             self._episodes[seed] = Episode(
                 seed=seed,
-                score=float(self._returns[index]),
+                score=score,
                 length=int(lengths[index]),
                 ending=ending,
-                metrics=self._envs.episode_metrics(index),
+                metrics=metrics,
                 unseen=self._envs.unseen_metrics(index),
                 case=self._envs.case_number(index),
             )

@@ -26,7 +26,7 @@ from steeple.envs.user_code.objective import UserObjective
 from steeple.envs.wrappers.case_selector import case_selectors_of
 from steeple.errors import InputError
 from steeple.policy.policy import Actor
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
 from steeple.training.collection.environments import build_env_batch
 from steeple.training.episodes.results import Evaluation, ScoringTrace
 from steeple.training.episodes.runner import run_episodes

@@ -17,7 +17,7 @@ from steeple.policy.network import Network, widen_weights_for_padding
 from steeple.policy.policy import Policy
 from steeple.spaces.action_range import action_range_ends
 from steeple.spaces.actions import ActionCodec
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
 from steeple.training.wrappers.analysis import ATARI_WRAPPER_NAME
 
 _FEATURE_NETWORK_ERRORS = ("feature_network_missing", "feature_network_unexpected")
@@ -165,7 +165,7 @@ def _describe_form(policy: Policy, *, is_normalized: bool) -> dict[str, Any]:
         "policy.cnn_pooling": network.pooling,
         "policy.frame_differences": network.differences,
         "policy.memory_size": network.inputs.memory_size,
-        "policy.scale_actions": policy.actions.scale and policy.actions.leaf.kind == "Box",
+        "policy.scale_actions": policy.actions.scale and bool(policy.actions.leaf.continuous),
         "policy.action_range": _describe_action_range(policy.actions),
         "the number of weights": network.size,
     }

@@ -15,7 +15,7 @@ from steeple.policy.custom_features import CustomFeatures
 from steeple.policy.inputs import InputLayout
 from steeple.policy.network import Network, custom_input_size, needs_padding
 from steeple.policy.policy import Policy
-from steeple.spaces.actions import ActionCodec
+from steeple.spaces.actions import create_action_codec
 from steeple.training.initialization.fine_tuning import load_policy_to_fine_tune
 from steeple.training.initialization.memory import require_enough_memory
 from steeple.training.jax_setup import require_traceable
@@ -86,5 +86,5 @@ def build_policy_template(settings: Settings, code: UserCode, envs: EnvBatch) ->
         pooling=section.cnn_pooling and has_built_in_cnn,
         padding=section.cnn_padding and has_built_in_cnn and needs_padding(layout),
     )
-    actions = ActionCodec(envs.action_leaf, section.scale_actions, section.action_range)
+    actions = create_action_codec(envs.action_leaf, section.scale_actions, section.action_range)
     return Policy(envs.observations, actions, network, weights={})

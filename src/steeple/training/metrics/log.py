@@ -121,7 +121,7 @@ class ExperienceStatistics:
             "observation_max": max(float(np.abs(part).max()) for part in parts),
         }
 
-        if policy.actions.leaf.kind == "Box":
+        if policy.actions.leaf.continuous:
             raw_actions = np.concatenate([_valid_steps(rollout, rollout.choice, time_stride) for rollout in rollouts])
             is_squashed = policy.network.critic == "action"  # As in SAC, TD3 and DDPG.
             metrics["action_saturation"] = policy.actions.saturation(raw_actions, is_squashed=is_squashed)

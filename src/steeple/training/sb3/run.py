@@ -98,7 +98,7 @@ class SB3Run(TrainingRun):
                 load_earlier_weights(self._sb3_policy, read_sb3_model(settings.train.init_from, self.code.folder))
             if settings.train.callback:
                 user_envs = [checked.env for checked in self._envs.envs] if self._envs else []
-                self._user_callback = UserCallback(settings, self.code, user_envs)
+                self._user_callback = UserCallback(settings, self.code, user_envs, self.seed, self.labels)
 
         self._call_user_callback({})
         if saved:

@@ -27,8 +27,8 @@ from steeple.policy.wrappers.double_wrapping import DoubleWrapDetector
 from steeple.policy.wrappers.pipeline import WrapperPipeline
 from steeple.policy.wrappers.user_wrapper import UserWrapperStep
 from steeple.spaces.conversion import env_spaces_of
+from steeple.spaces.env_spaces import EnvSpaces
 from steeple.spaces.images import BY_CNN
-from steeple.spaces.layout import EnvSpaces
 from steeple.spaces.observations import ObservationEncoder
 from steeple.training.wrappers.step_selection import (
     TracedWrapper,

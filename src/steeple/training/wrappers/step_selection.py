@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -24,8 +25,9 @@ from steeple.envs.user_code.wrapper_runner import is_stateless_wrapper
 from steeple.errors import EnvFault, SteepleError
 from steeple.policy.wrappers.step import WrapperStep
 from steeple.policy.wrappers.user_wrapper import UserWrapperRunner, UserWrapperStep
+from steeple.spaces.env_spaces import EnvSpaces
 from steeple.spaces.extremes import FAR_BOUND, extreme_rows
-from steeple.spaces.layout import EnvSpaces
+from steeple.spaces.layout import SpaceLeaf
 from steeple.spaces.observations import ObservationEncoder
 from steeple.training.wrappers.runners import make_wrapper_runner
 from steeple.training.wrappers.tracing import LayerTrace
@@ -137,7 +139,9 @@ def _verified_user_step(wrapper: TracedWrapper, code: UserCode) -> UserWrapperSt
         raise WrapperNotIncludable("wraps observations or actions that are not plain arrays of numbers")
 
     wrapper_class = locate_wrapper(wrapper.call.id, code)
-    passes_actions_on = all(_passes_actions_on(inner, outer) for inner, outer in wrapper.episodes)
+    passes_actions_on = inner_spaces.action == outer_spaces.action and all(
+        _passes_actions_on(inner, outer, inner_spaces.action) for inner, outer in wrapper.episodes
+    )
     stateful_step = UserWrapperStep(
         reference=wrapper.call.id,
         args=strict_json(dict(wrapper.call.args)),
@@ -145,7 +149,7 @@ def _verified_user_step(wrapper: TracedWrapper, code: UserCode) -> UserWrapperSt
         outside=outer_spaces.to_json(),
         time_limit=time_limit_of(wrapper.inner_env),
         remembers=True,
-        changes_actions=not passes_actions_on or inner_spaces.action != outer_spaces.action,
+        changes_actions=not passes_actions_on,
     )
     candidates = [stateful_step]
     added_wrappers = wrapper.added_wrappers
@@ -174,7 +178,7 @@ def _is_idle_at_extremes(runner: UserWrapperRunner, spaces: EnvSpaces) -> bool:
         for bounds in spaces.action.bounds()
     ]
     inner = LayerTrace(observations=[encoder.from_rows(row) for row in rows])
-    outer = LayerTrace(actions=[action_bounds[index % 2][()] for index in range(len(rows))])
+    outer = LayerTrace(actions=[spaces.action.nest(action_bounds[index % 2][()]) for index in range(len(rows))])
 
     state = None
     try:
@@ -189,10 +193,13 @@ def _is_idle_at_extremes(runner: UserWrapperRunner, spaces: EnvSpaces) -> bool:
         return True
 
 
-def _passes_actions_on(inner: LayerTrace, outer: LayerTrace) -> bool:
+def _passes_actions_on(inner: LayerTrace, outer: LayerTrace, space: SpaceLeaf) -> bool:
     """Return whether each action that reached the inner environment is one that the wrapper was given."""
-    outer_actions = {np.asarray(action, float).tobytes() for action in outer.actions}
-    return all(np.asarray(action, float).tobytes() in outer_actions for action in inner.after_outer_reset().actions)
+
+    def distinct(actions: list[Any]) -> set[bytes]:
+        return {space.unnest(action).astype(float).tobytes() for action in actions}
+
+    return distinct(inner.after_outer_reset().actions) <= distinct(outer.actions)
 
 
 def _wrappers_between(inner_env: Env, outer_env: Env) -> list[Env]:

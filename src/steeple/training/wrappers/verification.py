@@ -12,7 +12,8 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from steeple.policy.wrappers.pipeline import WrapperPipeline
 from steeple.policy.wrappers.step import ObservationParts, StepContext, WrapperStep
-from steeple.spaces.layout import Array, EnvSpaces
+from steeple.spaces.env_spaces import EnvSpaces
+from steeple.spaces.layout import Array
 from steeple.spaces.observations import leaf_values
 from steeple.training.wrappers.tracing import LayerTrace
 
@@ -49,7 +50,7 @@ def reproduces(
     if pipeline.user_wrapper_references:
         observed = (leaf_values(seen, leaf) for seen in outer.observations for leaf in outer_spaces.observation)
         observation_tolerance = _user_code_tolerance(observed)
-        action_tolerance = _user_code_tolerance(inner.actions)
+        action_tolerance = _user_code_tolerance(map(inner_spaces.action.unnest, inner.actions))
 
     state = None
     object_state: dict[Any, Any] = {}
@@ -67,11 +68,11 @@ def reproduces(
             expected_parts = _as_parts(outer.observations[outer_step], outer_spaces)
             if not all(_are_close(parts[path], part, observation_tolerance) for path, part in expected_parts.items()):
                 return False
-            outer_action = _as_batch(outer.actions[outer_step], outer_spaces.action.shape)
+            outer_action = outer_spaces.action.unnest(outer.actions[outer_step]).astype(np.float64)
             outer_step += 1
 
         action = pipeline.act(context, outer_action)
-        if not _are_close(action, _as_batch(inner_action, inner_spaces.action.shape), action_tolerance):
+        if not _are_close(action, inner_spaces.action.unnest(inner_action).astype(np.float64), action_tolerance):
             return False
         state = context.next_state()
         object_state = context.object_state

@@ -25,6 +25,7 @@ from steeple.config.document import Document, KeyPath, child_items, get_at, join
 from steeple.config.experiment import Experiment
 from steeple.config.load import load_experiment
 from steeple.config.parse.branches import ALGORITHM_PATH
+from steeple.config.parse.markers import usually_searched
 from steeple.config.parse.source import expand_shorthand
 from steeple.config.parse.yaml_text import dump_yaml, parse_yaml, read_yaml_text
 from steeple.config.search_space import find_markers, is_marker
@@ -127,7 +128,8 @@ class Draft:
         algorithm = self._algorithm()
         if not (data and algorithm) or is_marker(data) or any(find_markers(data)):
             return []
-        return [key for key in algorithm.searched_by_default if get_at(data, ("agent", key)) is None]
+        agent = data["agent"] if isinstance(data.get("agent"), dict) else {}
+        return [key for key in usually_searched(algorithm, agent) if agent.get(key) is None]
 
     def code_modified_time(self) -> float:
         """Return when any Python file in the code's folder, or beside the environment's file, was last saved, or 0."""

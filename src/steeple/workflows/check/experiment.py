@@ -7,6 +7,7 @@ A project written for AgentForge, another tuning tool, has functions called *hoo
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from steeple.common.formatting import format_setting
@@ -14,7 +15,7 @@ from steeple.config.auto.plan import DEFAULT_SECONDS
 from steeple.config.checks.advisories import search_warnings
 from steeple.config.experiment import Experiment
 from steeple.config.search_space import Dimension, baseline_params
-from steeple.config.sections.goals import RETURN
+from steeple.config.sections.goals import RETURN, WEIGHTED_SUM, weighted_sum
 from steeple.config.sections.scenarios import NOMINAL
 from steeple.config.sections.settings import Settings
 from steeple.envs.config import EnvConfig
@@ -88,7 +89,7 @@ def check_experiment(experiment: Experiment, as_tuned: Experiment) -> CheckResul
         observation=[describe_observation_leaf(leaf, reads_images=reads_images) for leaf in training_env.observation],
         action=str(training_env.action),
         time_limit=training_env.time_limit,
-        random_score=_score_random_play(scoring_env, metric),
+        random_score=_score_random_play(scoring_env, metric, settings.reward_weights),
         episode_figure=metric,
         searched={dimension.label: _describe_dimension(dimension, pinned) for dimension in experiment.searched},
         env_steps_per_second=1 / training_env.seconds_per_step,
@@ -100,7 +101,9 @@ def check_experiment(experiment: Experiment, as_tuned: Experiment) -> CheckResul
         observation_in_words=[
             describe_leaf_in_words(leaf, reads_images=reads_images) for leaf in training_env.observation
         ],
-        action_in_words=describe_leaf_in_words(training_env.action, reads_images=False),
+        action_in_words="; ".join(
+            describe_leaf_in_words(leaf, reads_images=False) for leaf in training_env.action.leaves
+        ),
         auto=_preview_auto(experiment, as_tuned),
     )
 
@@ -158,9 +161,10 @@ def _env_checker(settings: Settings) -> Callable[[EnvConfig, int, float], EnvChe
     return hooks.check_hooks_env if settings.env.uses_hooks else run_env_check
 
 
-def _score_random_play(report: EnvCheckReport, metric: str) -> Interval | None:
+def _score_random_play(report: EnvCheckReport, metric: str, weights: Mapping[str, float]) -> Interval | None:
     """Return the mean of `metric` over the episodes of random actions, or None if none of them ended."""
-    values = report.returns if metric == RETURN else [episode_metrics[metric] for episode_metrics in report.metrics]
+    episodes = [{RETURN: score, **(metrics or {})} for score, metrics in zip_longest(report.returns, report.metrics)]
+    values = [weighted_sum(weights, episode) if metric == WEIGHTED_SUM else episode[metric] for episode in episodes]
     return mean_interval(values) if values else None
 
 

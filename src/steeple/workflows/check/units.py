@@ -25,9 +25,9 @@ def warn_of_units(settings: Settings, report: EnvCheckReport) -> Iterator[str]:
         yield f"Rewards reach {_describe_size(report.largest_reward)}. {advice}"
 
     policy = settings.policy
-    if report.action.kind != "Box" or settings.sb3 or policy.action_range:
+    if not report.action.continuous or settings.sb3 or policy.action_range:
         return
-    half_range = np.max(ActionCodec(report.action, policy.scale_actions).half_range)
+    half_range = np.max(ActionCodec(report.action.continuous, policy.scale_actions).half_range)
     if half_range >= _WIDE_HALF_RANGE:
         yield (
             f"Actions are spread over a range of {2 * half_range:.3g}. If the bounds only mean that there is no limit, "

@@ -18,12 +18,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from steeple.common.formatting import join_first_words
+from steeple.common.sheets.numerals import has_spreads, is_numeric_column
 from steeple.common.suggestions import suggest_name
 from steeple.comparison.options import ComparisonOptions
 from steeple.comparison.readers.tables import headings
 from steeple.comparison.readers.tables.headings import CONDITION_HEADINGS, HEADINGS_BY_ROLE, heading_key
 from steeple.comparison.readers.tables.labels import Labels, combine_codes
-from steeple.comparison.readers.tables.numerals import has_spreads, is_numeric_column
 from steeple.comparison.readers.tables.sheet import Sheet
 
 _ROW_NUMBER_HEADING = re.compile(r"|unnamed\d+|index|indexlevel\d+|id|no|nr|row")

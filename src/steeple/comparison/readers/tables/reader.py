@@ -17,12 +17,12 @@ import numpy as np
 import pandas as pd
 
 from steeple.common.formatting import format_count, join_first_words
+from steeple.common.sheets.numerals import FAILURE_WORDS
 from steeple.comparison.names import canonical_spelling, parse_run_path
 from steeple.comparison.options import ComparisonOptions
 from steeple.comparison.readers.tables.columns import classify_columns, drop_summary_rows, select_rows
 from steeple.comparison.readers.tables.headings import counts_environment_steps, heading_key, score_kind_of
 from steeple.comparison.readers.tables.labels import Labels, combine_codes, find_disagreeing_rows
-from steeple.comparison.readers.tables.numerals import FAILURE_WORDS
 from steeple.comparison.readers.tables.rllib import RllibTrial, is_rllib_trial, tidy_rllib_trial
 from steeple.comparison.readers.tables.rows import RowClassifier
 from steeple.comparison.readers.tables.sheet import Sheet

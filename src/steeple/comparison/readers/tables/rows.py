@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from steeple.common.sheets.numerals import has_spreads
 from steeple.comparison.options import ComparisonOptions
 from steeple.comparison.readers.tables.columns import ColumnMeanings
 from steeple.comparison.readers.tables.headings import CERTAIN_SEED_HEADINGS, HEADINGS_BY_ROLE, heading_key
 from steeple.comparison.readers.tables.labels import Labels, combine_codes, find_disagreeing_rows
-from steeple.comparison.readers.tables.numerals import has_spreads
 from steeple.comparison.readers.tables.sheet import Sheet
 from steeple.comparison.readers.tables.trends import (
     changes_within_runs,

@@ -17,13 +17,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from steeple.common.formatting import join_first_words
+from steeple.common.sheets.file_formats import TENSORBOARD_HEADER
+from steeple.common.sheets.numerals import is_numeric_column
 from steeple.common.suggestions import suggest_name
 from steeple.comparison.names import ParsedRunName, parse_run_names, parse_run_path
 from steeple.comparison.options import ComparisonOptions
 from steeple.comparison.readers.tables import headings
-from steeple.comparison.readers.tables.file_formats import TENSORBOARD_HEADER
 from steeple.comparison.readers.tables.headings import CERTAIN_SEED_HEADINGS, HEADINGS_BY_ROLE, heading_key
-from steeple.comparison.readers.tables.numerals import is_numeric_column
 from steeple.comparison.readers.tables.sheet import Sheet
 from steeple.comparison.readers.tables.trends import goes_both_ways
 

@@ -30,7 +30,10 @@ class GuardInput(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """The outcome of one step. The field names are also the keys of a logged decision."""
+    """The outcome of one step. The field names are also the keys of a logged decision.
+
+    The actions of a Dict or a Tuple are flat here.
+    """
 
     action: Any
     """The action to take. None while that is still up to the fallback or a person, or if nothing could give one."""

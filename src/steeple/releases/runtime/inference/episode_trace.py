@@ -25,7 +25,7 @@ from steeple.releases.runtime.inference.decision import (
 )
 from steeple.releases.runtime.inference.loaded_version import LoadedVersion
 from steeple.releases.runtime.inference.redaction import redact_conditions
-from steeple.spaces.actions import ActionCodec
+from steeple.spaces.actions import ActionCodec, CompositeCodec
 from steeple.spaces.layout import Array
 
 _MAX_CHUNK_STEPS = 100
@@ -224,6 +224,8 @@ def actions_agree(codec: ActionCodec, first: Any, second: Any, tolerance: float 
     """
     if first is None or second is None:
         return first is second
+    if isinstance(codec, CompositeCodec):
+        return all(actions_agree(part, first[span], second[span], tolerance) for part, span in codec.parts)
 
     distance = np.abs(np.ravel(first).astype(float) - np.ravel(second))
     if np.dtype(codec.leaf.dtype).kind != "f":

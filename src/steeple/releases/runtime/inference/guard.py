@@ -184,6 +184,10 @@ class Guard:
         except NoAction as error:
             return decision._replace(intervention="error", reason=str(error))
 
+    def action_for_user(self, action: Any) -> Any:
+        """Return a decision's action as a member of the space, in arrays of its own that the user's code may change."""
+        return self._policy.actions.leaf.nest(action.copy()) if action.ndim else action
+
     def _act_and_filter(
         self, inputs: GuardInput, features: Array | None, memory: EpisodeMemory, output: _PolicyOutput
     ) -> Decision:
@@ -219,8 +223,7 @@ class Guard:
         self, safety_filter: GuardFunction, proposed: Any, inputs: GuardInput, memory: EpisodeMemory
     ) -> Decision:
         observation = self._observations.from_rows(inputs.observation[0])
-        # The filter gets a copy of an array, since it may change its argument in place.
-        answer = safety_filter(memory, inputs.mask, observation, proposed.copy() if proposed.ndim else proposed)
+        answer = safety_filter(memory, inputs.mask, observation, self.action_for_user(proposed))
         if answer is proposed:
             return Decision(proposed, proposed)
         if isinstance(answer, HighRisk):

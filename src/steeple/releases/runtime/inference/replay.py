@@ -16,6 +16,7 @@ from steeple.releases.registry.model_version import ModelVersion
 from steeple.releases.runtime.inference.decision import Decision, EpisodeMemory
 from steeple.releases.runtime.inference.episode_trace import EpisodeRecording, EpisodeTrace, actions_agree
 from steeple.releases.runtime.inference.loaded_version import LoadedVersion
+from steeple.spaces.layout import SpaceLeaf
 
 REPLAY_TIMEOUT_SECONDS = 60
 """How long a replay may go without a decision before its process is stopped."""
@@ -41,6 +42,7 @@ class ReplayedEpisode(NamedTuple):
     """For each step, the action and how the guard stepped in, if it did."""
     matches: list[bool]
     """For each step, whether the action is the recorded one, up to rounding."""
+    action_space: SpaceLeaf
 
 
 def replay_recordings(task: ReplayTask) -> list[ReplayedEpisode]:
@@ -67,5 +69,5 @@ def replay_recordings(task: ReplayTask) -> list[ReplayedEpisode]:
                 matches.append(actions_agree(loaded.policy.actions, decision.action, recorded_action, _ROUNDING))
                 steps_done += 1
 
-            episodes.append(ReplayedEpisode(trace.metrics(), decisions, matches))
+            episodes.append(ReplayedEpisode(trace.metrics(), decisions, matches, loaded.policy.actions.leaf))
     return episodes

@@ -1,4 +1,4 @@
-"""Parsing RL results in CSV, JSON, Parquet or a data frame into a `Sheet`: a table whose cells are all text.
+"""Parsing CSV, JSON, Parquet or a data frame into a `TextTable`: a table whose cells are all text.
 
 pandas, Arrow and the standard library do the parsing. This module copes with what people and spreadsheets put around a
 table, such as titles, notes and repeated headers, and keeps the line numbers for error messages.
@@ -8,7 +8,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,8 @@ import pandas as pd
 
 from steeple.common.extras import require_extra
 from steeple.common.formatting import format_count
-from steeple.comparison.readers.tables.numerals import is_result_cell
-from steeple.comparison.readers.tables.sheet import Sheet
+from steeple.common.sheets.numerals import is_result_cell
+from steeple.common.sheets.text_table import TextTable
 from steeple.errors import InputError, Problem
 
 HeadingTest = Callable[[str], bool]
@@ -43,8 +44,13 @@ class NotRecordsError(InputError):
     """A JSON file holds something other than a table, such as settings."""
 
 
-def read_sheet(path: Path, is_heading: HeadingTest, decimal: str | None = None) -> Sheet:
-    """Read a file of any supported format. `is_heading` helps to find the header of a CSV file under its title."""
+def read_table(
+    path: Path, is_heading: HeadingTest, decimal: str | None = None, *, splits_lists: bool = False
+) -> TextTable:
+    """Read a file of any supported format. `is_heading` helps to find the header of a CSV file under its title.
+
+    With `splits_lists`, a column of lists in Parquet or JSON becomes a column for each element, such as `action_0`.
+    """
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -55,7 +61,7 @@ def read_sheet(path: Path, is_heading: HeadingTest, decimal: str | None = None) 
         ) from None
 
     if content.startswith(_PARQUET_MAGIC) or path.suffix.lower() == ".parquet":
-        return _read_parquet(str(path), content)
+        return _read_parquet(str(path), content, splits_lists=splits_lists)
 
     text = content.decode(json.detect_encoding(content), errors="backslashreplace")
     if "\0" in text or content.startswith(_ZIP_AND_GZIP_MAGIC):
@@ -65,18 +71,18 @@ def read_sheet(path: Path, is_heading: HeadingTest, decimal: str | None = None) 
             advice="Save or unpack it as CSV or Parquet.",
         )
     if path.suffix.lower() in _JSON_SUFFIXES:
-        return _read_json(str(path), text)
+        return _read_json(str(path), text, splits_lists=splits_lists)
     return _read_csv(str(path), text, is_heading, decimal)
 
 
-def sheet_from_data_frame(frame: Any) -> Sheet:
+def table_from_data_frame(frame: Any) -> TextTable:
     """Convert a data frame of pandas or Polars. A named index counts as columns."""
     is_polars = hasattr(frame, "write_csv")
     text = frame.write_csv() if is_polars else frame.to_csv(index=any(frame.index.names))
     return _parse_delimited("the data frame", text, header_line=1, separator=",", decimal=".")
 
 
-def _read_csv(file: str, text: str, is_heading: HeadingTest, decimal: str | None) -> Sheet:
+def _read_csv(file: str, text: str, is_heading: HeadingTest, decimal: str | None) -> TextTable:
     """Find the header and the separator of a delimited text, and parse it from the header on."""
     with_unix_newlines = io.StringIO(text, newline=None).read()
     lines = with_unix_newlines.split("\n", _MAX_TITLE_LINES)  # The last item is all the rest of the file.
@@ -129,7 +135,7 @@ def _split_roughly(line: str) -> list[str]:
     return [cell for cell in unquoted if cell.strip(_RULE_CHARACTERS)]
 
 
-def _parse_delimited(file: str, text: str, *, header_line: int, separator: str, decimal: str | None) -> Sheet:
+def _parse_delimited(file: str, text: str, *, header_line: int, separator: str, decimal: str | None) -> TextTable:
     """Parse text in which the lines above `header_line` are empty, so that pandas counts lines as the file does."""
     header_text = text.split("\n", header_line)[header_line - 1]
     max_cells = header_text.count(separator) + 1 + _SPARE_CELLS
@@ -162,10 +168,10 @@ def _parse_delimited(file: str, text: str, *, header_line: int, separator: str, 
 
     header_cells = frame.loc[header_line].tolist()
     header = [" ".join(cell.split()) for cell in header_cells[: _filled_width(header_cells)]]
-    sheet = Sheet(file, header, frame.iloc[header_line:], separator, decimal)
-    _drop_non_data_rows(sheet)
-    _check_for_stray_quotes(sheet)
-    return sheet
+    table = TextTable(file, header, frame.iloc[header_line:], separator, decimal)
+    _drop_non_data_rows(table)
+    _check_for_stray_quotes(table)
+    return table
 
 
 def _filled_width(cells: Sequence[str]) -> int:
@@ -173,58 +179,58 @@ def _filled_width(cells: Sequence[str]) -> int:
     return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
-def _drop_non_data_rows(sheet: Sheet) -> None:
+def _drop_non_data_rows(table: TextTable) -> None:
     """Drop blank rows, rules, notes, the header where joined files repeat it, and then the spare columns."""
-    width = len(sheet.header)
+    width = len(table.header)
 
     # Looking at a million rows in Python would be slow, so only those that end oddly or run over are looked at.
-    codes, last_cells = pd.factorize(sheet.cells(width - 1))
-    is_odd_ending = np.array([cell.strip(_RULE_CHARACTERS) in ("", sheet.header[-1]) for cell in last_cells], bool)
-    runs_over = (sheet.frame.iloc[:, width:].to_numpy() != "").any(axis=1)
+    codes, last_cells = pd.factorize(table.cells(width - 1))
+    is_odd_ending = np.array([cell.strip(_RULE_CHARACTERS) in ("", table.header[-1]) for cell in last_cells], bool)
+    runs_over = (table.frame.iloc[:, width:].to_numpy() != "").any(axis=1)
     suspect_rows = np.flatnonzero(is_odd_ending[codes] | runs_over)
 
-    is_data = np.ones(len(sheet), bool)
+    is_data = np.ones(len(table), bool)
     note_lines = []
-    for row, cells in zip(suspect_rows.tolist(), sheet.frame.iloc[suspect_rows].to_numpy().tolist(), strict=True):
+    for row, cells in zip(suspect_rows.tolist(), table.frame.iloc[suspect_rows].to_numpy().tolist(), strict=True):
         num_cells = _filled_width(cells)
         is_blank = not "".join(cells).strip(_RULE_CHARACTERS)
-        repeats_header = [cell.strip(" \ufeff") for cell in cells[:width]] == sheet.header
+        repeats_header = [cell.strip(" \ufeff") for cell in cells[:width]] == table.header
         is_lone_cell = num_cells == 1 and width > 1
 
         if is_blank or repeats_header:
             is_data[row] = False
         elif cells[0].startswith("#") or (is_lone_cell and not is_result_cell(cells[0])):
             is_data[row] = False
-            note_lines.append(sheet.line(row))
+            note_lines.append(table.line(row))
         elif num_cells > width:
-            raise sheet.error(
+            raise table.error(
                 f"has {num_cells} cells, but the header has {width}.",
                 kind="too_many_cells",
-                advice=f"Give every column a heading, and put quotes around a cell that holds {sheet.separator!r}.",
+                advice=f"Give every column a heading, and put quotes around a cell that holds {table.separator!r}.",
                 row=row,
             )
 
-    sheet.keep_rows(is_data)
-    sheet.keep_columns(range(width))
+    table.keep_rows(is_data)
+    table.keep_columns(range(width))
     if note_lines:
-        sheet.warnings.append(
-            f"{sheet.file} has {format_count(len(note_lines), 'line')} of text among its rows, from line "
+        table.warnings.append(
+            f"{table.file} has {format_count(len(note_lines), 'line')} of text among its rows, from line "
             f"{note_lines[0]}. Such a line is left out."
         )
 
 
-def _check_for_stray_quotes(sheet: Sheet) -> None:
+def _check_for_stray_quotes(table: TextTable) -> None:
     """Refuse a cell that has whole rows in it, since a stray quote swallows the rows up to the next one."""
-    separators_per_row = len(sheet.header) - 1
+    separators_per_row = len(table.header) - 1
     if separators_per_row == 0:
         return
-    for column in range(len(sheet.header)):
-        cells = sheet.cells(column).tolist()
+    for column in range(len(table.header)):
+        cells = table.cells(column).tolist()
         if "\n" not in "".join(cells):
             continue
         for row, cell in enumerate(cells):
-            if any(line.count(sheet.separator) == separators_per_row for line in cell.split("\n")[1:]):
-                raise _unclosed_quote_error(sheet.file, sheet.line(row))
+            if any(line.count(table.separator) == separators_per_row for line in cell.split("\n")[1:]):
+                raise _unclosed_quote_error(table.file, table.line(row))
 
 
 def _unclosed_quote_error(file: str, line: int) -> InputError:
@@ -232,7 +238,7 @@ def _unclosed_quote_error(file: str, line: int) -> InputError:
     return InputError(Problem(cause, file=file, line=line, kind="unclosed_quote", advice="Close it, or take it out."))
 
 
-def _read_json(file: str, text: str) -> Sheet:
+def _read_json(file: str, text: str, *, splits_lists: bool) -> TextTable:
     """Read JSON that is a list of records, a record on each line, or TensorBoard's list of points."""
     records = _decode_json_values(file, text)
     if _is_tensorboard_download(records):
@@ -245,8 +251,23 @@ def _read_json(file: str, text: str) -> Sheet:
             kind="not_records",
             advice="For Steeple's own results, name their folder.",
         )
-    frame = pd.json_normalize(records, sep="/").astype(object).fillna("")
-    return _sheet_of_records(file, frame.map(str).astype(object))
+    frame = pd.json_normalize(records, sep="/").astype(object)
+    if splits_lists:
+        frame = pd.DataFrame(_split_lists(frame.to_dict("list")), dtype=object)
+    return _table_of_records(file, frame.fillna("").map(str).astype(object))
+
+
+def _split_lists(columns: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
+    """Replace each column that holds lists by a column for each of their elements. A missing element is None."""
+    flat = {}
+    for name, cells in columns.items():
+        rows = [cell if isinstance(cell, list) else [] for cell in cells]
+        if not any(rows):
+            flat[name] = cells
+            continue
+        elements = {f"{name}_{index}": list(values) for index, values in enumerate(zip_longest(*rows))}
+        flat |= _split_lists(elements)
+    return flat
 
 
 def _decode_json_values(file: str, text: str) -> list[Any]:
@@ -281,7 +302,7 @@ def _is_tensorboard_download(values: Sequence[Any]) -> bool:
     return bool((times > _MIN_UNIX_TIME).all())
 
 
-def _read_parquet(file: str, content: bytes) -> Sheet:
+def _read_parquet(file: str, content: bytes, *, splits_lists: bool) -> TextTable:
     """Read Parquet through Arrow, which writes a number with all of its digits and tells a null from NaN."""
     require_extra(f"Reading {file}", "parquet")
     import pyarrow as pa
@@ -289,19 +310,22 @@ def _read_parquet(file: str, content: bytes) -> Sheet:
 
     columns = {}
     try:
-        table = pyarrow.parquet.ParquetFile(pa.BufferReader(content)).read()
-        for name, column in zip(table.column_names, table.columns, strict=True):
+        stored = pyarrow.parquet.ParquetFile(pa.BufferReader(content)).read()
+        for name, column in zip(stored.column_names, stored.columns, strict=True):
             if not pa.types.is_nested(column.type):
                 exact = column.cast(pa.float64()) if pa.types.is_floating(column.type) else column
                 columns[name] = exact.cast(pa.string()).fill_null("").to_pylist()
+            elif splits_lists:
+                for heading, cells in _split_lists({name: column.to_pylist()}).items():
+                    columns[heading] = ["" if cell is None else str(cell) for cell in cells]
     except (pa.ArrowException, OSError) as error:
         raise InputError(
             f"{file} cannot be read as Parquet ({error}).", kind="invalid_parquet", advice="Write it again, or as CSV."
         ) from None
-    return _sheet_of_records(file, pd.DataFrame(columns, dtype=object))
+    return _table_of_records(file, pd.DataFrame(columns, dtype=object))
 
 
-def _sheet_of_records(file: str, frame: pd.DataFrame) -> Sheet:
-    """Make the sheet of a format without lines, for which messages give the number of the record."""
+def _table_of_records(file: str, frame: pd.DataFrame) -> TextTable:
+    """Make the table of a format without lines, for which messages give the number of the record."""
     header = [name.strip() for name in frame.columns]
-    return Sheet(file, header, frame.set_axis(range(1, len(frame) + 1)), decimal=".")
+    return TextTable(file, header, frame.set_axis(range(1, len(frame) + 1)), decimal=".")

@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from steeple.stats.strata import Floats
-
 FAILURE_WORDS = {"failed", "fail", "diverged", "crashed", "crash", "error", "timeout", "timed_out", "timed out", "oom"}
 _BLANK_WORDS = {"", "-", "--", "–", "—", "na", "n/a", "n.a.", "#n/a", "<na>", "null", "none", "missing", "?"}
 _NOT_FINITE_WORDS = {"nan", "inf", "-inf", "infinity", "-infinity", "∞", "-∞", "#div/0!", "#num!", "#value!"}
@@ -50,7 +48,7 @@ _SAMPLE_SIZE = 100
 class ParsedNumbers(NamedTuple):
     """A column of cells as numbers."""
 
-    values: Floats
+    values: NDArray[np.float64]
     """The number in each cell: NaN for a blank, and infinity for a failure such as `nan` or `diverged`."""
     is_unreadable: NDArray[np.bool_]
     """For each cell, whether it is neither a number nor a known word."""

@@ -1,4 +1,4 @@
-"""Connecting a reference's *chooser*, which picks its actions, to an environment and to an objective function.
+"""Connecting a *chooser*, which picks actions, to an environment and to an objective function.
 
 The *bare* environment is the one inside all of the experiment's wrappers. The user's rules are written for it. The
 wrappers stay on, since they define the rewards and the ends of episodes that the policy was scored on. A *tap* on the
@@ -21,15 +21,16 @@ from steeple.envs.build import Env, layers_of
 from steeple.envs.env_list import EnvList
 from steeple.envs.isolation.process import call_in_env_process, is_isolated
 from steeple.envs.isolation.proxy import ByReference
+from steeple.envs.simulators.rows import stack_observations
 from steeple.envs.simulators.simulator_batch import SimulatorBatch
 from steeple.envs.wrappers.bare_env_tap import BareEnvTap, OriginalMethods
 from steeple.errors import EnvFault, InputError
-from steeple.evaluation.references.action_domain import ActionDomain
-from steeple.evaluation.references.choosers import Chooser
 from steeple.spaces.conversion import action_leaf
 from steeple.spaces.layout import Array
 from steeple.spaces.masks import parse_action_masks
 from steeple.spaces.observations import ObservationEncoder
+from steeple.training.episodes.action_domain import ActionDomain
+from steeple.training.episodes.choosers import Chooser
 
 _TAP_ATTRIBUTE = "_steeple_tap"
 _MAX_CALLS_BY_OBJECTIVE = 1_000_000
@@ -66,7 +67,8 @@ class DirectPlayer:
     def act(self) -> Array:
         """Return the chooser's action, as a batch of one."""
         result = self._envs.last_result
-        return np.array([self._chooser.choose(result[0], self._mask, result[-1])], self._envs.action_leaf.dtype)
+        leaf = self._envs.action_leaf
+        return leaf.unnest(self._chooser.choose(result[0], self._mask, result[-1])).astype(leaf.dtype)
 
     def observe(self, step: BatchStep) -> None:
         """Do nothing, since the environment keeps its latest result."""
@@ -97,7 +99,7 @@ class WavePlayer:
             chooser = self._choosers[index]
             observation, info = envs.latest_result(index) if chooser.reads_observations else (None, None)
             mask = None if envs.masks is None else envs.masks[index]
-            actions[index] = chooser.choose(observation, mask, info)
+            actions[index] = envs.action_leaf.unnest(chooser.choose(observation, mask, info))[0]
         return actions
 
     def observe(self, step: BatchStep) -> None:
@@ -125,7 +127,7 @@ class TappingPlayer(DirectPlayer):
         action = self._decide()
         decide = ByReference(self._decide) if is_isolated(env) else self._decide
         call_in_env_process(env, _set_next_action, action, decide)
-        return np.array([self._as_wrapped_action(action)])
+        return self._envs.action_leaf.unnest(self._as_wrapped_action(action))
 
     def _decide(self) -> Any:
         observation, info = call_in_env_process(self._envs.envs[0], _read_tap)
@@ -135,7 +137,7 @@ class TappingPlayer(DirectPlayer):
         """Return the action as the wrappers would take it. They do not pass it on, but a reward may depend on it."""
         wrapped = self._wrapped_actions
         bare = self._bare_actions
-        point = wrapped.origin if bare is None else np.ravel(action).astype(float)
+        point = wrapped.origin if bare is None else bare.leaf.unnest(action).ravel().astype(float)
         if bare and bare.is_bounded.all() and wrapped.is_bounded.all() and (bare.high > bare.low).all():
             point = wrapped.low + (point - bare.low) / (bare.high - bare.low) * (wrapped.high - wrapped.low)
         return wrapped.to_action(wrapped.nearest(point, self._mask))
@@ -176,6 +178,8 @@ class ChooserPolicy:
 
         observations = map(self.observations.from_rows, rows)
         actions = [self.chooser.choose(each, mask, None) for each, mask in zip(observations, masks, strict=True)]
+        if isinstance(self.action_space, gym.spaces.Dict | gym.spaces.Tuple):
+            return stack_observations(self.action_space, actions), None
         return np.array(actions), None
 
     def seed(self, seed: int | None) -> None:
@@ -190,7 +194,7 @@ def _range_if_alike(space: gym.Space[Any], wrapped: ActionDomain) -> ActionDomai
     except InputError:
         return None
     is_alike = leaf.kind == wrapped.leaf.kind and leaf.shape == wrapped.leaf.shape
-    has_other_options = leaf.is_categorical and leaf.flat_dim != wrapped.leaf.flat_dim
+    has_other_options = leaf.mask_size != wrapped.leaf.mask_size
     return ActionDomain(leaf) if is_alike and not has_other_options else None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from steeple.spaces.actions import UNBOUNDED
 from steeple.spaces.layout import Array, SpaceLeaf
+from steeple.spaces.observations import integer_elements
 
 
 class ActionDomain:
@@ -18,7 +19,8 @@ class ActionDomain:
 
     def __init__(self, leaf: SpaceLeaf) -> None:
         self.leaf = leaf
-        self.is_integer = np.dtype(leaf.dtype).kind != "f"
+        self.is_integer = integer_elements(leaf.leaves)
+        """Whether each element takes only whole numbers."""
         low, high = np.array(leaf.bounds(), float)
         self.low: Array = np.where(low > -UNBOUNDED, low, -np.inf)
         self.high: Array = np.where(high < UNBOUNDED, high, np.inf)
@@ -29,7 +31,7 @@ class ActionDomain:
         """The point that is nearest to zero, which usually means doing nothing."""
 
         # Each whole number gets an equal stretch of the line, even at a bound.
-        margin = 0.5 if self.is_integer else 0.0
+        margin = 0.5 * self.is_integer
         self._all_bounded = bool(self.is_bounded.all())
         self._start = np.where(self.is_bounded, self.low - margin, 0.0)
         self._width = np.where(self.is_bounded, self.high + margin, 0.0) - self._start
@@ -37,15 +39,16 @@ class ActionDomain:
     @property
     def count(self) -> float:
         """How many different actions there are, which may be infinite."""
-        return math.prod((self.high - self.low + 1).tolist()) if self.is_integer else math.inf
+        return math.prod((self.high - self.low + 1).tolist()) if self.is_integer.all() else math.inf
 
     def nearest(self, point: Array, mask: Array | None = None) -> Array:
         """Return the legal point that is nearest to `point`, element by element."""
-        if mask is not None:
-            elements = zip(self._legal_options(mask), point, strict=True)
-            return np.array([legal[np.abs(legal - value).argmin()] for legal, value in elements])
         low, high = self._declared_bounds
-        return np.asarray(np.minimum(np.maximum(np.rint(point) if self.is_integer else point, low), high))
+        nearest: Array = np.minimum(np.maximum(np.where(self.is_integer, np.rint(point), point), low), high)
+        if mask is not None:
+            for element, legal in enumerate(self._legal_options(mask)):
+                nearest[element] = legal[np.abs(legal - point[element]).argmin()]
+        return nearest
 
     def draw(self, rng: np.random.Generator, mask: Array | None = None) -> Array:
         """Return a legal point at random, uniformly within the bounds.
@@ -54,7 +57,8 @@ class ActionDomain:
         one bound, from the exponential one.
         """
         if mask is not None:
-            return np.array([legal[rng.integers(len(legal))] for legal in self._legal_options(mask)])
+            options = np.array([legal[rng.integers(len(legal))] for legal in self._legal_options(mask)])
+            return options if self.leaf.is_categorical else np.append(options, self.draw(rng)[len(options) :])
 
         point = self._start + self._width * rng.random(self.leaf.size)
         if not self._all_bounded:
@@ -68,10 +72,17 @@ class ActionDomain:
 
     def to_action(self, point: Array) -> Any:
         """Return a legal point as a member of the space."""
+        return self.leaf.nest(self._to_array(point))
+
+    def to_plain(self, point: Array) -> Any:
+        """Return a legal point as JSON can hold it."""
+        return self.leaf.to_plain(self._to_array(point))
+
+    def _to_array(self, point: Array) -> Any:
         return point.astype(self.leaf.dtype).reshape(1, *self.leaf.shape)[0]
 
     def _legal_options(self, mask: Array) -> list[Array]:
-        """Return, for each element, the values that the mask allows."""
-        masks = np.split(mask, np.cumsum(self.leaf.category_counts())[:-1])
+        """Return, for each of the elements that a mask applies to, the values that it allows."""
+        masks = np.split(mask, np.cumsum(self.leaf.option_counts())[:-1])
         lowest_values, _ = self._declared_bounds
-        return [np.flatnonzero(flags) + lowest for flags, lowest in zip(masks, lowest_values, strict=True)]
+        return [np.flatnonzero(flags) + lowest for flags, lowest in zip(masks, lowest_values, strict=False)]

@@ -1,4 +1,4 @@
-"""Choosers, which pick the actions of a reference one observation at a time: by chance, as a constant, or by a rule.
+"""Choosers, which pick actions one observation at a time: by chance, as a constant, by a rule, or by an older policy.
 
 The *bare* environment is the one inside all of the experiment's wrappers. A *mask* has a flag for each discrete action,
 which is 1 if that action is legal now.
@@ -8,6 +8,7 @@ import copy
 import inspect
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -17,16 +18,19 @@ from steeple.envs.config import UserCode
 from steeple.envs.faults import blame_user_code
 from steeple.envs.user_code.rules import MASK_PARAMETER, load_rule
 from steeple.errors import InputError
-from steeple.evaluation.references.action_domain import ActionDomain
-from steeple.policy.policy import Actor
-from steeple.spaces.actions import ActionCodec
-from steeple.spaces.conversion import action_leaf
-from steeple.spaces.layout import Array
+from steeple.policy.policy import Actor, Policy
+from steeple.policy.wrapped import WrappedPolicy
+from steeple.spaces.actions import ActionCodec, create_action_codec
+from steeple.spaces.composite import CompositeSpace
+from steeple.spaces.conversion import action_leaf, env_spaces_of
+from steeple.spaces.env_spaces import EnvSpaces
+from steeple.spaces.layout import Array, SpaceLeaf
+from steeple.training.episodes.action_domain import ActionDomain
 from steeple.training.seeds import RandomPurpose, seeded_generator
 
 
 class Chooser(ABC):
-    """Picks a reference's actions."""
+    """Picks the actions of a reference or of demonstrations."""
 
     acts_on_bare_env = False
     """Whether it takes the bare environment's observations and gives its actions, and not those of the wrapped one."""
@@ -91,9 +95,8 @@ class RuleChooser(Chooser):
         self._warnings: set[str] = set()
         """Copies of the chooser share this set."""
         self._codec: ActionCodec | None = None
-        with suppress(InputError):  # An action of any other space, such as a `Dict`, goes to the environment as it is.
-            self._codec = ActionCodec(action_leaf(space), scale=False)
-            self._bounds = self._codec.leaf.bounds()
+        with suppress(InputError):  # An action of any other space, such as `Text`, goes to the environment as it is.
+            self._codec = create_action_codec(action_leaf(space), scale=False)
 
     def choose(self, observation: Any, mask: Array | None, info: Any) -> Any:
         """Return the rule's action as a member of the space. Raises `InputError` if it cannot be one."""
@@ -104,9 +107,9 @@ class RuleChooser(Chooser):
             return action
 
         leaf = self._codec.leaf
-        is_mask_of_this_space = mask is not None and leaf.is_categorical and len(mask) == leaf.flat_dim
+        is_mask_of_this_space = mask is not None and len(mask) == leaf.mask_size
         try:
-            return self._codec.validate(self._clip(action, self._codec), mask if is_mask_of_this_space else None)
+            return leaf.nest(self._codec.validate(self._clip(action, leaf), mask if is_mask_of_this_space else None))
         except ValueError as error:
             advice = "It must return one action of the environment without its wrappers."
             if is_mask_of_this_space and not self._takes_mask:
@@ -118,20 +121,68 @@ class RuleChooser(Chooser):
         """Say so if an action had to be clipped."""
         return list(self._warnings)
 
-    def _clip(self, action: Any, codec: ActionCodec) -> Any:
-        """Bring a continuous action within its bounds. Anything else is returned as it is, to be checked."""
-        if codec.leaf.kind != "Box":
+    def _clip(self, action: Any, leaf: SpaceLeaf) -> Any:
+        """Bring continuous values within their bounds. Anything else is returned as it is, to be checked."""
+        if isinstance(leaf, CompositeSpace):
+            return leaf.assemble({part: self._clip(value, part) for part, value in leaf.pick_leaves(action).items()})
+        if leaf.kind != "Box":
             return action
         try:
             values = np.asarray(action)
         except (ValueError, TypeError):
             return action
-        if values.dtype.kind not in "iuf" or values.size != codec.leaf.size or not np.isfinite(values).all():
+        if values.dtype.kind not in "iuf" or values.size != leaf.size or not np.isfinite(values).all():
             return action
 
-        clipped = np.clip(values.ravel(), *self._bounds).reshape(values.shape)
+        clipped = np.clip(values.ravel(), *leaf.bounds()).reshape(values.shape)
         if (clipped != values).any() and not np.allclose(clipped, values):  # A float32 bound may be rounded.
             self._warnings.add(
                 f"The rule {self._reference} gave actions beyond their bounds. They were clipped, as a policy's are."
             )
         return clipped
+
+
+class PolicyChooser(Chooser):
+    """Asks a trained policy, which acts as it did when it was scored: greedily, or by sampling."""
+
+    policy: Any
+
+    def __init__(self, policy: Any, *, acts_on_bare_env: bool) -> None:
+        self.policy = policy
+        self.acts_on_bare_env = acts_on_bare_env
+        self._state: Any = None
+        inner = policy.inner if isinstance(policy, WrappedPolicy) else policy
+        is_native = isinstance(inner, Policy)
+        self._takes_masks = bool(inner.mask_size) if is_native else type(inner.model).__name__ == "MaskablePPO"
+
+    def begin(self, seed: int) -> None:
+        """Clear the policy's memory, and seed its sampling."""
+        self._state = None
+        self.policy.seed(seed)
+
+    def choose(self, observation: Any, mask: Array | None, info: Any) -> Any:
+        """Return the policy's action."""
+        keywords: dict[str, Any] = {"action_masks": mask if self._takes_masks else None}
+        if isinstance(self.policy, WrappedPolicy):
+            keywords["info"] = info
+        action, self._state = self.policy.predict(observation, self._state, **keywords)
+        # A discrete action must be a number, and SB3 gives an array without axes.
+        return action[()] if isinstance(action, np.ndarray) else action
+
+
+def fit_policy_to_spaces(policy: Any, env: Any) -> Any:
+    """Return the policy, ready for the `observation_space` and `action_space` of `env`, or raise `InputError`."""
+    env_spaces = env_spaces_of(env)
+    is_sb3_model = not isinstance(policy, Policy | WrappedPolicy)
+    if is_sb3_model:
+        policy_spaces = replace(env_spaces, action=action_leaf(policy.model.action_space))
+    else:
+        policy_spaces = EnvSpaces(policy.observations.leaves, policy.actions.leaf)
+
+    if not policy_spaces.is_compatible_with(env_spaces):
+        raise InputError(
+            f"The policy has {policy_spaces}, but the environment has {env_spaces}.",
+            kind="policy_space_mismatch",
+            advice="Name a policy that was trained on this environment.",
+        )
+    return policy.adapted_to(env.observation_space) if is_sb3_model else policy
