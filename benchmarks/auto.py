@@ -8,7 +8,6 @@ import argparse
 import hashlib
 import json
 import os
-import runpy
 import statistics
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 from auto_tasks import HELD_BACK_TASKS, TASKS
+from fresh_episodes import FRESH_EPISODE_SEEDS, load_from_file
 from tables import row, table
 from tune import scoring_share
 
@@ -26,15 +26,8 @@ import steeple
 from steeple.processes.resources import thread_limit_variables
 from steeple.stats import paired_difference
 
-FRESH_EPISODE_SEEDS = range(2**31, 2**31 + 100)
-"""Steeple's own episodes have smaller seeds than these."""
 WANTED_SHARE = 0.95
 ZOO_SECONDS = 20
-
-
-def load_from_file(reference):
-    path, _, name = reference.rpartition(":")
-    return runpy.run_path(path)[name]
 
 
 def play(task, choose):
