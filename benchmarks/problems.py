@@ -78,7 +78,9 @@ def served(policy):
 
 
 def dose_through_onnx(env, folder):
-    session = open_session(steeple.export(folder, folder / "policy.onnx").out.read_bytes())
+    model = folder / "policy.onnx"
+    steeple.export(folder, model)
+    session = open_session(model.read_bytes())
     state = {}
 
     def start():
