@@ -185,3 +185,21 @@ def test_auto_reaches_the_rule_that_it_is_compared_with_and_its_best_file_trains
     assert result.auto.recipe == "PPO from mine"
     assert result.score.value == 1
     assert steeple.train(result.best_file, progress=False).score.value == 1
+
+
+@pytest.mark.e2e
+@pytest.mark.parametrize("reference", ["rules.py:order", "old.safetensors"])
+def test_a_reference_that_a_trial_has_imitated_cannot_change_under_it(reference):
+    def write_references(amount):
+        write("rules.py", f"def order(observation):\n    return [{amount}]")
+        old, _ = trained(quick(everyday("Inventory"), train__steps=256), seed=amount)
+        Path("old.safetensors").write_bytes(serialize_policy(old.policy))
+
+    file = write("stock.yaml", {"env": everyday("Inventory"), "evaluate": {"references": {"mine": reference}}})
+    write_references(200)
+    result = steeple.tune(file, time="15s", out="results", overrides={"runtime.workers": 2}, progress=False)
+    assert result.trials[1].params["recipe"] == "PPO from mine"
+
+    write_references(300)
+    with pytest.raises(InputError, match=reference.partition(":")[0]):
+        steeple.tune(file, time="15s", out="results", progress=False)

@@ -87,7 +87,9 @@ def test_what_does_not_fit_the_objectives_is_refused(lines, key, kind):
 def test_check_and_the_references_score_by_the_same_weights():
     write("rules.py", "def dearest(observation):\n    return 3")
     data = menu(train__weights=[1, 3], evaluate__references={"dearest": "rules.py:dearest"})
-    assert steeple.check(data).random_score.value == pytest.approx(6 - 3 * 2.8, abs=0.5)
+    checked = steeple.check(data)
+    assert "the weights of return and price" in describe(checked)
+    assert checked.random_score.value == pytest.approx(6 - 3 * 2.8, abs=0.5)
 
     result = steeple.train(data, progress=False)
     assert result.score.value == 6 - 3 * 1
@@ -112,7 +114,9 @@ def test_the_front_has_each_good_dish_with_its_policy(searched):
     assert {point.retrained["price"].n for point in result.front} == {2}
     assert result.policy is None
     assert "4 trade-offs" in describe(result)
-    assert "The front, in testing" in result.report.read_text()
+    report = result.report.read_text()
+    assert "The front, in testing" in report
+    assert "Not recorded" not in report
 
 
 @pytest.mark.e2e

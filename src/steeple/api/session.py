@@ -29,7 +29,9 @@ def open_coordinator(
     """
     display: AbstractContextManager[ProgressListener] = nullcontext(ProgressListener())
     if show_progress:
-        display = ProgressDisplay(sign=experiment.settings.goal.sign, is_adaptive=experiment.is_adaptive)
+        settings = experiment.settings
+        seeks_front = command == "tune" and settings.evaluate.has_several_objectives
+        display = ProgressDisplay(sign=settings.goal.sign, is_adaptive=experiment.is_adaptive, seeks_front=seeks_front)
     with display as listener:
         progress_file = ProgressFile(listener)
         with Coordinator(experiment, command, out, progress_file) as coordinator:

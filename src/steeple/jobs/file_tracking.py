@@ -26,6 +26,7 @@ from steeple.envs.user_code.file_tracking import (
 )
 from steeple.jobs.job import Job, JobResult, OpenedFile
 from steeple.jobs.worker import run_job
+from steeple.policy.file import sb3_model_paths
 from steeple.processes.child_main import send_to_parent
 
 _MAX_REPORTED_FILES = 1000
@@ -38,6 +39,9 @@ _FileAccess = tuple[object, bool]
 def run_job_tracking_files(job: Job) -> JobResult:
     """Do a job, and send the parent an `OpenedFile` the first time that the user's code reads or writes each file."""
     reporter = _install_reporter(job.code.folder)
+    # Auto may imitate a reference, whose files are none of the experiment's until then. A rule's come as modules.
+    for path in sb3_model_paths(job.settings["train"].get("demonstrations") or ""):
+        reporter.report(str(job.code.folder / path), is_written=False)
     result = run_job(job)
     reporter.report_new_modules()
     return result
@@ -66,7 +70,7 @@ class _FileReporter:
             access = (str(file), is_written)
             if access not in self._seen_accesses and _is_called_by_user(sys._getframe(1)):
                 self._seen_accesses.add(access)
-                self._report(str(file), is_written=is_written)
+                self.report(str(file), is_written=is_written)
             return result
 
         return call_and_report
@@ -78,9 +82,10 @@ class _FileReporter:
             # Through `__dict__`, since asking a lazy module for an attribute would load it.
             source = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
             if isinstance(source, str) and source.endswith(".py") and not source.startswith(installed_folders()):
-                self._report(source, is_written=False)
+                self.report(source, is_written=False)
 
-    def _report(self, name: str, *, is_written: bool) -> None:
+    def report(self, name: str, *, is_written: bool) -> None:
+        """Report a file, if it is one of the user's."""
         if os.getpid() != self._worker_pid:  # A process that the environment has forked must not use the worker's pipe.
             return
         with suppress(OSError, ValueError):

@@ -34,11 +34,11 @@ def label_reference(name: str, action: Any) -> str:
     return f"{name} ({format_action(action)})" if name == CONSTANT_REFERENCE and action is not None else name
 
 
-def label_run(run: RunRecord | ActiveRun, *, is_adaptive: bool = False) -> str:
+def label_run(run: RunRecord | ActiveRun, *, is_adaptive: bool = False, seeks_front: bool = False) -> str:
     """Return what a progress display calls a run, such as "trial 3, seed 0".
 
     Trial 0 is the baseline: the settings as the user wrote them, which users see as "your values". There is no such
-    trial if the search `is_adaptive`, as that of `agent: auto` is.
+    trial if the search `is_adaptive`, as that of `agent: auto` is, or if it `seeks_front`.
     """
     seed = f"seed {run.seed}"
     is_baseline = run.trial == 0
@@ -49,7 +49,7 @@ def label_run(run: RunRecord | ActiveRun, *, is_adaptive: bool = False) -> str:
         return f"{variant}, {seed}"
     if run.purpose == "final":
         return f"the policy of trial {run.trial}"
-    if is_adaptive:
+    if is_adaptive or seeks_front:
         return f"trial {run.trial}" if run.purpose == "search" else f"trial {run.trial}, new {seed}"
     if run.purpose == "search":
         return f"trial 0 (your values), {seed}" if is_baseline else f"trial {run.trial}, {seed}"

@@ -51,6 +51,8 @@ class CheckResult(Result):
     """A picture of the environment, if one was asked for and could be drawn."""
     auto: AutoPreview | None = None
     """What `agent: auto` has found out and would try. It is None for a named algorithm."""
+    objectives: tuple[str, ...] = ()
+    """If there are several objectives, their names."""
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,8 @@ def describe_env_contract(experiment: ReportedExperiment) -> dict[str, str]:
     settings = experiment.settings
     env = settings["env"]
     runs = experiment.main_arm.finished_runs if experiment.main_arm else []
+    if experiment.seeks_front:  # Every trial keeps its policy.
+        runs = [run for run in experiment.runs if run.record.status == "finished"]
     run_folder = runs[0].path if runs else None
 
     observation, action = _describe_spaces(run_folder)

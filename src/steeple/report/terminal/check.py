@@ -35,6 +35,9 @@ def describe_check(result: CheckResult) -> str:
     if result.auto and result.auto.is_tune_adaptive:
         unmarked = "nothing is marked, so tune tries only the recipes"
         tune_time = f"at most {format_duration(result.tune_seconds)} (--time), or until it stops improving,"
+    if result.objectives:
+        weights = f"the weights of {join_words(result.objectives)}"
+        searched = f"{weights}\n{searched}" if searched else weights
     lines = [
         ("Environment", result.env),
         ("Observation", "\n".join(result.observation)),

@@ -35,9 +35,12 @@ class ProgressDisplay(ProgressListener):
     higher scores are better, and -1 if lower ones are.
     """
 
-    def __init__(self, console: Console | None = None, *, sign: int = 1, is_adaptive: bool = False) -> None:
+    def __init__(
+        self, console: Console | None = None, *, sign: int = 1, is_adaptive: bool = False, seeks_front: bool = False
+    ) -> None:
         self._sign = sign
         self._is_adaptive = is_adaptive
+        self._seeks_front = seeks_front
         self._deadline = current_deadline()
         self._best_score: float | None = None
         self._console = console or Console(stderr=True, force_jupyter=False, soft_wrap=True)
@@ -65,7 +68,7 @@ class ProgressDisplay(ProgressListener):
     def on_run_end(self, run: RunRecord) -> None:
         """Print a line for a run that finished or failed, but not for one that was only stopped early."""
         self._note_scores(point.score for point in run.curve)
-        label = label_run(run, is_adaptive=self._is_adaptive)
+        label = label_run(run, is_adaptive=self._is_adaptive, seeks_front=self._seeks_front)
         if run.status == "finished" and run.purpose == "final":
             # One of these policies is about to be chosen, and their test scores must take no part in that.
             self._console.print(Text(f"{label}: validation {format_number(run.validation_score)}", "dim"))
@@ -94,13 +97,15 @@ class ProgressDisplay(ProgressListener):
             status = f"{done / (planned or 1):.0%} of {max(planned, 1):.0f} training(s), {elapsed} so far"
         else:
             status = f"{format_duration(self._deadline.elapsed())} of at most {format_duration(limit)}"
-        if left is not None and not self._is_adaptive:
+        if left is not None and not (self._is_adaptive or self._seeks_front):
             status += f", about {format_duration(left)} left"
-        if limit is not None and self._best_score is not None:
+        if (
+            limit is not None and self._best_score is not None and not self._seeks_front
+        ):  # Its trials have no common score.
             status += f", best validation score so far {format_number(self._best_score)}"
 
         if self._is_live:
-            bars = _progress_bars(active, is_adaptive=self._is_adaptive)
+            bars = _progress_bars(active, is_adaptive=self._is_adaptive, seeks_front=self._seeks_front)
             self._live.update(Group(Text(), bars, Text(status, "bold")), refresh=True)
         else:
             self.on_message(status)
@@ -110,12 +115,13 @@ class ProgressDisplay(ProgressListener):
         self._best_score = max([*earlier, *scores], key=lambda score: self._sign * score, default=None)
 
 
-def _progress_bars(active: Sequence[ActiveRun], *, is_adaptive: bool) -> Table:
+def _progress_bars(active: Sequence[ActiveRun], *, is_adaptive: bool, seeks_front: bool) -> Table:
     """Return a row for each of the first runs that are training: its label, a bar, its steps and its score."""
     grid = Table.grid(padding=(0, 2))
     for run in active[:_MAX_BARS]:
         length = known_length(run, is_adaptive=is_adaptive)
         bar = ProgressBar(length, run.steps, width=_BAR_WIDTH) if length else ""
         score = "" if run.score is None else f"validation {format_number(run.score)}"
-        grid.add_row(Text(label_run(run, is_adaptive=is_adaptive)), bar, f"{run.steps:,} steps", score)
+        label = label_run(run, is_adaptive=is_adaptive, seeks_front=seeks_front)
+        grid.add_row(Text(label), bar, f"{run.steps:,} steps", score)
     return grid

@@ -43,6 +43,8 @@ def search_front(coordinator: Coordinator) -> None:
         for trial in coordinator.trials.values()
         if not (trial.refusal or trial.has_failure or trial.finished_runs)
     )
+    if not _has_only_a_time(coordinator) and not settings.search.budget_seconds:
+        coordinator.estimate_trainings_to_come = lambda: max(0, int(settings.search.budget) - len(coordinator.trials))
     while True:
         while coordinator.has_free_worker() and _has_time(coordinator) and (unfinished or _has_budget(coordinator)):
             if unfinished:
@@ -92,5 +94,9 @@ def _has_budget(coordinator: Coordinator) -> bool:
         return False
     if search.budget_seconds:
         return coordinator.search_seconds < search.budget_seconds
-    has_only_a_time = coordinator.deadline.limit is not None and "budget" not in search.model_fields_set
-    return has_only_a_time or len(coordinator.trials) < int(search.budget)
+    return _has_only_a_time(coordinator) or len(coordinator.trials) < int(search.budget)
+
+
+def _has_only_a_time(coordinator: Coordinator) -> bool:
+    has_budget = "budget" in coordinator.experiment.settings.search.model_fields_set
+    return coordinator.deadline.limit is not None and not has_budget

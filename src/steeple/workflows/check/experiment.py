@@ -94,7 +94,7 @@ def check_experiment(experiment: Experiment, as_tuned: Experiment) -> CheckResul
         searched={dimension.label: _describe_dimension(dimension, pinned) for dimension in experiment.searched},
         env_steps_per_second=1 / training_env.seconds_per_step,
         train_seconds=time_limit if experiment.is_adaptive else durations.train_seconds,
-        tune_seconds=time_limit if as_tuned.is_adaptive else durations.tune_seconds,
+        tune_seconds=time_limit if as_tuned.auto and as_tuned.auto.sets_own_time else durations.tune_seconds,
         memory=cost.memory,
         workers=settings.runtime.worker_count,
         warnings=warnings,
@@ -105,6 +105,7 @@ def check_experiment(experiment: Experiment, as_tuned: Experiment) -> CheckResul
             describe_leaf_in_words(leaf, reads_images=False) for leaf in training_env.action.leaves
         ),
         auto=_preview_auto(experiment, as_tuned),
+        objectives=tuple(settings.evaluate.objectives) if settings.evaluate.has_several_objectives else (),
     )
 
 

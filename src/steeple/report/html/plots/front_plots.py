@@ -53,7 +53,7 @@ def _points_trace(result: TuneResult, x_name: str, y_name: str) -> Trace:
         "error_x": _error_bars(x_values),
         "error_y": _error_bars(y_values),
         "text": [str(point.number) for point in result.front],
-        "textposition": "top center",
+        "textposition": "top right",
         "cliponaxis": False,
         "marker": {"color": TUNED_COLOUR, "size": 10, "symbol": "diamond"},
     }
