@@ -3,31 +3,18 @@
 import time
 from collections import deque
 
+import everyday_problems
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 
-class Dosing(gym.Env):
+class Dosing(everyday_problems.Dosing):
     """Pick the valve shown and the dose shown, five times. Observations and actions are Dicts. The best return is 5."""
 
-    observation_space = spaces.Dict(valve=spaces.Discrete(3, start=1), dose=spaces.Box(5, 50, (1,), np.float32))
-    action_space = observation_space
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.t = 0
-        return self.draw(), {}
-
     def step(self, action):
-        reward = (action["valve"] == self.wanted["valve"]) * (1 - abs(action["dose"][0] - self.wanted["dose"][0]) / 45)
-        self.t += 1
-        return self.draw(), float(reward), self.t == 5, False, {}
-
-    def draw(self):
-        dose = self.np_random.uniform(5, 50, 1).astype(np.float32)
-        self.wanted = {"valve": int(self.np_random.integers(1, 4)), "dose": dose}
-        return self.wanted
+        observation, reward, _, truncated, info = super().step(action)
+        return observation, reward, self.t == 5, truncated, info
 
 
 class ValveOnly(gym.Wrapper):

@@ -29,7 +29,13 @@ from steeple.jobs.coordinator import Coordinator
 from steeple.jobs.segment import Segment
 from steeple.search.confirmation.best_file import render_file_of_policy
 from steeple.search.confirmation.confirm import warn_of_failed_trials
-from steeple.search.front.search import finished_search_runs, search_front, signed_objectives, typical_training_seconds
+from steeple.search.front.search import (
+    ENDING_SHARE,
+    finished_search_runs,
+    search_front,
+    signed_objectives,
+    typical_training_seconds,
+)
 from steeple.spaces.layout import Array
 from steeple.stats import Interval
 from steeple.stats.pareto import hypervolume, pareto_front
@@ -40,7 +46,6 @@ _MAX_POINTS = 12
 _REFERENCE_MARGIN = 0.1
 _REPEAT_TOLERANCE = 0.1
 """A point is repeated if its new seeds are on average no worse by this share of the front's range, in any objective."""
-_ENDING_SHARE = 0.05
 
 
 def tune_for_front(coordinator: Coordinator, pinned: Mapping[str, Any]) -> TuneResult:
@@ -179,7 +184,7 @@ def _retrain(coordinator: Coordinator, points: list[FrontPoint]) -> list[FrontPo
     """Train every point's settings on each new seed in turn, as far as the time allows, and add the outcomes."""
     settings = coordinator.experiment.settings
     seeds = confirmation_seeds(settings.search_seed, settings.search.confirm_seeds)
-    needed_seconds = typical_training_seconds(coordinator) + _ENDING_SHARE * (coordinator.deadline.limit or 0)
+    needed_seconds = typical_training_seconds(coordinator) + ENDING_SHARE * (coordinator.deadline.limit or 0)
     coordinator.listener.on_message(
         f"The front has {format_count(len(points), 'point')}. Retraining each on new seeds."
     )

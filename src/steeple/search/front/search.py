@@ -22,7 +22,8 @@ from steeple.training.seeds import trial_seed
 
 _CONFIRMATION_SHARE = 0.35
 """The search leaves this share of a time limit for training its points again."""
-_ENDING_SHARE = 0.05
+ENDING_SHARE = 0.05
+"""No training may run into this last share of a time limit, which is for testing and the result."""
 
 
 def signed_objectives(evaluation: Evaluation, settings: Settings) -> Array:
@@ -52,7 +53,7 @@ def search_front(coordinator: Coordinator) -> None:
             else:
                 params = propose_params(coordinator.experiment, len(coordinator.trials), _outcomes(coordinator))
                 trial = coordinator.add_trial(params)
-            seconds = seconds_before_report(coordinator) - _ENDING_SHARE * (coordinator.deadline.limit or 0)
+            seconds = seconds_before_report(coordinator) - ENDING_SHARE * (coordinator.deadline.limit or 0)
             seed = trial_seed(settings.search_seed, trial.number, 0)
             limit = max(seconds, 0.0) if math.isfinite(seconds) else None
             coordinator.submit([Segment(trial, seed, "search", seconds=limit, tests_policy=True)])
@@ -82,7 +83,7 @@ def _has_time(coordinator: Coordinator) -> bool:
     """Return whether a further training would end before the confirmation's share of the time begins."""
     num_objectives = len(coordinator.experiment.settings.evaluate.objectives)
     has_a_front = len(finished_search_runs(coordinator)) > num_objectives
-    reserved = (_CONFIRMATION_SHARE if has_a_front else 2 * _ENDING_SHARE) * (coordinator.deadline.limit or 0)
+    reserved = (_CONFIRMATION_SHARE if has_a_front else 2 * ENDING_SHARE) * (coordinator.deadline.limit or 0)
     return seconds_before_report(coordinator) - reserved > typical_training_seconds(coordinator)
 
 
